@@ -1,0 +1,194 @@
+// Package yamldoc reads YAML and JSON as people save them, into node trees that
+// know their place in the text. It reads values the way kubectl does.
+package yamldoc
+
+import (
+	"bytes"
+	"fmt"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+)
+
+// The limits on input.
+const (
+	MaxBytes      = 256 << 20
+	MaxDepth      = 200
+	MaxAliasNodes = 1_000_000 // nodes that aliases may add to one file
+)
+
+const (
+	bom = "\uFEFF"
+	// One line in so many has its offset kept; the others are found by scanning.
+	linesPerMark = 64
+)
+
+// An Error is text that cannot be read. Line and Column count from 1, and are 0
+// if the fault is the whole file's.
+type Error struct {
+	Line, Column  int
+	Message, Hint string
+	// WholeFile means that the file's later documents are not worth reading:
+	// it is a template, or past a limit.
+	WholeFile bool
+}
+
+func (e *Error) Error() string {
+	if e.Line == 0 {
+		return e.Message
+	}
+	return fmt.Sprintf("%d:%d: %s", e.Line, e.Column, e.Message)
+}
+
+// TooLarge returns the error for input of more than MaxBytes.
+func TooLarge() *Error {
+	return &Error{
+		Message:   fmt.Sprintf("the input is over the limit of %d MiB in all", MaxBytes>>20),
+		Hint:      "pass fewer files, or one namespace at a time",
+		WholeFile: true,
+	}
+}
+
+// A File is the text of one input. It is not safe for concurrent use.
+type File struct {
+	// Text is UTF-8 without a byte order mark. Line ends are as they were saved.
+	Text []byte
+
+	encoding encoding.Encoding // nil for UTF-8
+	hasBOM   bool
+	marks    []int
+	// Nodes added by aliases, in all and by the offset of each document, so
+	// that parsing a document again does not count twice.
+	aliasNodes   int
+	aliasNodesAt map[int]int
+}
+
+// Open decodes data, which it keeps, from UTF-8 or UTF-16. Errors are of type *Error.
+func Open(data []byte) (*File, error) {
+	if len(data) > MaxBytes {
+		return nil, TooLarge()
+	}
+	f := &File{aliasNodesAt: map[int]int{}}
+	f.Text, f.hasBOM = bytes.CutPrefix(data, []byte(bom))
+	switch {
+	case bytes.HasPrefix(data, []byte{0xFF, 0xFE}):
+		f.encoding = unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM)
+	case bytes.HasPrefix(data, []byte{0xFE, 0xFF}):
+		f.encoding = unicode.UTF16(unicode.BigEndian, unicode.ExpectBOM)
+	}
+	if f.encoding != nil {
+		text, err := f.encoding.NewDecoder().Bytes(data)
+		if err != nil {
+			return nil, &Error{Message: "not valid UTF-16", Hint: "save the file as UTF-8", WholeFile: true}
+		}
+		f.Text = text
+	}
+	if i := bytes.IndexByte(f.Text, 0); i >= 0 {
+		return nil, &Error{
+			Line: bytes.Count(f.Text[:i], []byte("\n")) + 1, Column: 1,
+			Message:   "not text: it holds a NUL byte",
+			Hint:      "manifests are YAML or JSON, in UTF-8, or in UTF-16 with a byte order mark; unpack an archive first",
+			WholeFile: true,
+		}
+	}
+	return f, nil
+}
+
+// Encode returns text in the encoding that the file had, byte order mark included.
+func (f *File) Encode(text []byte) ([]byte, error) {
+	switch {
+	case f.encoding != nil:
+		return f.encoding.NewEncoder().Bytes(text)
+	case f.hasBOM:
+		return append([]byte(bom), text...), nil
+	}
+	return text, nil
+}
+
+// Offset returns the index in Text of a node's line and column. A node with an
+// anchor or a tag starts at that anchor or tag.
+func (f *File) Offset(line, column int) int {
+	i := f.lineStart(line)
+	for ; column > 1 && i < len(f.Text); column-- {
+		_, size := utf8.DecodeRune(f.Text[i:])
+		i += size
+	}
+	return i
+}
+
+// Line returns a line of Text without its line end.
+func (f *File) Line(line int) []byte {
+	start := f.lineStart(line)
+	end, _ := lineEnd(f.Text, start)
+	return f.Text[start:end]
+}
+
+func (f *File) lineStart(line int) int {
+	if f.marks == nil {
+		f.marks = []int{0}
+		for i, n := 0, 1; i < len(f.Text); n++ {
+			if _, i = lineEnd(f.Text, i); n%linesPerMark == 0 {
+				f.marks = append(f.marks, i)
+			}
+		}
+	}
+	skip := max(line-1, 0)
+	mark := min(skip/linesPerMark, len(f.marks)-1)
+	i := f.marks[mark]
+	for skip -= mark * linesPerMark; skip > 0 && i < len(f.Text); skip-- {
+		_, i = lineEnd(f.Text, i)
+	}
+	return skipBOM(f.Text, i)
+}
+
+// skipBOM steps over the mark that cat leaves at the start of each file it joins.
+func skipBOM(text []byte, i int) int {
+	if bytes.HasPrefix(text[i:], []byte(bom)) {
+		return i + len(bom)
+	}
+	return i
+}
+
+// lineEnd returns the end of the line that holds i, and the start of the next.
+func lineEnd(text []byte, i int) (end, next int) {
+	for ; i < len(text); i++ {
+		if c := text[i]; c > '\r' && c < 0xC2 {
+			continue
+		}
+		if n := breakLen(text[i:]); n > 0 {
+			return i, i + n
+		}
+	}
+	return i, i
+}
+
+// breakLen returns the length of the line break that text starts with, or 0.
+// It knows the breaks that the YAML parser counts, so that both agree on lines.
+func breakLen(text []byte) int {
+	switch r, size := utf8.DecodeRune(text); r {
+	case '\r':
+		if len(text) > 1 && text[1] == '\n' {
+			return 2
+		}
+		return 1
+	case '\n', '\u0085', '\u2028', '\u2029':
+		return size
+	}
+	return 0
+}
+
+// A cursor is a place in the text, which only moves forward.
+type cursor struct{ offset, line, column int }
+
+func (c *cursor) advance(text []byte, to int) {
+	for c.offset < to {
+		if n := breakLen(text[c.offset:]); n > 0 {
+			*c = cursor{c.offset + n, c.line + 1, 1}
+			continue
+		}
+		_, size := utf8.DecodeRune(text[c.offset:])
+		c.offset += size
+		c.column++
+	}
+}

@@ -1,0 +1,76 @@
+package yamldoc
+
+import (
+	"encoding/json"
+	"strconv"
+
+	"go.yaml.in/yaml/v3"
+	kyaml "sigs.k8s.io/yaml"
+)
+
+const strTag = "!!str"
+
+// A Type is one of JSON's types, which are all that the API server sees.
+type Type int
+
+// The types of a value.
+const (
+	Null Type = iota
+	Bool
+	Number
+	String
+	List
+	Mapping
+)
+
+// Value returns a node's type as kubectl reads it, and for a scalar its text:
+// a string's content, or else the JSON literal. kubectl reads YAML 1.1, in which
+// "on" is true and 010 is 8.
+func Value(n *yaml.Node) (Type, string) {
+	n = Resolve(n)
+	switch {
+	case IsNull(n):
+		return Null, "null"
+	case n.Kind == yaml.MappingNode:
+		return Mapping, ""
+	case n.Kind == yaml.SequenceNode:
+		return List, ""
+	case n.Style&yaml.TaggedStyle != 0 && n.Tag != strTag:
+		return askKubectl(n.Tag+" "+strconv.Quote(n.Value), n.Value)
+	case n.Style != 0 || (n.Tag == strTag && !maybeOldBool(n.Value)):
+		return String, n.Value
+	case n.Value == "true" || n.Value == "false":
+		return Bool, n.Value
+	}
+	if i, err := strconv.Atoi(n.Value); err == nil && strconv.Itoa(i) == n.Value {
+		return Number, n.Value
+	}
+	return askKubectl(n.Value, n.Value)
+}
+
+// maybeOldBool reports whether s could be one of y, yes, n, no, on and off.
+func maybeOldBool(s string) bool {
+	if s == "" || len(s) > len("yes") {
+		return false
+	}
+	first := s[0] | ('a' - 'A')
+	return first == 'y' || first == 'n' || first == 'o'
+}
+
+// askKubectl leaves the scalars that are not plain to see to kubectl's library.
+func askKubectl(source, text string) (Type, string) {
+	literal, err := kyaml.YAMLToJSON([]byte(source))
+	if err != nil {
+		return String, text
+	}
+	switch literal[0] {
+	case '"':
+		_ = json.Unmarshal(literal, &text) // just written by the same package
+		return String, text
+	case 't', 'f':
+		return Bool, string(literal)
+	case 'n', '{', '[':
+		return String, text
+	}
+	return Number, string(literal)
+}

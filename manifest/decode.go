@@ -1,0 +1,243 @@
+package manifest
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/sonde/sonde/internal/yamldoc"
+)
+
+// A decoder fills API types from a tree. It accepts what the API server's JSON
+// decoder accepts, but goes on after a fault and knows where each one is.
+type decoder struct {
+	parameters parameters
+	path       Path
+	faults     []fault
+}
+
+type fault struct {
+	cause        Cause
+	path         Path
+	node         *yaml.Node
+	detail, hint string
+}
+
+// Aliases can repeat one fault a million times.
+const maxFaults = 1000
+
+func decodeInto[T any](d *decoder, n *yaml.Node, into *T) {
+	d.decode(n, reflect.ValueOf(into).Elem())
+}
+
+// decode reports whether n had the type of v. Null leaves v as it is.
+func (d *decoder) decode(n *yaml.Node, v reflect.Value) bool {
+	typ, text := d.parameters.value(n)
+	if typ == yamldoc.Null {
+		return true
+	}
+	if v.Kind() == reflect.Pointer {
+		target := reflect.New(v.Type().Elem())
+		ok := d.decode(n, target.Elem())
+		// A handler of the wrong type is still the handler that was meant.
+		if ok || target.Elem().Kind() == reflect.Struct {
+			v.Set(target)
+		}
+		return ok
+	}
+	ok := true
+	switch custom, isCustom := v.Addr().Interface().(json.Unmarshaler); {
+	case isCustom:
+		ok = decodeCustom(custom, typ, text)
+	case v.Kind() == reflect.Struct && typ == yamldoc.Mapping:
+		d.fields(n, v)
+	case v.Kind() == reflect.Map && typ == yamldoc.Mapping:
+		d.entries(n, v)
+	case v.Kind() == reflect.Slice && typ == yamldoc.List:
+		d.items(n, v)
+	default:
+		ok = setScalar(v, typ, text)
+	}
+	if !ok {
+		v.SetZero()
+		d.wrongType(n, v.Type(), typ, text)
+	}
+	return ok
+}
+
+// A quantity's exponent decides how long it takes to compute with it.
+var hugeExponent = regexp.MustCompile(`[eE][-+]?0*[1-9]\d{3}`)
+
+func decodeCustom(v json.Unmarshaler, typ yamldoc.Type, text string) bool {
+	if _, ok := v.(*resource.Quantity); ok && (len(text) > 100 || hugeExponent.MatchString(text)) {
+		return false
+	}
+	literal := []byte(text)
+	if typ == yamldoc.String {
+		literal, _ = json.Marshal(text) //nolint:errchkjson // a string always encodes
+	}
+	return typ != yamldoc.List && typ != yamldoc.Mapping && v.UnmarshalJSON(literal) == nil
+}
+
+func setScalar(v reflect.Value, typ yamldoc.Type, text string) bool {
+	switch {
+	case v.Kind() == reflect.String && typ == yamldoc.String:
+		v.SetString(text)
+	case v.Kind() == reflect.Bool && typ == yamldoc.Bool:
+		v.SetBool(text == "true")
+	case v.CanInt() && typ == yamldoc.Number:
+		i, err := strconv.ParseInt(text, 10, v.Type().Bits())
+		v.SetInt(i)
+		return err == nil
+	case v.Type() == reflect.TypeFor[[]byte]() && typ == yamldoc.String:
+		data, err := base64.StdEncoding.DecodeString(text)
+		v.SetBytes(data)
+		return err == nil
+	default:
+		return false
+	}
+	return true
+}
+
+func (d *decoder) below(step Step, do func()) {
+	d.path = append(d.path, step)
+	do()
+	d.path = d.path[:len(d.path)-1]
+}
+
+func (d *decoder) fields(n *yaml.Node, v reflect.Value) {
+	fields := fieldsOf(v.Type())
+	for _, key := range yamldoc.Repeated(n) {
+		d.below(Step{Key: yamldoc.Resolve(key).Value}, func() {
+			d.add(fault{cause: DuplicateKey, node: key, hint: "only the last one counts; merge them, or delete one"})
+		})
+	}
+	for _, pair := range yamldoc.Pairs(n) {
+		name := pair.Name()
+		d.below(Step{Key: name}, func() {
+			if index, ok := fields[name]; ok {
+				d.decode(pair.Value, v.FieldByIndex(index))
+			} else if !strings.HasPrefix(name, "$") && len(d.faults) < maxFaults { // $patch and its like steer a merge
+				d.add(fault{cause: UnknownField, node: pair.Key, hint: suggest(name, v.Type())})
+			}
+		})
+	}
+}
+
+func (d *decoder) entries(n *yaml.Node, v reflect.Value) {
+	v.Set(reflect.MakeMap(v.Type()))
+	for _, pair := range yamldoc.Pairs(n) {
+		d.below(Step{Key: pair.Name()}, func() {
+			if value := reflect.New(v.Type().Elem()).Elem(); d.decode(pair.Value, value) {
+				v.SetMapIndex(reflect.ValueOf(pair.Name()).Convert(v.Type().Key()), value)
+			}
+		})
+	}
+}
+
+func (d *decoder) items(n *yaml.Node, v reflect.Value) {
+	items := yamldoc.Items(n)
+	v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))
+	for i, item := range items {
+		d.below(Step{Index: i, InList: true}, func() { d.decode(item, v.Index(i)) })
+	}
+}
+
+func (d *decoder) add(f fault) {
+	if len(d.faults) < maxFaults {
+		f.path = slices.Clone(d.path)
+		d.faults = append(d.faults, f)
+	}
+}
+
+var placeholder = regexp.MustCompile(`\$\{.*\}|\{\{.*\}\}|^\$\w+$|^\$\(\w+\)$`)
+
+const placeholderHint = "Kubernetes does not fill in variables here; pass the rendered manifest, as with: RENDER-COMMAND | sonde lint -"
+
+// wrongType words the fault itself: the API server's message names Go types.
+func (d *decoder) wrongType(n *yaml.Node, want reflect.Type, got yamldoc.Type, text string) {
+	expected, hint := expectation(want, got, text)
+	shown := yamldoc.Resolve(n).Value
+	switch {
+	case got == yamldoc.List:
+		shown = "a list"
+	case got == yamldoc.Mapping:
+		shown = "a mapping"
+	case d.mayBeSecret():
+		shown = map[yamldoc.Type]string{yamldoc.Bool: "a boolean", yamldoc.Number: "a number", yamldoc.String: "text"}[got]
+	case got == yamldoc.String:
+		shown = fmt.Sprintf("%.80q", text)
+	}
+	f := fault{cause: WrongType, node: n, detail: fmt.Sprintf("Invalid value: %s: must be %s", shown, expected), hint: hint}
+	if got == yamldoc.String && placeholder.MatchString(text) {
+		f.cause, f.hint = Placeholder, placeholderHint
+	}
+	d.add(f)
+}
+
+func (d *decoder) mayBeSecret() bool {
+	return slices.ContainsFunc(d.path, func(s Step) bool {
+		return s.Key == "env" || s.Key == "httpHeaders" || s.Key == "command" || s.Key == "args" || s.Key == "exec"
+	})
+}
+
+// expectation names a type in plain words, and says how to get there.
+func expectation(want reflect.Type, got yamldoc.Type, text string) (expected, hint string) {
+	switch kind := want.Kind(); {
+	case want == reflect.TypeFor[intstr.IntOrString]():
+		return "a port number or name", "write a whole number, such as 8080, or the name of one of the container's ports"
+	case want == reflect.TypeFor[resource.Quantity]():
+		return "a quantity", "write it like 500m, 2 or 256Mi"
+	case kind == reflect.String && (got == yamldoc.Bool || got == yamldoc.Number):
+		return "a string", "put it in quotes: YAML reads bare numbers, and yes, no, on, off, true and false, as other types"
+	case kind == reflect.String:
+		return "a string", `write one value, in quotes if it holds ": " or starts with a bracket`
+	case kind == reflect.Bool:
+		return "true or false", "write true or false, without quotes"
+	case kind == reflect.Int32 || kind == reflect.Int64:
+		if _, err := strconv.Atoi(text); err == nil && got == yamldoc.String {
+			return "a whole number", "remove the quotes"
+		} else if err == nil {
+			return fmt.Sprintf("a whole number that fits in %d bits", want.Bits()), "write a smaller number"
+		}
+		return "a whole number", "write digits alone, with no unit, fraction or name; times are in seconds"
+	case kind == reflect.Slice && want.Elem().Kind() == reflect.String:
+		return "a list", `write one item for each word, such as ["cat", "/tmp/ready"]`
+	case kind == reflect.Slice:
+		return "a list", `start each item with "- "`
+	}
+	return "a mapping", `indent its keys below it, as "key: value" with no "- " in front`
+}
+
+var fieldCache sync.Map // reflect.Type to map[string][]int
+
+// fieldsOf returns the index of each of a struct's fields by its JSON key.
+func fieldsOf(t reflect.Type) map[string][]int {
+	cached, _ := fieldCache.Load(t)
+	if fields, ok := cached.(map[string][]int); ok {
+		return fields
+	}
+	fields := map[string][]int{}
+	for f := range t.Fields() {
+		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+		if name != "" {
+			fields[name] = f.Index
+		} else if f.Anonymous {
+			for inner, index := range fieldsOf(f.Type) {
+				fields[inner] = slices.Concat(f.Index, index)
+			}
+		}
+	}
+	fieldCache.Store(t, fields)
+	return fields
+}

@@ -1,0 +1,143 @@
+package manifest
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+)
+
+// setDefaults follows pkg/apis/core/v1/defaults.go, for the fields that decide
+// how a pod runs.
+func (b *builder) setDefaults() {
+	spec := &b.Pod.Spec
+	spec.RestartPolicy = cmp.Or(spec.RestartPolicy, corev1.RestartPolicyAlways)
+	switch grace := spec.TerminationGracePeriodSeconds; {
+	case grace == nil:
+		spec.TerminationGracePeriodSeconds = new(int64(corev1.DefaultTerminationGracePeriodSeconds))
+	case *grace < 0:
+		*grace = 1
+	}
+	spec.ServiceAccountName = cmp.Or(spec.ServiceAccountName, spec.DeprecatedServiceAccount)
+	for i := range spec.InitContainers {
+		defaultContainer(&spec.InitContainers[i])
+	}
+	for i := range spec.Containers {
+		c := &spec.Containers[i]
+		if b.Knative() {
+			defaultKnative(c, i, len(spec.Containers))
+		}
+		if c.Name == "" && !b.builtIn { // its controller would name it
+			c.Name = fmt.Sprintf("container-%d", i)
+		}
+		defaultContainer(c)
+	}
+}
+
+func defaultContainer(c *corev1.Container) {
+	if c.ImagePullPolicy == "" {
+		c.ImagePullPolicy = pullPolicy(c.Image)
+	}
+	for i := range c.Ports {
+		c.Ports[i].Protocol = cmp.Or(c.Ports[i].Protocol, corev1.ProtocolTCP)
+	}
+	for name, limit := range c.Resources.Limits {
+		if c.Resources.Requests == nil {
+			c.Resources.Requests = corev1.ResourceList{}
+		}
+		if _, ok := c.Resources.Requests[name]; !ok {
+			c.Resources.Requests[name] = limit.DeepCopy()
+		}
+	}
+	for _, p := range probesOf(c) {
+		p.TimeoutSeconds = cmp.Or(p.TimeoutSeconds, 1)
+		p.PeriodSeconds = cmp.Or(p.PeriodSeconds, 10)
+		p.SuccessThreshold = cmp.Or(p.SuccessThreshold, 1)
+		p.FailureThreshold = cmp.Or(p.FailureThreshold, 3)
+		defaultHTTPGet(p.HTTPGet)
+		if p.GRPC != nil && p.GRPC.Service == nil {
+			p.GRPC.Service = new("")
+		}
+	}
+	for _, h := range hooksOf(c) {
+		defaultHTTPGet(h.HTTPGet)
+	}
+}
+
+func pullPolicy(image string) corev1.PullPolicy {
+	name, _, hasDigest := strings.Cut(image[strings.LastIndexByte(image, '/')+1:], "@")
+	if _, tag, _ := strings.Cut(name, ":"); tag == "latest" || (tag == "" && !hasDigest && image != "") {
+		return corev1.PullAlways
+	}
+	return corev1.PullIfNotPresent
+}
+
+func defaultHTTPGet(get *corev1.HTTPGetAction) {
+	if get != nil {
+		get.Path = cmp.Or(get.Path, "/")
+		get.Scheme = cmp.Or(get.Scheme, corev1.URISchemeHTTP)
+	}
+}
+
+// defaultKnative fills in what Knative Serving does before it makes a pod: the
+// container's name, and the serving port for a probe that names none.
+func defaultKnative(c *corev1.Container, index, containers int) {
+	if c.Name == "" {
+		if c.Name = "user-container"; containers > 1 {
+			c.Name += fmt.Sprintf("-%d", index)
+		}
+	}
+	port := int32(8080)
+	if len(c.Ports) > 0 {
+		c.Ports[0].ContainerPort = cmp.Or(c.Ports[0].ContainerPort, port)
+		port = c.Ports[0].ContainerPort
+	}
+	if p := c.ReadinessProbe; p != nil && p.ProbeHandler == (corev1.ProbeHandler{}) {
+		p.TCPSocket = &corev1.TCPSocketAction{}
+	}
+	for _, p := range probesOf(c) {
+		if p.HTTPGet != nil {
+			p.HTTPGet.Port = cmp.Or(p.HTTPGet.Port, intstr.FromInt32(port))
+		}
+		if p.TCPSocket != nil {
+			p.TCPSocket.Port = cmp.Or(p.TCPSocket.Port, intstr.FromInt32(port))
+		}
+		if p.GRPC != nil {
+			p.GRPC.Port = cmp.Or(p.GRPC.Port, port)
+		}
+	}
+}
+
+type keyedProbe struct {
+	key string
+	*corev1.Probe
+}
+
+// probesOf returns the probes that c has, in the order of validation.
+func probesOf(c *corev1.Container) (probes []keyedProbe) {
+	for _, p := range []keyedProbe{{keyLiveness, c.LivenessProbe}, {keyReadiness, c.ReadinessProbe}, {keyStartup, c.StartupProbe}} {
+		if p.Probe != nil {
+			probes = append(probes, p)
+		}
+	}
+	return probes
+}
+
+type keyedHook struct {
+	key string
+	*corev1.LifecycleHandler
+}
+
+func hooksOf(c *corev1.Container) (hooks []keyedHook) {
+	if c.Lifecycle == nil {
+		return nil
+	}
+	for _, h := range []keyedHook{{"postStart", c.Lifecycle.PostStart}, {"preStop", c.Lifecycle.PreStop}} {
+		if h.LifecycleHandler != nil {
+			hooks = append(hooks, h)
+		}
+	}
+	return hooks
+}

@@ -1,0 +1,172 @@
+package manifest
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/internal/yamldoc"
+)
+
+// A builder makes the workload of one site.
+type builder struct {
+	*Workload
+	object object
+	site   site
+	root   *yaml.Node // of the piece
+	// builtIn is true for the kinds whose whole schema is Kubernetes' own.
+	builtIn bool
+	// undecoded holds the fields of the wrong type. They are empty in Pod, which
+	// validation must not report as a second fault.
+	undecoded map[string]bool
+}
+
+// workloads adds an object's workloads to the set, and reports whether it has any.
+func (r reader) workloads(o object) bool {
+	sites := o.sites()
+	for i, s := range sites {
+		b := builder{object: o, site: s, root: r.root, builtIn: o.podSpecPath() != nil, undecoded: map[string]bool{}}
+		b.Workload = &Workload{
+			File: r.file, APIVersion: o.apiVersion, Kind: o.kind, Namespace: o.namespace, Name: o.name,
+			Document: r.piece.doc.Index, Path: o.path.Join(s.path), Pod: &corev1.Pod{},
+			source: r.source, piece: r.piece, containerPaths: s.containers,
+		}
+		b.Pod.APIVersion, b.Pod.Kind = "v1", "Pod"
+		b.Pod.Namespace, b.Pod.Name = o.namespace, cmp.Or(o.name, "pod")
+		if i > 0 {
+			b.Pod.Name += fmt.Sprintf("-%d", i+1)
+		}
+		b.decodeMetadata()
+		b.decodeSpec()
+		b.checkSurroundings()
+		b.setDefaults()
+		b.validate()
+		r.set.Workloads = append(r.set.Workloads, b.Workload)
+	}
+	return len(sites) > 0
+}
+
+func (b *builder) find(fromObject Path) *yaml.Node {
+	found, steps := yamldoc.Find(b.object.node, fromObject)
+	if steps < len(fromObject) {
+		return nil
+	}
+	return found.Value
+}
+
+func (b *builder) decodeMetadata() {
+	// The template's metadata stands beside the spec, or else in it.
+	at := b.site.path.Key("metadata")
+	if n := len(b.site.path); n > 0 && b.site.path[n-1].Key == "spec" {
+		at = b.site.path[:n-1].Key("metadata")
+	}
+	decode := func(at Path, into *map[string]string) {
+		d := decoder{parameters: b.object.parameters}
+		decodeInto(&d, b.find(at), into)
+		for _, f := range d.faults {
+			if b.builtIn && f.cause != DuplicateKey {
+				b.Problems = append(b.Problems, b.describe(f, at.Join(f.path), nil))
+			}
+		}
+		// A copy of the whole object, which would double what is kept.
+		delete(*into, corev1.LastAppliedConfigAnnotation)
+	}
+	decode(at.Key("labels"), &b.Pod.Labels)
+	decode(at.Key("annotations"), &b.Pod.Annotations)
+	if b.Annotations = b.Pod.Annotations; len(at) > 1 {
+		b.Annotations = nil
+		decode(Path{}.Key("metadata", "annotations"), &b.Annotations)
+	}
+}
+
+func (b *builder) decodeSpec() {
+	d := decoder{parameters: b.object.parameters}
+	if b.site.containers == nil {
+		decodeInto(&d, b.find(b.site.path), &b.Pod.Spec)
+	} else {
+		b.Pod.Spec.Containers = make([]corev1.Container, len(b.site.containers))
+	}
+	for i, path := range b.site.containers {
+		d.path = Path{}.Key(keyContainers).Index(i)
+		decodeInto(&d, b.find(b.site.path.Join(path)), &b.Pod.Spec.Containers[i])
+	}
+	for _, f := range d.faults {
+		e := b.describe(f, b.fromObject(f.path), f.path)
+		probe := inProbe(f.path)
+		switch f.cause {
+		case DuplicateKey:
+			b.Warnings = append(b.Warnings, e)
+		case UnknownField:
+			// A custom resource may add keys of its own, and a newer cluster may
+			// know more than we do.
+			if probe || (aboutProbes(f.path[len(f.path)-1].Key) && (b.builtIn || len(f.path) > 1)) {
+				b.Problems = append(b.Problems, e)
+			} else if b.builtIn {
+				b.Warnings = append(b.Warnings, e)
+			}
+		default:
+			b.undecoded[f.path.String()] = true
+			if probe || b.builtIn {
+				b.Problems = append(b.Problems, e)
+			}
+		}
+	}
+}
+
+// checkSurroundings looks above the pod spec of a built-in kind, where a slip of
+// indentation leaves probes and containers.
+func (b *builder) checkSurroundings() {
+	if !b.builtIn {
+		return
+	}
+	misplaced := func(path Path, hint string) {
+		b.Problems = append(b.Problems, &Error{
+			Position: b.positionIn(b.root, b.object.path.Join(path)),
+			Message:  fmt.Sprintf("unknown field %q", path), Hint: hint, Cause: UnknownField,
+		})
+	}
+	if want := b.object.podSpecPath(); !slices.Equal(want, b.site.path) {
+		path := b.site.path.Key(keyContainers)
+		if b.site.containers != nil {
+			path = b.site.path.Key(b.site.containers[0][0].Key)
+		}
+		misplaced(path, fmt.Sprintf("a %s keeps its containers in %s", b.Kind, want.Key(keyContainers)))
+		return
+	}
+	for i := range b.site.path {
+		for _, pair := range yamldoc.Pairs(b.find(b.site.path[:i])) {
+			if slices.Contains(probeKeys, pair.Name()) {
+				misplaced(b.site.path[:i].Key(pair.Name()), belongsInContainer(pair.Name()))
+			}
+		}
+	}
+}
+
+// fromObject turns a path in the pod spec into the one that messages show.
+func (b *builder) fromObject(p Path) Path { return b.Locate(p)[len(b.object.path):] }
+
+func (b *builder) describe(f fault, shown, field Path) *Error {
+	e := &Error{Position: position(b.File, f.node), Hint: f.hint, Cause: f.cause, Field: field}
+	switch f.cause {
+	case UnknownField:
+		e.Message = fmt.Sprintf("unknown field %q", shown)
+	case DuplicateKey:
+		e.Message = fmt.Sprintf("duplicate field %q", shown)
+	default:
+		e.Message = shown.String() + ": " + f.detail
+	}
+	return e
+}
+
+// inProbe reports whether a path in the pod spec leads to or into a probe or a hook.
+func inProbe(p Path) bool {
+	return len(p) > 2 && p[1].InList && (slices.Contains(probeKeys, p[2].Key) || p[2].Key == keyLifecycle)
+}
+
+// Knative reports whether the workload belongs to Knative Serving, which fills
+// in ports and probes readiness on a schedule of its own.
+func (w *Workload) Knative() bool { return strings.HasPrefix(w.APIVersion, "serving.knative.dev/") }
