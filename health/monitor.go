@@ -1,0 +1,219 @@
+package health
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/sonde/sonde/probe"
+)
+
+// firstLook is when a new instance gets its extra readiness attempt. The kubelet
+// makes it on the sync that follows a start, which it polls for once a second.
+const firstLook = time.Second
+
+// Status is what the probes say about the current instance of a container.
+type Status struct {
+	// Started is true while it runs and has passed its startup probe, if any.
+	Started bool
+	// Ready is true while it is started and passes its readiness probe, if any.
+	Ready bool
+	// Failed is Startup or Liveness once that probe has condemned it, else 0.
+	Failed Kind
+}
+
+// An Attempt is one run of a probe, retries included.
+type Attempt struct {
+	Kind   Kind
+	Result probe.Result
+	// Streak counts equal verdicts in a row, this one included, and Threshold
+	// is how many flip the state. Both are 0 for an error, which is discarded.
+	Streak, Threshold int
+	// Began and Elapsed cover all the tries.
+	Began   time.Time
+	Elapsed time.Duration
+	// Late is how long after its time the run began. A run that had to wait for
+	// the one before it is on time when that one ends.
+	Late time.Duration
+}
+
+// A Monitor runs the probes of one container across its restarts, as the
+// workers of the kubelet's pkg/kubelet/prober do. Set the fields, call
+// [Monitor.Start], and report each instance with Up and Down.
+//
+// The callbacks are called one at a time, in order, and must not call the
+// Monitor. A slow callback delays the container's other probes.
+type Monitor struct {
+	Checks Checks
+	// Phase delays each ticker by this part of its period, from 0 up to 1. Many
+	// monitors with different phases spread their load.
+	Phase float64
+	// Pacer, if set, bounds the attempts in flight across monitors.
+	Pacer *Pacer
+	// OnAttempt is told of each run, before the change that it causes.
+	OnAttempt func(Attempt)
+	// OnChange is told of each change of Status.
+	OnChange func(Status)
+
+	mu        sync.Mutex // guards everything below, and the workers' state
+	workers   [Readiness + 1]*worker
+	instance  int // counts starts, to tell a stale result from a current one
+	running   bool
+	startedAt time.Time
+	look      *time.Timer
+	status    Status
+}
+
+// Start starts the tickers, which keep their phase across restarts. It returns
+// a function that stops the workers and waits for them. Call it once, before Up.
+func (m *Monitor) Start(ctx context.Context) (stop func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var wg sync.WaitGroup
+	for _, kind := range Kinds() {
+		if check := m.Checks.Get(kind); check != nil {
+			// A context each, so that thousands of attempts do not share one lock.
+			ctx, cancel := context.WithCancel(ctx)
+			w := newWorker(m, kind, check.WithDefaults(), cancel)
+			m.workers[kind] = w
+			wg.Go(func() { w.loop(ctx) })
+		}
+	}
+	return func() {
+		m.retire(Startup, Liveness, Readiness)
+		wg.Wait()
+	}
+}
+
+// Up reports a new instance of the container, which started at the given time.
+// It must pass its startup probe anew.
+func (m *Monitor) Up(startedAt time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.instance++
+	m.running, m.startedAt = true, startedAt
+	// The workers' streaks stay: in the kubelet, failures before a crash count
+	// against the next instance.
+	started := m.Checks.Startup == nil
+	m.setLocked(Status{Started: started, Ready: started && m.Checks.Readiness == nil})
+	m.stopLookLocked()
+	if w := m.workers[Readiness]; w != nil && started {
+		instance := m.instance
+		wait := firstLook + spread(m.Phase, min(w.check.Period, firstLook))
+		m.look = time.AfterFunc(wait, func() {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			if instance == m.instance {
+				m.nudgeLocked()
+			}
+		})
+	}
+}
+
+// Down reports that the instance has ended. The result of an attempt that is
+// still in flight is dropped.
+func (m *Monitor) Down() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.instance++
+	m.running = false
+	m.stopLookLocked()
+	m.setLocked(Status{})
+}
+
+// Terminating stops the startup and liveness probes for good, as the kubelet
+// does when a pod is deleted. Readiness goes on.
+func (m *Monitor) Terminating() { m.retire(Startup, Liveness) }
+
+// Status returns the current verdicts.
+func (m *Monitor) Status() Status {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.status
+}
+
+func (m *Monitor) retire(kinds ...Kind) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, kind := range kinds {
+		if w := m.workers[kind]; w != nil {
+			w.cancel()
+		}
+	}
+}
+
+func (m *Monitor) stopLookLocked() {
+	if m.look != nil {
+		m.look.Stop()
+		m.look = nil
+	}
+}
+
+// due returns the instance to probe, or false if this turn is skipped.
+func (m *Monitor) due(w *worker) (instance int, ok bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch {
+	case !m.running, m.status.Failed == w.kind:
+		return 0, false
+	case time.Since(m.startedAt) < w.check.InitialDelay:
+		// No timer marks the end of the delay: the first attempt is the next tick.
+		return 0, false
+	}
+	return m.instance, m.status.Started != (w.kind == Startup)
+}
+
+// record counts a finished run, unless its instance or its worker is gone.
+func (m *Monitor) record(ctx context.Context, w *worker, instance int, attempt Attempt) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if instance != m.instance || ctx.Err() != nil {
+		return
+	}
+	if attempt.Result.Outcome != probe.Error {
+		attempt.Streak, attempt.Threshold = w.count(attempt.Result.Outcome.Passed())
+	}
+	if m.OnAttempt != nil {
+		m.OnAttempt(attempt)
+	}
+	if attempt.Streak > 0 && attempt.Streak >= attempt.Threshold {
+		m.concludeLocked(w, attempt.Result.Outcome.Passed())
+	}
+}
+
+func (m *Monitor) concludeLocked(w *worker, passed bool) {
+	next := m.status
+	switch {
+	case w.kind == Readiness:
+		next.Ready = passed
+	case !passed:
+		next.Failed, w.streak = w.kind, 0
+	case w.kind == Startup:
+		next.Started, next.Ready, w.streak = true, m.Checks.Readiness == nil, 0
+	}
+	if m.setLocked(next) && next.Failed != w.kind {
+		m.nudgeLocked()
+	}
+}
+
+func (m *Monitor) setLocked(next Status) (changed bool) {
+	if next == m.status {
+		return false
+	}
+	m.status = next
+	if m.OnChange != nil {
+		m.OnChange(next)
+	}
+	return true
+}
+
+// nudgeLocked gives a started but unready container an extra readiness turn,
+// as the kubelet's pkg/kubelet/prober does on a sync.
+func (m *Monitor) nudgeLocked() {
+	if w := m.workers[Readiness]; w != nil && m.status.Started && !m.status.Ready {
+		select {
+		case w.nudge <- struct{}{}:
+		default:
+		}
+	}
+}

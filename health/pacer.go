@@ -1,0 +1,63 @@
+package health
+
+import (
+	"context"
+	"time"
+)
+
+// lease is how long an attempt may hold a slot. One that takes longer is
+// waiting on its target, and costs this machine nothing meanwhile.
+const lease = 100 * time.Millisecond
+
+// A lane keeps targets that were slow last time from queueing with the others.
+type lane uint8
+
+const (
+	quickLane lane = iota
+	slowLane
+)
+
+// A Pacer makes attempts wait their turn when more are due than the machine can
+// make. A timeout starts when its attempt does, so under overload attempts run
+// late (see [Attempt.Late]) and healthy targets still pass. Targets that hang
+// queue apart from those that answer. A nil Pacer lets everything through.
+type Pacer struct {
+	lanes [2]chan struct{}
+}
+
+// NewPacer returns a Pacer that has up to n attempts at work at a time, and as
+// many again for slow targets.
+func NewPacer(n int) *Pacer {
+	n = max(n, 1)
+	return &Pacer{lanes: [2]chan struct{}{make(chan struct{}, n), make(chan struct{}, n)}}
+}
+
+type slot struct {
+	taken  chan struct{}
+	expiry *time.Timer
+}
+
+func (p *Pacer) acquire(ctx context.Context, l lane) (slot, bool) {
+	if p == nil {
+		return slot{}, true
+	}
+	taken := p.lanes[l]
+	select {
+	case taken <- struct{}{}:
+		return slot{taken, time.AfterFunc(lease, func() { <-taken })}, true
+	case <-ctx.Done():
+		return slot{}, false
+	}
+}
+
+// release frees the slot, and returns the lane for the target's next attempt.
+func (s slot) release() lane {
+	if s.expiry == nil {
+		return quickLane
+	}
+	if !s.expiry.Stop() {
+		return slowLane
+	}
+	<-s.taken
+	return quickLane
+}

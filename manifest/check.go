@@ -1,0 +1,172 @@
+package manifest
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/probe"
+)
+
+// A Target says how to reach a running container.
+type Target struct {
+	// IP is the pod's address.
+	IP string
+	// HostNetwork is true if the pod shares the node's network.
+	HostNetwork bool
+	Dial        probe.DialFunc
+	Exec        probe.ExecFunc
+}
+
+// ProbeOf returns the container's probe of that kind, or nil.
+func ProbeOf(c *corev1.Container, kind health.Kind) *corev1.Probe {
+	return [...]*corev1.Probe{health.Startup: c.StartupProbe, health.Liveness: c.LivenessProbe, health.Readiness: c.ReadinessProbe}[kind]
+}
+
+// Checks returns the container's probes, aimed at t, with their defaults.
+func Checks(c *corev1.Container, t Target) health.Checks {
+	check := func(p *corev1.Probe) *health.Check {
+		if p == nil {
+			return nil
+		}
+		return new(health.Check{
+			Prober:           Prober(c, p.ProbeHandler, t),
+			InitialDelay:     seconds(p.InitialDelaySeconds),
+			Period:           seconds(p.PeriodSeconds),
+			Timeout:          seconds(p.TimeoutSeconds),
+			SuccessThreshold: int(p.SuccessThreshold),
+			FailureThreshold: int(p.FailureThreshold),
+		}.WithDefaults())
+	}
+	return health.Checks{Startup: check(c.StartupProbe), Liveness: check(c.LivenessProbe), Readiness: check(c.ReadinessProbe)}
+}
+
+// Prober returns the prober for one of the container's handlers: a [*probe.HTTP],
+// [*probe.TCP], [*probe.GRPC] or [*probe.Exec]. For a handler that the kubelet
+// cannot run, such as one with an unknown port name, every attempt is an error.
+func Prober(c *corev1.Container, h corev1.ProbeHandler, t Target) probe.Prober {
+	switch {
+	case h.Exec != nil:
+		return &probe.Exec{Command: probeCommand(c, h.Exec.Command), Start: t.Exec}
+	case h.HTTPGet != nil:
+		return httpProber(c, h.HTTPGet, t)
+	case h.TCPSocket != nil:
+		port, err := ResolvePort(c, h.TCPSocket.Port)
+		if err != nil {
+			return broken(err)
+		}
+		host, dial := t.aim(h.TCPSocket.Host)
+		return &probe.TCP{Host: host, Port: port, Dial: dial}
+	case h.GRPC != nil:
+		p := &probe.GRPC{Host: t.IP, Port: int(h.GRPC.Port), Dial: t.Dial}
+		if h.GRPC.Service != nil {
+			p.Service = *h.GRPC.Service
+		}
+		p.UseTLS = h.GRPC.Mode != nil && *h.GRPC.Mode == corev1.GRPCProbeModeTLS
+		return p
+	}
+	return broken(errors.New("missing probe handler"))
+}
+
+func httpProber(c *corev1.Container, get *corev1.HTTPGetAction, t Target) probe.Prober {
+	port, err := ResolvePort(c, get.Port)
+	if err != nil {
+		return broken(err)
+	}
+	p := &probe.HTTP{Port: port, Path: get.Path, Header: http.Header{}}
+	p.Host, p.Dial = t.aim(get.Host)
+	for _, header := range get.HTTPHeaders {
+		p.Header.Add(header.Name, header.Value)
+	}
+	switch {
+	case strings.EqualFold(string(get.Scheme), string(corev1.URISchemeHTTPS)):
+		p.Scheme = probe.HTTPS
+	case get.Protocol != nil && *get.Protocol == corev1.HTTPProtocolHTTP2:
+		p.Scheme = probe.H2C
+	}
+	return p
+}
+
+func broken(err error) probe.Prober {
+	return probe.Func(func(context.Context, time.Duration) probe.Result {
+		return probe.Result{Outcome: probe.Error, Message: err.Error(), Err: err}
+	})
+}
+
+// aim applies a handler's host. The kubelet dials from the node, so loopback is
+// the node's own, where the pod does not listen unless it has hostNetwork.
+func (t Target) aim(host string) (string, probe.DialFunc) {
+	switch {
+	case host == "":
+		return t.IP, t.Dial
+	case IsLoopback(host) && !t.HostNetwork:
+		return host, refuse
+	}
+	return host, t.Dial
+}
+
+func refuse(_ context.Context, network, address string) (net.Conn, error) {
+	err := &net.OpError{Op: "dial", Net: network, Err: os.NewSyscallError("connect", syscall.ECONNREFUSED)}
+	if addr, parseErr := netip.ParseAddrPort(strings.Replace(strings.ToLower(address), "localhost", "127.0.0.1", 1)); parseErr == nil {
+		err.Addr = net.TCPAddrFromAddrPort(addr)
+	}
+	return nil, err
+}
+
+// IsLoopback reports whether a handler's host names the machine that dials it.
+func IsLoopback(host string) bool {
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return addr.IsLoopback() || addr.IsUnspecified()
+	}
+	return strings.EqualFold(host, "localhost")
+}
+
+// ResolvePort returns the number of a handler's port. As in the kubelet's
+// pkg/probe, a name is looked up in this container's ports alone, and an unknown
+// one is then read as a number, which gives the error its odd wording.
+func ResolvePort(c *corev1.Container, port intstr.IntOrString) (int, error) {
+	if port.Type == intstr.Int {
+		return int(port.IntVal), nil
+	}
+	for _, declared := range c.Ports {
+		if declared.Name == port.StrVal {
+			return int(declared.ContainerPort), nil
+		}
+	}
+	return strconv.Atoi(port.StrVal)
+}
+
+// probeCommand expands $(NAME) from literal values alone, and those are not
+// expanded first. So a variable with valueFrom becomes empty, and one from
+// envFrom stays as written, as in the kubelet's pkg/kubelet/container.
+func probeCommand(c *corev1.Container, command []string) []string {
+	literal := make(map[string]string, len(c.Env))
+	for _, variable := range c.Env {
+		literal[variable.Name] = variable.Value
+	}
+	expanded := make([]string, len(command))
+	for i, arg := range command {
+		expanded[i] = Expand(arg, func(name string) (string, bool) {
+			value, ok := literal[name]
+			return value, ok
+		})
+	}
+	return expanded
+}
+
+// seconds saturates at a century, since a grace period can be any 64-bit number.
+func seconds[N int32 | int64](n N) time.Duration {
+	const century = 100 * 365 * 24 * 60 * 60
+	return time.Duration(min(int64(n), century)) * time.Second
+}
