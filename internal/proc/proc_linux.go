@@ -1,0 +1,55 @@
+package proc
+
+import (
+	"net/netip"
+	"os"
+	"strconv"
+)
+
+// All returns the processes of this machine.
+func All() ([]Process, error) {
+	entries, err := os.ReadDir("/proc")
+	if err != nil {
+		return nil, err
+	}
+	var all []Process
+	for _, entry := range entries {
+		if _, err := strconv.Atoi(entry.Name()); err != nil {
+			continue
+		}
+		// A process may end between the listing and the read.
+		if status, err := os.ReadFile("/proc/" + entry.Name() + "/status"); err == nil {
+			all = append(all, ParseStatus(string(status)))
+		}
+	}
+	return all, nil
+}
+
+// Listeners returns the TCP addresses that these processes listen on.
+func Listeners(processes []Process) ([]netip.AddrPort, error) {
+	open := map[string]bool{}
+	for _, p := range processes {
+		dir := "/proc/" + strconv.Itoa(p.PID) + "/fd/"
+		entries, err := os.ReadDir(dir)
+		if os.IsPermission(err) {
+			return nil, err
+		}
+		for _, entry := range entries {
+			if link, err := os.Readlink(dir + entry.Name()); err == nil {
+				open[link] = true
+			}
+		}
+	}
+	v4, err := os.ReadFile("/proc/net/tcp")
+	if err != nil {
+		return nil, err
+	}
+	v6, _ := os.ReadFile("/proc/net/tcp6") // absent without IPv6
+	var addrs []netip.AddrPort
+	for _, l := range ParseListeners(string(v4) + string(v6)) {
+		if open["socket:["+l.Inode+"]"] {
+			addrs = append(addrs, l.Addr)
+		}
+	}
+	return addrs, nil
+}
