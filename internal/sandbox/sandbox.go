@@ -1,0 +1,42 @@
+// Package sandbox says what Sonde needs from a runtime beyond running
+// containers: a look inside for diagnosis, and a freeze for drills.
+package sandbox
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/sonde/sonde/internal/proc"
+	"github.com/sonde/sonde/pod"
+)
+
+// A Sandbox is the place where one pod runs. Containers are given by name, and
+// stand for their current instance. A method that this runtime or platform
+// cannot offer returns errors.ErrUnsupported.
+type Sandbox interface {
+	pod.Runtime
+	Traits() Traits
+	// Listeners returns the TCP addresses that the pod listens on.
+	Listeners(ctx context.Context) ([]netip.AddrPort, error)
+	// Processes returns the container's processes, the main one first.
+	Processes(ctx context.Context, container string) ([]proc.Process, error)
+	// Strays returns the names of the processes that the container's latest exec
+	// probe left running, and that were killed for it.
+	Strays(container string) []string
+	// Freeze stops the container's processes with SIGSTOP. Exec still works.
+	Freeze(ctx context.Context, container string) error
+	// Thaw undoes Freeze.
+	Thaw(ctx context.Context, container string) error
+	// Close removes everything that the sandbox made.
+	Close() error
+}
+
+// Traits say how far a sandbox is like a node.
+type Traits struct {
+	// Image is true if the app runs from its image, with its CPU and memory
+	// limits and with its main process as PID 1.
+	Image bool
+	// OwnCommand is true if the main process is the manifest's or the image's
+	// command, and not one that the user put in its place.
+	OwnCommand bool
+}
