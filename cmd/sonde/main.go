@@ -1,0 +1,41 @@
+// Sonde runs a manifest's probes on a laptop or in CI with the kubelet's own
+// verdicts, says why they fail, and proves a fix.
+package main
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sonde/sonde/internal/cli"
+	"github.com/sonde/sonde/internal/cmd/check"
+)
+
+func main() {
+	streams := cli.Standard()
+	os.Exit(cli.Execute(context.Background(), newRoot(streams), streams, os.Args[1:]))
+}
+
+func newRoot(streams *cli.Streams) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "sonde",
+		Short: "Run Kubernetes probes with the kubelet's verdicts, without a cluster",
+		Long: `Sonde runs a manifest's probes on a laptop or in CI with the kubelet's own
+verdicts, says why they fail, and proves a fix.
+
+Exit codes: 0 fine, 1 the subject failed, 2 nothing was judged.`,
+		Example: `  sonde test deploy.yaml              rehearse slow starts, hangs and shutdown
+  sonde run deploy.yaml -- ./server   watch what the kubelet does to your app
+  helm template . | sonde lint -      find mistakes without running anything`,
+	}
+	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-sonde") {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl sonde"}
+	}
+	root.AddCommand(
+		check.New(streams),
+	)
+	return root
+}

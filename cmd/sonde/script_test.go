@@ -1,0 +1,72 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"testing"
+
+	"github.com/rogpeppe/go-internal/testscript"
+
+	"github.com/sonde/sonde/internal/puppet"
+)
+
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"sonde": main, "kubectl-sonde": main, "puppet": puppet.Main})
+}
+
+func TestScripts(t *testing.T) {
+	testscript.Run(t, testscript.Params{
+		Dir:                 "testdata/script",
+		RequireExplicitExec: true,
+		Setup: func(env *testscript.Env) error {
+			// The race detector otherwise waits a second at each exit.
+			env.Setenv("GORACE", "atexit_sleep_ms=0")
+			return nil
+		},
+		Cmds: map[string]func(*testscript.TestScript, bool, []string){
+			"exits":  exits,
+			"port":   port,
+			"expand": expand,
+		},
+	})
+}
+
+// exits CODE PROGRAM ARGS… is exec with an exact exit code.
+func exits(ts *testscript.TestScript, _ bool, args []string) {
+	want, err := strconv.Atoi(args[0])
+	ts.Check(err)
+	got := 0
+	var exit *exec.ExitError
+	if err := ts.Exec(args[1], args[2:]...); errors.As(err, &exit) {
+		got = exit.ExitCode()
+	} else {
+		ts.Check(err)
+	}
+	if got != want {
+		ts.Fatalf("exit %d, want %d", got, want)
+	}
+}
+
+// port NAME… sets each variable to a port that nothing listens on.
+func port(ts *testscript.TestScript, _ bool, names []string) {
+	for _, name := range names {
+		port, err := puppet.FreePort()
+		ts.Check(err)
+		ts.Setenv(name, strconv.Itoa(port))
+	}
+}
+
+var variable = regexp.MustCompile(`\$\{[A-Z0-9_]+\}`)
+
+// expand FILE… replaces each ${NAME} in the files with that variable.
+func expand(ts *testscript.TestScript, _ bool, files []string) {
+	for _, file := range files {
+		expanded := variable.ReplaceAllStringFunc(ts.ReadFile(file), func(ref string) string {
+			return ts.Getenv(ref[2 : len(ref)-1])
+		})
+		ts.Check(os.WriteFile(ts.MkAbs(file), []byte(expanded), 0o600))
+	}
+}

@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/sonde/sonde/internal/text"
+)
+
+// Streams are a command's standard input, output and error.
+type Streams struct {
+	In       io.Reader
+	Out, Err io.Writer
+}
+
+// Standard returns the streams of this process.
+func Standard() *Streams { return &Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr} }
+
+// IsTerminal reports whether w is a terminal that can move its cursor.
+func IsTerminal(w io.Writer) bool {
+	file, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
+}
+
+// Palette colours text only for a terminal, and honours NO_COLOR.
+func Palette(w io.Writer) text.Palette {
+	return text.Palette(IsTerminal(w) && os.Getenv("NO_COLOR") == "")
+}
+
+// NewJSONEncoder returns an encoder that leaves <, > and & as they are.
+func NewJSONEncoder(w io.Writer) *json.Encoder {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return encoder
+}
+
+// Format is a value of the -o flag.
+type Format string
+
+// The formats that every command with -o has.
+const (
+	Text Format = "text"
+	JSON Format = "json"
+)
+
+// FormatFlag adds -o to cmd, for text, JSON and any further formats.
+func FormatFlag(cmd *cobra.Command, further ...Format) *Format {
+	flag := &formatFlag{value: Text, names: []string{string(Text), string(JSON)}}
+	for _, format := range further {
+		flag.names = append(flag.names, string(format))
+	}
+	cmd.Flags().VarP(flag, "output", "o", "output format: "+strings.Join(flag.names, ", "))
+	// This fails only for a flag that does not exist.
+	_ = cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(flag.names, cobra.ShellCompDirectiveNoFileComp))
+	return &flag.value
+}
+
+type formatFlag struct {
+	value Format
+	names []string
+}
+
+func (f *formatFlag) String() string { return string(f.value) }
+func (f *formatFlag) Type() string   { return "format" }
+
+func (f *formatFlag) Set(name string) error {
+	if !slices.Contains(f.names, name) {
+		return fmt.Errorf("the formats are %s", text.List(f.names))
+	}
+	f.value = Format(name)
+	return nil
+}
