@@ -160,7 +160,7 @@ func (d *decoder) add(f fault) {
 	}
 }
 
-var placeholder = regexp.MustCompile(`\$\{.*\}|\{\{.*\}\}|^\$\w+$|^\$\(\w+\)$`)
+var placeholder = regexp.MustCompile(`\$\{.*\}|\{\{.*\}\}|^\$\w+$|^\$\(\w+\)$|^<[\w -]+>$`)
 
 const placeholderHint = "Kubernetes does not fill in variables here; pass the rendered manifest, as with: RENDER-COMMAND | sonde lint -"
 

@@ -27,7 +27,7 @@ var (
 	// A template action that stands where YAML expects a key, a value or an item.
 	// Braces in quotes or in the middle of a value are ordinary text.
 	templateAction = regexp.MustCompile(`^(?:[ \t]*(?:- +)*|[^#"']*?[:,\[] +|[^#"']*\[)(\{\{|\{%|\{#)`)
-	goTemplate     = regexp.MustCompile(`\{\{-?\s*(?:[.$]|/\*|(?:include|template|define|range|with|if|end|toYaml|tpl)\s)`)
+	goTemplate     = regexp.MustCompile(`\{\{-?\s*(?:[.$]|/\*|(?:include|template|define|range|with|if|end|toYaml|tpl)\s|[^{}]*[\s(]\.[A-Z])`)
 	conflictMarker = regexp.MustCompile(`^<{7}( |$)`)
 )
 

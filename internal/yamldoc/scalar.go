@@ -2,7 +2,9 @@ package yamldoc
 
 import (
 	"encoding/json"
+	"slices"
 	"strconv"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 	kyaml "sigs.k8s.io/yaml"
@@ -48,13 +50,9 @@ func Value(n *yaml.Node) (Type, string) {
 	return askKubectl(n.Value, n.Value)
 }
 
-// maybeOldBool reports whether s could be one of y, yes, n, no, on and off.
+// maybeOldBool reports whether s is spelt like one of YAML 1.1's further booleans.
 func maybeOldBool(s string) bool {
-	if s == "" || len(s) > len("yes") {
-		return false
-	}
-	first := s[0] | ('a' - 'A')
-	return first == 'y' || first == 'n' || first == 'o'
+	return len(s) <= len("yes") && slices.Contains([]string{"y", "yes", "n", "no", "on", "off"}, strings.ToLower(s))
 }
 
 // askKubectl leaves the scalars that are not plain to see to kubectl's library.

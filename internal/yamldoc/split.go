@@ -28,15 +28,16 @@ func (d Document) Split() (head *yaml.Node, items []Document) {
 	tail := bytes.TrimPrefix(text[items[len(items)-1].end:], []byte(","))
 	rest := &File{Text: slices.Concat(text[d.start.offset:items[0].start.offset], tail), aliasNodesAt: map[int]int{}}
 	head, err := Document{JSON: d.JSON, file: rest, start: cursor{0, 1, 1}, end: len(rest.Text)}.Root()
-	if err != nil || head == nil || bytes.ContainsAny(rest.Text, "&*") {
-		return nil, nil
-	}
-	// The cut must have emptied the one list that counts.
-	named := slices.DeleteFunc(slices.Clone(head.Content), func(n *yaml.Node) bool { return n.Value != "items" })
-	if list := Get(head, "items"); len(named) != 1 || list == nil || len(list.Content) > 0 {
+	if err != nil || !onlyEmptyItems(head) {
 		return nil, nil
 	}
 	return head, items
+}
+
+// onlyEmptyItems reports whether the cut emptied the one list that counts.
+func onlyEmptyItems(head *yaml.Node) bool {
+	list := Get(head, "items")
+	return list != nil && len(list.Content) == 0 && Repeated(head) == nil && !slices.ContainsFunc(head.Content, IsMerge)
 }
 
 var (
@@ -101,7 +102,7 @@ func (d Document) flowItems(i int) (items []Document) {
 // flowItemsStart returns the offset after the "[" of the mapping's items.
 func flowItemsStart(text []byte, i int) (start int, ok bool) {
 	for ok = true; ok && i < len(text); {
-		if c := text[i]; c == '"' || c == 'i' {
+		if c := text[i]; (c == '"' || c == 'i') && bytes.IndexByte([]byte("{, \t\r\n"), text[i-1]) >= 0 {
 			if m := flowItemsKey.FindIndex(text[i:min(i+64, len(text))]); m != nil {
 				return i + m[1], true
 			}
