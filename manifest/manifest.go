@@ -25,6 +25,8 @@ type Set struct {
 	ConfigMaps []*corev1.ConfigMap
 	Secrets    []*corev1.Secret // with stringData merged into Data
 	Services   []*corev1.Service
+	// Namespaces keep their labels and annotations, which can switch a mesh on.
+	Namespaces []*corev1.Namespace
 
 	sources map[string]*source
 }
@@ -58,15 +60,16 @@ func lastNamed[T named](objects []T, namespace, name string) (found T) {
 	return found
 }
 
-// Line returns the line of input at pos, or "". It may hold secret values.
-func (s *Set) Line(pos Position) string {
+// Excerpt returns the line of input at pos, split at its column. A side of more
+// than width characters is cut, and marked with "…". It may hold secret values.
+func (s *Set) Excerpt(pos Position, width int) (before, after string) {
 	src := s.sources[pos.File]
 	if src == nil || pos.Line == 0 {
-		return ""
+		return "", ""
 	}
 	src.mu.Lock()
 	defer src.mu.Unlock()
-	return string(src.file.Line(pos.Line))
+	return src.file.Excerpt(pos.Line, pos.Column, width)
 }
 
 // Skipped is an object, or a document, in which no container was found.

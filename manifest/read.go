@@ -167,6 +167,11 @@ func (r reader) keep(o object) {
 		s := &corev1.Service{ObjectMeta: meta}
 		decodeInto(&d, yamldoc.Get(o.node, "spec"), &s.Spec)
 		r.set.Services = append(r.set.Services, s)
+	case "Namespace":
+		n := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: o.name}}
+		decodeInto(&d, yamldoc.Get(o.node, "metadata", "labels"), &n.Labels)
+		decodeInto(&d, yamldoc.Get(o.node, "metadata", "annotations"), &n.Annotations)
+		r.set.Namespaces = append(r.set.Namespaces, n)
 	}
 }
 

@@ -105,7 +105,7 @@ func TestSavedFormsReadAlike(t *testing.T) {
 				t.Errorf("got %s %v, with %v and %v\nwant %v", got.Kind, got.Pod, got.Problems, got.Warnings, want.Pod)
 			}
 			pos := got.Position(manifest.Path{}.Key("containers").Index(0).Key("readinessProbe", "periodSeconds", "absent"))
-			if rest := strings.TrimPrefix(set.Line(pos)[pos.Column-1:], `"`); !strings.HasPrefix(rest, "periodSeconds") {
+			if _, rest := set.Excerpt(pos, 20); !strings.HasPrefix(strings.TrimPrefix(rest, `"`), "periodSeconds") {
 				t.Errorf("%s points at %q", pos, rest)
 			}
 		})
@@ -270,7 +270,7 @@ func FuzzParse(f *testing.F) {
 			if e.Line < 1 || e.Column < 1 || e.Message == "" || e.Hint == "" {
 				t.Errorf("incomplete: %#v", e)
 			}
-			set.Line(e.Position)
+			set.Excerpt(e.Position, 20)
 		}
 	})
 }

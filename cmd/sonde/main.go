@@ -12,6 +12,8 @@ import (
 
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/cmd/check"
+	"github.com/sonde/sonde/internal/cmd/explain"
+	"github.com/sonde/sonde/internal/cmd/lint"
 )
 
 func main() {
@@ -36,6 +38,8 @@ Exit codes: 0 fine, 1 the subject failed, 2 nothing was judged.`,
 	}
 	root.AddCommand(
 		check.New(streams),
+		lint.New(streams),
+		explain.New(streams),
 	)
 	return root
 }

@@ -50,7 +50,7 @@ func (f *File) Documents() iter.Seq[Document] {
 // sections yields the stretches of text between "---" lines.
 func (f *File) sections() iter.Seq[Document] {
 	return func(yield func(Document) bool) {
-		start, begun := cursor{0, 1, 1}, false
+		start, begun := cursor{skipBOM(f.Text, 0), 1, 1}, false
 		for i, line := 0, 1; i < len(f.Text); line++ {
 			end, next := lineEnd(f.Text, i)
 			from := skipBOM(f.Text, i)

@@ -4,7 +4,9 @@ package yamldoc
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
+	"slices"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
@@ -20,8 +22,8 @@ const (
 
 const (
 	bom = "\uFEFF"
-	// One line in so many has its offset kept; the others are found by scanning.
-	linesPerMark = 64
+	// A position is kept for every so many bytes; the others are found by scanning.
+	markEvery = 1024
 )
 
 // An Error is text that cannot be read. Line and Column count from 1, and are 0
@@ -57,7 +59,7 @@ type File struct {
 
 	encoding encoding.Encoding // nil for UTF-8
 	hasBOM   bool
-	marks    []int
+	marks    []cursor
 	// Nodes added by aliases, in all and by the offset of each document, so
 	// that parsing a document again does not count twice.
 	aliasNodes   int
@@ -109,37 +111,43 @@ func (f *File) Encode(text []byte) ([]byte, error) {
 // Offset returns the index in Text of a node's line and column. A node with an
 // anchor or a tag starts at that anchor or tag.
 func (f *File) Offset(line, column int) int {
-	i := f.lineStart(line)
-	for ; column > 1 && i < len(f.Text); column-- {
-		_, size := utf8.DecodeRune(f.Text[i:])
-		i += size
+	if f.marks == nil {
+		f.marks = []cursor{{skipBOM(f.Text, 0), 1, 1}}
+		for at := f.marks[0]; at.offset+markEvery < len(f.Text); f.marks = append(f.marks, at) {
+			at.advance(f.Text, at.offset+markEvery)
+		}
 	}
-	return i
+	want := cursor{line: line, column: column}
+	i, exact := slices.BinarySearchFunc(f.marks, want, cursor.compare)
+	if !exact {
+		i = max(i-1, 0)
+	}
+	at := f.marks[i]
+	for at.compare(want) < 0 && at.offset < len(f.Text) {
+		at.advance(f.Text, at.offset+1)
+	}
+	return at.offset
 }
 
 // Line returns a line of Text without its line end.
 func (f *File) Line(line int) []byte {
-	start := f.lineStart(line)
+	start := f.Offset(line, 1)
 	end, _ := lineEnd(f.Text, start)
 	return f.Text[start:end]
 }
 
-func (f *File) lineStart(line int) int {
-	if f.marks == nil {
-		f.marks = []int{0}
-		for i, n := 0, 1; i < len(f.Text); n++ {
-			if _, i = lineEnd(f.Text, i); n%linesPerMark == 0 {
-				f.marks = append(f.marks, i)
-			}
-		}
+// Excerpt returns up to width characters of a line on each side of a column,
+// and marks a cut with "…". Its cost does not depend on the line's length.
+func (f *File) Excerpt(line, column, width int) (before, after string) {
+	at := f.Offset(line, column)
+	if before = string(f.Text[f.Offset(line, max(column-width, 1)):at]); column-width > 1 {
+		before = "…" + before
 	}
-	skip := max(line-1, 0)
-	mark := min(skip/linesPerMark, len(f.marks)-1)
-	i := f.marks[mark]
-	for skip -= mark * linesPerMark; skip > 0 && i < len(f.Text); skip-- {
-		_, i = lineEnd(f.Text, i)
+	end, _ := lineEnd(f.Text[:min(len(f.Text), at+(width+1)*utf8.UTFMax)], at)
+	if runes := bytes.Runes(f.Text[at:end]); len(runes) > width {
+		return before, string(runes[:width]) + "…"
 	}
-	return skipBOM(f.Text, i)
+	return before, string(f.Text[at:end])
 }
 
 // skipBOM steps over the mark that cat leaves at the start of each file it joins.
@@ -181,14 +189,22 @@ func breakLen(text []byte) int {
 // A cursor is a place in the text, which only moves forward.
 type cursor struct{ offset, line, column int }
 
+func (c cursor) compare(other cursor) int {
+	return cmp.Or(cmp.Compare(c.line, other.line), cmp.Compare(c.column, other.column))
+}
+
+// advance moves to an offset, or past it to the end of a character.
 func (c *cursor) advance(text []byte, to int) {
 	for c.offset < to {
-		if n := breakLen(text[c.offset:]); n > 0 {
-			*c = cursor{c.offset + n, c.line + 1, 1}
-			continue
+		if b := text[c.offset]; b > '\r' && b < utf8.RuneSelf {
+			c.offset++
+			c.column++
+		} else if n := breakLen(text[c.offset:]); n > 0 {
+			*c = cursor{skipBOM(text, c.offset+n), c.line + 1, 1}
+		} else {
+			_, size := utf8.DecodeRune(text[c.offset:])
+			c.offset += size
+			c.column++
 		}
-		_, size := utf8.DecodeRune(text[c.offset:])
-		c.offset += size
-		c.column++
 	}
 }

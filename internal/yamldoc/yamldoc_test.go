@@ -144,9 +144,10 @@ func TestEncodingsComeBack(t *testing.T) {
 func TestOffset(t *testing.T) {
 	for _, text := range []string{
 		"é: [ü, target]",
-		strings.Repeat("# line\r\n", 3*linesPerMark) + "---\r\né: [ü, target]\r\n",
+		strings.Repeat("# line\r\n", markEvery) + "---\r\né: [ü, target]\r\n",
 		"a: \"\u2028\u0085\"\n--- {é: [ü, target]}",
 		"a: 1\n---\n\uFEFFé: [ü, target]",
+		"é: [" + strings.Repeat("ü", 3*markEvery) + ", target]",
 		"é: [\"\xe9\", target]",
 		`{"é": 1} {"é": ["` + "\u2028" + `", "target"]}`,
 		"{\r\n\t\"é\": [\r\n\t\t1,\r\n\t\t\"target\"]}",

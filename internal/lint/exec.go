@@ -1,0 +1,200 @@
+package lint
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/manifest"
+	"github.com/sonde/sonde/probe"
+)
+
+// A command is an exec probe's argument list, after the kubelet's expansion.
+type command struct {
+	*subject
+	argv []string
+	at   manifest.Path
+	// script is the index of the argument that a shell runs, or -1.
+	script int
+}
+
+var (
+	shells = []string{"sh", "bash", "ash", "dash", "ksh", "zsh"}
+	// Programs whose arguments are code in some language, with its own use for $ and |.
+	interpreters = []string{
+		"python", "node", "perl", "ruby", "php", "awk", "gawk", "jq", "expr", "su", "runuser", "ssh", "fish",
+		"pwsh", "powershell", "cmd", "mongo", "mongosh", "psql", "gitlab-rails",
+	}
+	operators = []string{"|", "||", "&&", "&", ";", ">", ">>", "<", "2>", "2>&1", "&>"}
+
+	shellVariable = regexp.MustCompile(`\$\{\w+|\$[A-Z_][A-Z0-9_]+`)
+	variableName  = regexp.MustCompile(`^[A-Z_][A-Z0-9_]*$`)
+	// A Windows path, or a Unix path whose one space is in a folder's name.
+	spacedPath = regexp.MustCompile(`^[A-Za-z]:[\\/].*\.\w+$|^/[\w./-]+ \w[\w.-]*/[\w./-]+$`)
+)
+
+// program returns the name in a path, without a version or ".exe".
+func program(arg string) string {
+	name := strings.ToLower(path.Base(strings.ReplaceAll(arg, `\`, "/")))
+	return strings.TrimRight(strings.TrimSuffix(name, ".exe"), "0123456789.")
+}
+
+func (s *subject) checkExec() {
+	exec, ok := s.container.plan.Checks.Get(s.kind).Prober.(*probe.Exec)
+	if !ok || len(exec.Command) == 0 {
+		return
+	}
+	c := command{subject: s, argv: exec.Command, at: s.at.Key("exec", "command"), script: scriptIndex(exec.Command)}
+	c.checkReferences()
+	if c.checkProgram() {
+		return
+	}
+	c.checkImage()
+	if c.script >= 0 {
+		c.checkScript()
+		return
+	}
+	c.checkShellSyntax()
+	c.checkTimeouts(c.at, [][]string{c.argv})
+	c.checkCurl(c.at, c.argv)
+}
+
+// scriptIndex finds "sh -c SCRIPT", also behind a wrapper such as env or timeout.
+func scriptIndex(argv []string) int {
+	shell := slices.IndexFunc(argv, func(arg string) bool { return slices.Contains(shells, program(arg)) })
+	hasC := false
+	for i := shell + 1; shell >= 0 && i < len(argv); i++ {
+		switch arg := argv[i]; {
+		case strings.HasPrefix(arg, "--"):
+		case strings.HasPrefix(arg, "-") || strings.HasPrefix(arg, "+"):
+			hasC = hasC || strings.Contains(arg, "c")
+			if strings.HasSuffix(arg, "o") { // -o pipefail
+				i++
+			}
+		case hasC:
+			return i
+		default:
+			return -1
+		}
+	}
+	return -1
+}
+
+// checkProgram reports whether the command cannot start.
+func (c command) checkProgram() bool {
+	const fix = `give each word its own item, or write ["sh", "-c", "THE LINE"]`
+	first := c.argv[0]
+	var cause, hint string
+	switch {
+	case first == "CMD" || first == "CMD-SHELL":
+		cause, hint = fmt.Sprintf("starts with Compose's %s, which the kubelet takes for the program", first), `remove CMD, or replace CMD-SHELL with "sh", "-c"`
+	case first == "" && c.Exec.Command[0] == "":
+		cause, hint = "has an empty program name", fix
+	case first == "exit" || first == "cd" || first == "source" || first == "exec" || (strings.Contains(first, "=") && !strings.ContainsAny(first, "/ ")):
+		cause, hint = "starts with a word that only a shell knows", `write ["sh", "-c", "THE LINE"]`
+	case strings.ContainsAny(first, " \t\n|;&<>") && !spacedPath.MatchString(first):
+		cause, hint = "has a whole command line as its program name, and the kubelet neither splits it nor uses a shell", fix
+	default:
+		return false
+	}
+	c.flag(shellLine, c.at.Index(0), cause+"; it cannot start, so "+c.whenItErrs(), hint)
+	return true
+}
+
+// checkReferences looks at each $(NAME) that the kubelet would expand.
+func (c command) checkReferences() {
+	env := map[string]corev1.EnvVar{}
+	for _, v := range c.container.Env {
+		env[v.Name] = v
+	}
+	seen := map[string]bool{}
+	for i, arg := range c.Exec.Command {
+		for _, name := range references(arg) {
+			v, defined := env[name]
+			if seen[name] || (!defined && !variableName.MatchString(name) && (c.script >= 0 || strings.ContainsAny(name, " \t\n"))) {
+				continue // such as a shell's $(hostname)
+			}
+			seen[name] = true
+			c.checkReference(i, name, v, defined)
+		}
+	}
+}
+
+func references(s string) (names []string) {
+	manifest.Expand(s, func(name string) (string, bool) {
+		names = append(names, name)
+		return "", false
+	})
+	return names
+}
+
+func (c command) checkReference(i int, name string, v corev1.EnvVar, defined bool) {
+	hint := fmt.Sprintf(`let a shell read it, as in ["sh", "-c", "… $%s"], or give it a literal value under env`, name)
+	effect := "reaches the command as written"
+	if i == c.script {
+		hint, effect = fmt.Sprintf("write ${%s}, which the shell reads from the environment", name), "reaches the shell, which runs it as a command"
+	}
+	flag := func(rule *Rule, message string) {
+		c.flag(rule, c.at.Index(i), fmt.Sprintf("uses $(%s), %s", name, message), hint)
+	}
+	switch nested := references(v.Value); {
+	case v.ValueFrom != nil && v.Value == "":
+		flag(emptyVariable, "which comes from valueFrom; in a probe the kubelet replaces it with nothing")
+	case nested != nil:
+		flag(unexpandedVariable, fmt.Sprintf("whose value holds $(%s); in a probe the kubelet leaves that as written", text.Shorten(nested[0], 40)))
+	case defined:
+	case len(c.container.EnvFrom) > 0:
+		flag(unexpandedVariable, "which the kubelet does not look for in envFrom; it "+effect)
+	default:
+		flag(unexpandedVariable, "which is not under env; it "+effect)
+	}
+}
+
+func (c command) checkShellSyntax() {
+	if slices.ContainsFunc(c.argv, func(arg string) bool { return slices.Contains(interpreters, program(arg)) }) {
+		return
+	}
+	if len(c.argv) > 1 && slices.Contains(shells, program(c.argv[0])) && !strings.HasPrefix(c.argv[1], "/") && strings.Contains(c.argv[1], " ") {
+		c.flag(brokenScript, c.at.Index(1), "gives the shell a command line where it expects a file's name, so "+c.whenItFails(), `put "-c" before it, as an item of its own`)
+		return
+	}
+	const shell = `write ["sh", "-c", "THE LINE"]`
+	for i, arg := range c.argv {
+		if op := operatorIn(arg); op != "" && !(op == ";" && program(c.argv[0]) == "find") {
+			c.flag(noShell, c.at.Index(i), fmt.Sprintf("has %q but no shell, so the program gets it as an argument, and the verdict is not the one you meant", op), shell)
+			return
+		}
+		if name := strings.Trim(shellVariable.FindString(arg), "${"); name != "" {
+			c.flag(noShell, c.at.Index(i), fmt.Sprintf("has $%s but no shell, so the program gets that text and not the value", name),
+				fmt.Sprintf("write $(%s) and give it a literal value under env; or %s; or use an httpGet or grpc probe", name, shell))
+			return
+		}
+	}
+}
+
+func operatorIn(arg string) string {
+	for _, op := range operators {
+		if arg == op || (len(op) > 1 || op == "|") && strings.Contains(arg, " "+op+" ") {
+			return op
+		}
+	}
+	if strings.HasSuffix(arg, ">/dev/null") {
+		return ">/dev/null"
+	}
+	return ""
+}
+
+func (c command) checkImage() {
+	image, first := c.container.Image, c.argv[0]
+	// A shell in another folder may come from a volume.
+	standard := slices.Contains([]string{".", "/bin", "/usr/bin"}, path.Dir(first))
+	if strings.Contains(image, "distroless") && !strings.Contains(image, "debug") && standard && slices.Contains(shells, program(first)) {
+		c.flag(shellNotInImage, c.at.Index(0), "needs a shell, which distroless images lack; without one it cannot start, so "+c.whenItErrs(),
+			"use an httpGet, tcpSocket or grpc probe, or add sondelet to the image; sonde test tries the probe in the image")
+	}
+}
