@@ -45,8 +45,8 @@ type Attempt struct {
 // Monitor. A slow callback delays the container's other probes.
 type Monitor struct {
 	Checks Checks
-	// Phase delays each ticker by this part of its period, from 0 up to 1. Many
-	// monitors with different phases spread their load.
+	// Phase is the part of a period, up to 1, before each ticker's first tick; 0
+	// means a whole period. Monitors with different phases spread their load.
 	Phase float64
 	// Pacer, if set, bounds the attempts in flight across monitors.
 	Pacer *Pacer
@@ -99,7 +99,7 @@ func (m *Monitor) Up(startedAt time.Time) {
 	m.stopLookLocked()
 	if w := m.workers[Readiness]; w != nil && started {
 		instance := m.instance
-		wait := firstLook + spread(m.Phase, min(w.check.Period, firstLook))
+		wait := firstLook + spread(m.Phase, w.check.Period)
 		m.look = time.AfterFunc(wait, func() {
 			m.mu.Lock()
 			defer m.mu.Unlock()

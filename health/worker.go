@@ -29,17 +29,18 @@ type worker struct {
 func newWorker(m *Monitor, kind Kind, check Check, cancel context.CancelFunc) *worker {
 	// The kubelet's first turn comes before the container exists, so the first
 	// that counts is a period later.
-	first := check.Period
+	first := time.Now().Add(check.Period)
 	if m.Phase > 0 {
-		first = spread(m.Phase, check.Period)
+		first = time.Now().Add(spread(m.Phase, check.Period))
+		// Round up by hand, since Time.Truncate drops the monotonic clock.
+		first = first.Add((phaseStep - time.Duration(first.UnixNano())%phaseStep) % phaseStep)
 	}
-	return &worker{monitor: m, kind: kind, check: check, cancel: cancel, nudge: make(chan struct{}, 1), next: time.Now().Add(first)}
+	return &worker{monitor: m, kind: kind, check: check, cancel: cancel, nudge: make(chan struct{}, 1), next: first}
 }
 
-// spread returns the part of a period that a phase stands for, in whole steps.
+// spread returns the part of a period that a phase stands for.
 func spread(phase float64, period time.Duration) time.Duration {
-	part := time.Duration(min(max(phase, 0), 1) * float64(period))
-	return min((part + phaseStep - 1).Truncate(phaseStep), period)
+	return time.Duration(min(max(phase, 0), 1) * float64(period))
 }
 
 func (w *worker) loop(ctx context.Context) {

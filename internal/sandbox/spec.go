@@ -42,7 +42,11 @@ type Invocation struct {
 // Invocation resolves one container of the pod at ip. The errors are the
 // references that do not resolve.
 func (s *Spec) Invocation(c *corev1.Container, ip string) (Invocation, []*manifest.Error) {
-	variables, errs := s.Set.Environment(s.Workload, s.PodAt(ip), c.Name, s.Overrides)
+	// The manifest's own lists give errors their positions, and hold the
+	// resources of containers that are skipped.
+	pod := s.PodAt(ip)
+	pod.Spec.InitContainers, pod.Spec.Containers = s.Workload.Pod.Spec.InitContainers, s.Workload.Pod.Spec.Containers
+	variables, errs := s.Set.Environment(s.Workload, pod, c.Name, s.Overrides)
 	var inv Invocation
 	values := make(map[string]string, len(variables))
 	for _, v := range variables {

@@ -1,0 +1,114 @@
+package pod
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/sonde/sonde/manifest"
+)
+
+// sync makes one pass over the pod, and returns when to try again what back-off
+// refused. As in the kubelet, its steps block one another: a slow shutdown or
+// postStart hook holds up the pod's other containers.
+func (r *Runner) sync(ctx context.Context) (retry time.Duration, over bool) {
+	a := r.decide()
+	switch {
+	case a.restartAll:
+		r.restartAll()
+		return 0, false
+	case a.over:
+		// The kubelet stops the whole pod in place of killing its last container,
+		// so the pod's grace period applies, and not the probe's.
+		for _, k := range a.kills {
+			k.victim.condemned = k.cause
+		}
+		return 0, true
+	}
+	for _, k := range a.kills {
+		grace := manifest.Grace(&r.Pod.Spec, manifest.ProbeOf(k.spec, k.cause))
+		r.stopAndWait(ctx, k.container, k.victim, Event{Message: k.message(), Cause: k.cause, Delay: grace})
+	}
+	started := map[*container]*instance{}
+	for _, s := range a.starts {
+		if ctx.Err() != nil {
+			break
+		}
+		if wait := r.holdBack(s); wait > 0 {
+			if retry == 0 || wait < retry {
+				retry = wait
+			}
+		} else if inst := r.start(ctx, s.container); inst != nil && r.postStart(ctx, s.container, inst) {
+			started[s.container] = inst
+		}
+	}
+	// The kubelet's probes learn of new instances only when the sync is over.
+	for _, s := range a.starts {
+		if inst := started[s.container]; inst != nil {
+			s.release(inst)
+		}
+	}
+	return retry, false
+}
+
+// message has the kubelet's words.
+func (k kill) message() string {
+	if k.role == sidecar {
+		return fmt.Sprintf("Init container %s failed %s probe", k.spec.Name, k.cause)
+	}
+	message := fmt.Sprintf("Container %s failed %s probe", k.spec.Name, k.cause)
+	if k.restart {
+		message += ", will be restarted"
+	}
+	return message
+}
+
+// holdBack returns how long back-off refuses the start, or 0 if it may go ahead.
+func (r *Runner) holdBack(s start) (wait time.Duration) {
+	if s.lastExit.IsZero() {
+		return 0
+	}
+	r.update(func() {
+		if s.backoff.wait(s.lastExit) == 0 {
+			s.backoff.restarted(s.lastExit)
+			return
+		}
+		// Later syncs count from the newest exit, and may find it forgotten.
+		wait = max(s.backoff.wait(s.last.FinishedAt.Time), time.Nanosecond)
+		if !s.held {
+			s.held = true
+			message := fmt.Sprintf("Back-off restarting failed container %s in pod %s", s.spec.Name, r.podID())
+			r.outbox = append(r.outbox, Event{Container: s.spec.Name, Reason: BackOff, Message: message, Delay: wait})
+		}
+	})
+	return wait
+}
+
+func (r *Runner) podID() string {
+	return fmt.Sprintf("%s_%s(%s)", r.Pod.Name, r.Pod.Namespace, r.Pod.UID)
+}
+
+// postStart runs the hook, if any, and kills the instance if it fails.
+func (r *Runner) postStart(ctx context.Context, c *container, inst *instance) bool {
+	if c.spec.Lifecycle == nil || c.spec.Lifecycle.PostStart == nil {
+		return true
+	}
+	err := r.runHook(ctx, c, inst, c.spec.Lifecycle.PostStart)
+	if err != nil && ctx.Err() == nil {
+		r.emit(Event{Container: c.spec.Name, Reason: FailedPostStartHook, Message: "PostStartHook failed", Err: err})
+		r.stopAndWait(ctx, c, inst, Event{Message: string(FailedPostStartHook), Delay: manifest.Grace(&r.Pod.Spec, nil)})
+	}
+	return err == nil
+}
+
+// restartAll kills everything without grace, and begins again with the first
+// init container.
+func (r *Runner) restartAll() {
+	r.stopAll(0)
+	r.update(func() {
+		for _, c := range r.containers {
+			c.due, c.cleared = true, false
+		}
+	})
+	r.requestSync()
+}
