@@ -36,6 +36,7 @@ Exit codes: 0 fine, 1 the subject failed, 2 nothing was judged.`,
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-sonde") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl sonde"}
 	}
+	root.AddCommand(podCommands(streams)...)
 	root.AddCommand(
 		check.New(streams),
 		lint.New(streams),

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -85,4 +86,9 @@ func (s *Spec) Path(container string) manifest.Path {
 		return manifest.Path{}.Key("initContainers").Index(i)
 	}
 	return manifest.Path{}.Key("containers").Index(slices.IndexFunc(s.Workload.Pod.Spec.Containers, named))
+}
+
+// Errorf returns an error at a place in the workload's pod spec.
+func (s *Spec) Errorf(at manifest.Path, hint, format string, args ...any) *manifest.Error {
+	return &manifest.Error{Position: s.Workload.Position(at), Message: fmt.Sprintf(format, args...), Hint: hint, Field: at}
 }

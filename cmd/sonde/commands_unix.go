@@ -1,0 +1,17 @@
+//go:build unix
+
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/sonde/sonde/internal/cli"
+	"github.com/sonde/sonde/internal/cmd/run"
+)
+
+// podCommands are the commands that start a pod.
+func podCommands(streams *cli.Streams) []*cobra.Command {
+	return []*cobra.Command{
+		run.New(streams),
+	}
+}

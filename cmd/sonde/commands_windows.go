@@ -1,0 +1,22 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sonde/sonde/internal/cli"
+)
+
+// podCommands only say why they are missing.
+func podCommands(*cli.Streams) (commands []*cobra.Command) {
+	for _, name := range []string{"run", "test"} {
+		commands = append(commands, &cobra.Command{
+			Use: name, Hidden: true, DisableFlagParsing: true,
+			RunE: func(*cobra.Command, []string) error {
+				return cli.Hint(fmt.Errorf("sonde %s needs Linux or macOS", name), "run it under WSL")
+			},
+		})
+	}
+	return commands
+}
