@@ -1,0 +1,288 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+	"golang.org/x/net/nettest"
+
+	"github.com/sonde/sonde/internal/puppet"
+	"github.com/sonde/sonde/probe"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func must[T any](v T, err error) func(testing.TB) T {
+	return func(t testing.TB) T {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+		return v
+	}
+}
+
+// A child is an agent that runs as a process of this machine.
+type child struct {
+	*Agent
+	cmd *exec.Cmd
+}
+
+// startChild runs the agent, under qemu-user if it is for another processor.
+func startChild(t testing.TB, name string) child {
+	t.Helper()
+	arch, err := ArchNamed(name)
+	if err != nil {
+		t.Skip(err)
+	}
+	argv := []string{filepath.Join(t.TempDir(), "agent")}
+	if name != runtime.GOARCH {
+		qemu, err := exec.LookPath(map[string]string{"amd64": "qemu-x86_64", "arm64": "qemu-aarch64"}[name])
+		if err != nil {
+			t.Skip(err)
+		}
+		argv = []string{qemu, argv[0]}
+	}
+	if err := os.WriteFile(argv[len(argv)-1], arch.Program(), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	cmd := exec.Command(argv[0], argv[1:]...)
+	stream := struct {
+		io.Reader
+		io.WriteCloser
+	}{must(cmd.StdoutPipe())(t), must(cmd.StdinPipe())(t)}
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	c := child{New(arch, stream), cmd}
+	t.Cleanup(func() {
+		c.Close()
+		_ = cmd.Wait() // some tests kill it
+	})
+	must(c.PID())(t)
+	return c
+}
+
+func onEachArch(t *testing.T, test func(*testing.T, child)) {
+	for _, name := range []string{"amd64", "arm64"} {
+		t.Run(name, func(t *testing.T) { test(t, startChild(t, name)) })
+	}
+}
+
+func (c child) dial(ctx context.Context, _, address string) (net.Conn, error) {
+	return c.Dial(ctx, netip.MustParseAddrPort(address))
+}
+
+func TestConn(t *testing.T) {
+	onEachArch(t, func(t *testing.T, c child) {
+		l := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+		defer l.Close()
+		nettest.TestConn(t, func() (ours, theirs net.Conn, stop func(), err error) {
+			if ours, err = c.dial(context.Background(), "tcp", l.Addr().String()); err == nil {
+				theirs, err = l.Accept()
+			}
+			return ours, theirs, func() { ours.Close(); theirs.Close() }, err
+		})
+	})
+}
+
+// hangUp serves by ending each connection, after its request or at once.
+func hangUp(read, reset bool) func(net.Listener) error {
+	return func(l net.Listener) error {
+		for {
+			conn, err := l.Accept()
+			if err != nil {
+				return err
+			}
+			if read {
+				_, _ = conn.Read(make([]byte, 4096))
+			}
+			if reset {
+				_ = conn.(*net.TCPConn).SetLinger(0)
+			}
+			_ = conn.Close()
+		}
+	}
+}
+
+func TestProbesReadAsWithADirectDial(t *testing.T) {
+	const host = "127.0.0.1"
+	closed, web := must(puppet.FreePort())(t), puppet.Start(t, puppet.ServeHTTP)
+	secure, rpc := puppet.Start(t, puppet.ServeHTTPS), puppet.Start(t, puppet.ServeGRPC)
+	type maker = func(probe.DialFunc) probe.Prober
+	tcp := func(port int) maker {
+		return func(d probe.DialFunc) probe.Prober { return &probe.TCP{Host: host, Port: port, Dial: d} }
+	}
+	get := func(scheme probe.Scheme, port int, path string) maker {
+		return func(d probe.DialFunc) probe.Prober {
+			return &probe.HTTP{Scheme: scheme, Host: host, Port: port, Path: path, Dial: d}
+		}
+	}
+	grpc := func(port int) maker {
+		return func(d probe.DialFunc) probe.Prober { return &probe.GRPC{Host: host, Port: port, Dial: d} }
+	}
+	tests := map[string]struct {
+		prober maker
+		want   probe.Outcome
+	}{
+		"tcp":          {tcp(web), probe.Success},
+		"tcp refused":  {tcp(closed), probe.Failure},
+		"http":         {get(probe.Plain, web, "/hops/3"), probe.Success},
+		"http endless": {get(probe.Plain, web, "/endless"), probe.Success},
+		"http 503":     {get(probe.Plain, web, "/status/503"), probe.Failure},
+		"http refused": {get(probe.Plain, closed, "/"), probe.Failure},
+		"http EOF":     {get(probe.Plain, puppet.Start(t, hangUp(true, false)), "/"), probe.Failure},
+		"http reset":   {get(probe.Plain, puppet.Start(t, hangUp(true, true)), "/"), probe.Failure},
+		"http timeout": {get(probe.Plain, web, "/sleep/1m"), probe.Failure},
+		"https":        {get(probe.HTTPS, secure, "/"), probe.Success},
+		"grpc":         {grpc(rpc), probe.Success},
+		"grpc refused": {grpc(closed), probe.Failure},
+	}
+	sourcePort := regexp.MustCompile(`:\d+->`)
+	onEachArch(t, func(t *testing.T, c child) {
+		for name, test := range tests {
+			timeout := time.Minute
+			if name == "http timeout" || name == "grpc refused" { // these last as long as they may
+				timeout = 500 * time.Millisecond
+			}
+			direct, got := test.prober(nil).Probe(t.Context(), timeout), test.prober(c.dial).Probe(t.Context(), timeout)
+			if got.Outcome != test.want || sourcePort.ReplaceAllString(got.Message, "") != sourcePort.ReplaceAllString(direct.Message, "") {
+				t.Errorf("%s: %v %.200q, want %v %.200q", name, got.Outcome, got.Message, test.want, direct.Message)
+			}
+		}
+	})
+}
+
+func TestResetRightAfterTheHandshakeIsAConnection(t *testing.T) {
+	c, port := startChild(t, runtime.GOARCH), puppet.Start(t, hangUp(false, true))
+	for range 200 {
+		conn := must(c.dial(t.Context(), "tcp", fmt.Sprint("127.0.0.1:", port)))(t)
+		if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
+			t.Fatalf("read: %v, want a reset", err)
+		}
+		conn.Close()
+	}
+}
+
+func TestDialTimeout(t *testing.T) {
+	// Linux drops the handshakes that a full backlog has no room for.
+	fd := must(syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0))(t)
+	defer syscall.Close(fd)
+	if err := errors.Join(syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}), syscall.Listen(fd, 0)); err != nil {
+		t.Fatal(err)
+	}
+	port := must(syscall.Getsockname(fd))(t).(*syscall.SockaddrInet4).Port
+	defer must(net.Dial("tcp", fmt.Sprint("127.0.0.1:", port)))(t).Close()
+
+	got := (&probe.TCP{Host: "127.0.0.1", Port: port, Dial: startChild(t, runtime.GOARCH).dial}).Probe(t.Context(), 500*time.Millisecond)
+	if want := fmt.Sprintf("dial tcp 127.0.0.1:%d: i/o timeout", port); got.Outcome != probe.Failure || got.Message != want {
+		t.Errorf("%v %q, want a failure with %q", got.Outcome, got.Message, want)
+	}
+}
+
+func TestTroubleWithTheStreamIsNotTheTargets(t *testing.T) {
+	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
+		t.Run(signal.String(), func(t *testing.T) {
+			c := startChild(t, runtime.GOARCH)
+			defer c.cmd.Process.Signal(syscall.SIGCONT) //nolint:errcheck // it may be dead
+			conn := must(c.dial(t.Context(), "tcp", fmt.Sprint("127.0.0.1:", puppet.Start(t, puppet.ServeHTTP))))(t)
+			defer conn.Close()
+			if err := c.cmd.Process.Signal(signal); err != nil {
+				t.Fatal(err)
+			}
+			for !strings.ContainsAny(strings.Fields(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", c.cmd.Process.Pid)))(t)))[2], "TZ") {
+				time.Sleep(time.Millisecond)
+			}
+
+			tcp := probe.TCP{Host: "127.0.0.1", Port: conn.RemoteAddr().(*net.TCPAddr).Port, Dial: c.dial}
+			if got := tcp.Probe(t.Context(), 100*time.Millisecond); got.Outcome != probe.Error || !errors.Is(got.Err, probe.ErrLocal) {
+				t.Errorf("probe: %v %q, want an error of our own", got.Outcome, got.Message)
+			}
+			defer time.AfterFunc(3*lateAnswer, func() { _ = c.cmd.Process.Signal(syscall.SIGCONT) }).Stop()
+			_ = conn.SetDeadline(time.Now().Add(10 * time.Millisecond))
+			if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, probe.ErrLocal) || errors.Is(err, io.EOF) {
+				t.Errorf("read: %v, want an error of our own", err)
+			}
+		})
+	}
+}
+
+func TestSlowTargetDelaysNoOtherAndNothingLeaks(t *testing.T) {
+	c, port := startChild(t, runtime.GOARCH), puppet.Start(t, puppet.ServeHTTP)
+	descriptors := func() int {
+		must(c.PID())(t) // every close is queued before this
+		return len(must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", c.cmd.Process.Pid)))(t))
+	}
+	before := descriptors()
+	ctx, cancel := context.WithCancel(t.Context())
+	var slow, quick sync.WaitGroup
+	for range 20 {
+		slow.Go(func() { (&probe.HTTP{Host: "127.0.0.1", Port: port, Path: "/sleep/1h", Dial: c.dial}).Probe(ctx, 0) })
+		quick.Go(func() {
+			for range 20 {
+				if got := (&probe.HTTP{Host: "127.0.0.1", Port: port, Dial: c.dial}).Probe(ctx, time.Minute); got.Outcome != probe.Success {
+					t.Error(got.Message)
+				}
+			}
+		})
+	}
+	quick.Wait()
+	cancel()
+	slow.Wait()
+	for deadline := time.Now().Add(time.Minute); descriptors() != before; time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("%d descriptors, want %d", descriptors(), before)
+		}
+	}
+}
+
+func TestFilesAndProcesses(t *testing.T) {
+	onEachArch(t, func(t *testing.T, c child) {
+		path, content := filepath.Join(t.TempDir(), "long"), strings.Repeat("0123456789", bufferSize/4)
+		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if got := must(c.ReadFile(path))(t); string(got) != content {
+			t.Errorf("read %d bytes that differ from the %d written", len(got), len(content))
+		}
+		if _, err := c.ReadFile(path + "er"); !errors.Is(err, fs.ErrNotExist) {
+			t.Errorf("a missing file: %v", err)
+		}
+
+		victim := startChild(t, runtime.GOARCH)
+		pid := must(victim.PID())(t)
+		if pids := must(c.PIDs())(t); pid != victim.cmd.Process.Pid || !slices.Contains(pids, pid) {
+			t.Fatalf("PID %d, want %d, and among %v", pid, victim.cmd.Process.Pid, pids)
+		}
+		if err := errors.Join(c.ReapOrphans(), c.Kill(pid, SIGKILL)); err != nil {
+			t.Fatal(err)
+		}
+		<-victim.Done()
+	})
+}
+
+func TestAgentExitsWhenItsStreamCloses(t *testing.T) {
+	onEachArch(t, func(t *testing.T, c child) {
+		c.Close()
+		if err := c.cmd.Wait(); err != nil {
+			t.Error(err)
+		}
+	})
+}
