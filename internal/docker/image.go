@@ -1,0 +1,120 @@
+package docker
+
+import (
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/distribution/reference"
+	"github.com/moby/moby/client"
+	corev1 "k8s.io/api/core/v1"
+)
+
+// An image is what Sonde needs to know of one.
+type image struct {
+	id, user, stopSignal string
+}
+
+// Progress is how far a pull has come.
+type Progress struct {
+	Image string
+	// Done and Total are bytes. Total grows as the engine learns of layers.
+	Done, Total int64
+	// Ended is true in the last report, whether or not the pull succeeded.
+	Ended bool
+}
+
+// findImage returns the container's image, and pulls it only if it is missing:
+// a tag that was just built here must not give way to the registry's.
+func (s *Sandbox) findImage(ctx context.Context, c *corev1.Container) (image, error) {
+	at, supply := s.spec.Path(c.Name).Key("image"), fmt.Sprintf("--image %s=REF", c.Name)
+	found, err := s.engine.ImageInspect(ctx, c.Image)
+	switch {
+	case errdefs.IsNotFound(err) && c.ImagePullPolicy == corev1.PullNever:
+		return image{}, s.spec.Errorf(at, "build it, or name another with "+supply, "image %q is not in the engine, and imagePullPolicy is Never", c.Image)
+	case errdefs.IsNotFound(err):
+		if err := s.engine.pull(ctx, c.Image, s.options.Pulling); err != nil {
+			return image{}, s.spec.Errorf(at, "build it, log in with `docker login`, or name another with "+supply,
+				"cannot pull image %q: %s", c.Image, said(err))
+		}
+		found, err = s.engine.ImageInspect(ctx, c.Image)
+	}
+	if err != nil {
+		return image{}, s.failure(err, "inspect image %q", c.Image)
+	}
+	if found.Config == nil {
+		return image{id: found.ID}, nil
+	}
+	return image{found.ID, found.Config.User, found.Config.StopSignal}, nil
+}
+
+func (e *engine) pull(ctx context.Context, ref string, report func(Progress)) error {
+	progress := Progress{Image: ref}
+	report(progress)
+	defer func() {
+		progress.Ended = true
+		report(progress)
+	}()
+	// Like the docker command, go on without credentials: the image may be public.
+	auth, authErr := e.credentials(ref)
+	explain := func(err error) error {
+		if authErr == nil {
+			return err
+		}
+		return fmt.Errorf("%s (without credentials: %w)", said(err), authErr)
+	}
+	response, err := e.ImagePull(ctx, ref, client.ImagePullOptions{RegistryAuth: auth})
+	if err != nil {
+		return explain(err)
+	}
+	type layer struct{ done, size int64 }
+	layers := map[string]layer{}
+	for message, err := range response.JSONMessages(ctx) {
+		if err == nil && message.Error != nil {
+			err = message.Error
+		}
+		if err != nil {
+			return explain(err)
+		}
+		was, now := layers[message.ID], layer{}
+		switch {
+		case message.Status == "Downloading" && message.Progress != nil && message.Progress.Current > 0:
+			now = layer{message.Progress.Current, max(message.Progress.Total, message.Progress.Current)}
+		case message.Status == "Download complete" && was.size > 0:
+			now = layer{was.size, was.size}
+		default:
+			continue
+		}
+		layers[message.ID] = now
+		progress.Done += now.done - was.done
+		progress.Total += now.size - was.size
+		report(progress)
+	}
+	return nil
+}
+
+// credentials asks the user's credential helper or settings, and encodes the answer for the engine.
+func (e *engine) credentials(ref string) (string, error) {
+	named, err := reference.ParseNormalizedNamed(ref)
+	if err != nil {
+		return "", err
+	}
+	auth, err := e.config.GetAuthConfig(reference.Domain(named))
+	if err != nil {
+		return "", err
+	}
+	encoded, err := json.Marshal(auth) //nolint:gosec // the engine needs the password
+	return base64.URLEncoding.EncodeToString(encoded), err
+}
+
+// checkReference returns why ref cannot name an image.
+func checkReference(ref string) error {
+	if _, err := reference.ParseAnyReference(ref); err != nil {
+		return errors.New(strings.TrimPrefix(err.Error(), "invalid reference format: "))
+	}
+	return nil
+}
