@@ -150,9 +150,17 @@ func (p *piece) rename(path Path, name string) error {
 	return p.commit(at.parent, want, []splice{{p.start(key), p.end(key), p.style(at.parent).like(key, stringNode(name))}})
 }
 
+func (p *piece) writeOut(path Path) error {
+	at, rest, err := p.walk(path)
+	if err != nil || len(rest) > 0 || (at.node.Kind != yaml.AliasNode && !slices.ContainsFunc(at.node.Content, yamldoc.IsMerge)) {
+		return err
+	}
+	return p.commit(at, expand(p.root), p.replace(at, yamldoc.Resolve(at.node)))
+}
+
 func (p *piece) spelling(path Path) string {
 	at, rest, err := p.walk(path)
-	if err != nil || len(rest) > 0 {
+	if err != nil || len(rest) > 0 || at.parent == nil {
 		return ""
 	}
 	from, to := p.spelt(at)
@@ -168,7 +176,12 @@ func (p *piece) spelt(at *place) (from, to int) {
 	if at.parent.isFlow() {
 		return e.start, e.end
 	}
-	return e.start, p.belowComments(e)
+	// Lines between the entry's last key and the one before outlast that key.
+	next := p.nextToken(e.end)
+	if p.startsLine(next) {
+		next = max(p.previousLineEnd(next), e.end)
+	}
+	return e.start, next
 }
 
 func (p *piece) respell(path Path, spelling string) error {
@@ -188,24 +201,27 @@ func (p *piece) respell(path Path, spelling string) error {
 	if !strings.Contains(spelling, "\r") {
 		spelling = strings.ReplaceAll(spelling, "\n", p.habits.newline)
 	}
-	wants := []any{expand(at.node)}
-	if yamldoc.IsNull(at.node) || (at.node.Kind == yaml.SequenceNode && len(at.node.Content) == 0) {
-		wants = []any{nil, []any{}}
+	want := pruned(expand(p.root))
+	if !p.try([]splice{{from, to, spelling}}, func(got any) bool { return reflect.DeepEqual(pruned(got), want) }) {
+		return ErrLayout
 	}
-	for _, want := range wants {
-		if p.commit(at, p.with(path, func(any) any { return want }), []splice{{from, to, spelling}}) == nil {
-			return nil
-		}
+	return nil
+}
+
+// try keeps the spliced text if it parses, and its value is accepted.
+func (p *piece) try(splices []splice, accept func(got any) bool) bool {
+	next, err := parse(apply(p.text, splices...))
+	if err != nil || (p.json && !next.json) || !accept(expand(next.root)) {
+		return false
 	}
-	return ErrLayout
+	p.text, p.file, p.root = next.text, next.file, next.root
+	return true
 }
 
 // commit keeps the first of the attempts whose text reads as want.
 func (p *piece) commit(at *place, want any, attempts ...[]splice) error {
 	for _, splices := range attempts {
-		next, err := parse(apply(p.text, splices...))
-		if err == nil && (next.json || !p.json) && reflect.DeepEqual(expand(next.root), want) {
-			p.text, p.file, p.root = next.text, next.file, next.root
+		if p.try(splices, func(got any) bool { return reflect.DeepEqual(got, want) }) {
 			return nil
 		}
 	}

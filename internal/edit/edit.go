@@ -76,6 +76,9 @@ func (f *File) Bytes() ([]byte, error) {
 	return f.source.Encode(text)
 }
 
+// Documents returns the number of documents, empty ones included.
+func (f *File) Documents() int { return len(f.documents) }
+
 // Get returns the value at path as kubectl reads it, or nil if there is none.
 func (f *File) Get(doc int, path Path) json.RawMessage {
 	p, rest, err := f.piece(doc, path)
@@ -123,8 +126,12 @@ func (f *File) Rename(doc int, path Path, name string) error {
 	return f.edit(doc, path, func(p *piece, path Path) error { return p.rename(path, name) })
 }
 
-// Spelling returns the text of the key or item at path, through the comment on
-// its last line. It is empty if the place has no text of its own.
+// WriteOut gives the value at path text of its own, if it is an alias or a
+// mapping with a merge key. What lies below it can then be edited.
+func (f *File) WriteOut(doc int, path Path) error { return f.edit(doc, path, (*piece).writeOut) }
+
+// Spelling returns the text of the key or item at path: in block style, up to
+// the line of whatever follows it. It is empty if the place has no text of its own.
 func (f *File) Spelling(doc int, path Path) string {
 	p, rest, err := f.piece(doc, path)
 	if err != nil {
@@ -134,12 +141,15 @@ func (f *File) Spelling(doc int, path Path) string {
 }
 
 // Respell puts back what Spelling returned. It gives ErrLayout if that would
-// lose a comment or change a value, other than between null and an empty list.
+// lose a comment or change a value. A key that is null, "" or [] counts as absent.
 func (f *File) Respell(doc int, path Path, spelling string) error {
 	return f.edit(doc, path, func(p *piece, path Path) error { return p.respell(path, spelling) })
 }
 
 func (f *File) edit(doc int, path Path, change func(*piece, Path) error) error {
+	if len(path) == 0 {
+		return errors.New("a whole document cannot be edited")
+	}
 	p, rest, err := f.piece(doc, path)
 	if err != nil {
 		return err
@@ -157,9 +167,6 @@ func (f *File) edit(doc int, path Path, change func(*piece, Path) error) error {
 func (f *File) piece(doc int, path Path) (*piece, Path, error) {
 	if doc < 0 || doc >= len(f.documents) {
 		return nil, nil, fmt.Errorf("there is no document %d", doc+1)
-	}
-	if len(path) == 0 {
-		return nil, nil, errors.New("a whole document cannot be edited")
 	}
 	d := f.opened[doc]
 	if d == nil {

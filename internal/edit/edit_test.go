@@ -70,6 +70,10 @@ func TestEdits(t *testing.T) {
 		{"unused anchor stays", "a: &x\n  b: 1\n", set("a.b", `2`), "a: &x\n  b: 2\n"},
 		{"alias is written out", "a: &x 1\nb: *x # same\n", set("b", `{"c":1}`), "a: &x 1\nb: # same\n  c: 1\n"},
 		{"key beside a merge", "a: &x {b: 1}\nc:\n  <<: *x\n", set("c.d", `2`), "a: &x {b: 1}\nc:\n  <<: *x\n  d: 2\n"},
+		{
+			"merge is written out", "a: &x {b: &y [1], e: *y}\nc: &z\n  <<: *x\n  d: 2\n", func(f *File) error { return f.WriteOut(0, path("c")) },
+			"a: &x {b: &y [1], e: *y}\nc: &z\n  b:\n  - 1\n  e:\n  - 1\n  d: 2\n",
+		},
 		{"last of a repeated key", "a: 1\na: 2\n", set("a", `3`), "a: 1\na: 3\n"},
 		{"after wide characters", "{é: 名, a: 1}", set("a", `2`), "{é: 名, a: 2}"},
 		{"stray Latin-1", "# caf\xe9\na: 1\n", set("a", `2`), "# caf\xe9\na: 2\n"},

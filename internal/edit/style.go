@@ -102,7 +102,7 @@ func (s style) block(n *yaml.Node, indent string) string {
 
 // blockValue writes what follows the colon of a key at indent.
 func (s style) blockValue(n *yaml.Node, indent string) string {
-	switch {
+	switch n = yamldoc.Resolve(n); {
 	case len(n.Content) == 0:
 		return " " + s.scalar(n)
 	case n.Kind == yaml.SequenceNode:
@@ -115,7 +115,7 @@ func (s style) blockValue(n *yaml.Node, indent string) string {
 
 // blockItem writes what follows a dash at indent.
 func (s style) blockItem(n *yaml.Node, indent string) string {
-	if len(n.Content) == 0 {
+	if n = yamldoc.Resolve(n); len(n.Content) == 0 {
 		return " " + s.scalar(n)
 	}
 	return " " + s.block(n, indent+"  ")
@@ -123,7 +123,7 @@ func (s style) blockItem(n *yaml.Node, indent string) string {
 
 // flow writes a value that starts on a line with that indent.
 func (s style) flow(n *yaml.Node, indent string) string {
-	if len(n.Content) == 0 {
+	if n = yamldoc.Resolve(n); len(n.Content) == 0 {
 		return s.scalar(n)
 	}
 	open, closer := "{", "}"

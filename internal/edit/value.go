@@ -2,6 +2,7 @@ package edit
 
 import (
 	"encoding/json"
+	"maps"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
@@ -75,6 +76,18 @@ func without(collection any, step yamldoc.Step) any {
 	}
 	delete(asMapping(collection), step.Key)
 	return collection
+}
+
+// pruned drops the keys whose values mean to Kubernetes that they are unset.
+func pruned(value any) any {
+	for _, item := range asList(value) {
+		pruned(item)
+	}
+	maps.DeleteFunc(asMapping(value), func(_ string, v any) bool {
+		list, isList := pruned(v).([]any)
+		return v == nil || v == "" || (isList && len(list) == 0)
+	})
+	return value
 }
 
 // appendJSON keeps the order of keys, which expand loses.
