@@ -1,0 +1,27 @@
+// Sondelet is the part of Sonde that goes into images: check and relay, in a
+// small static binary that imports nothing from Kubernetes.
+package main
+
+import (
+	"context"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sonde/sonde/internal/cli"
+	"github.com/sonde/sonde/internal/cmd/check"
+	"github.com/sonde/sonde/internal/cmd/relay"
+)
+
+func main() {
+	streams := cli.Standard()
+	root := &cobra.Command{
+		Use:   "sondelet",
+		Short: "Probe an app from inside its image or its pod, with the kubelet's verdicts",
+		Example: `  sondelet check http://localhost:8080/healthz   a Docker HEALTHCHECK, with no shell
+  sondelet relay                                 the sidecar that sonde inject adds`,
+		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
+	}
+	root.AddCommand(check.New(streams), relay.New(streams))
+	os.Exit(cli.Execute(context.Background(), root, streams, os.Args[1:]))
+}
