@@ -13,7 +13,9 @@ import (
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/cmd/check"
 	"github.com/sonde/sonde/internal/cmd/explain"
+	"github.com/sonde/sonde/internal/cmd/inject"
 	"github.com/sonde/sonde/internal/cmd/lint"
+	"github.com/sonde/sonde/internal/cmd/relay"
 )
 
 func main() {
@@ -41,6 +43,8 @@ Exit codes: 0 fine, 1 the subject failed, 2 nothing was judged.`,
 		check.New(streams),
 		lint.New(streams),
 		explain.New(streams),
+		inject.New(streams),
+		relay.New(streams),
 	)
 	return root
 }
