@@ -40,6 +40,9 @@ func (e Entry) severity() pod.Type {
 
 // hint is the advice, or else the cause that the kubelet keeps out of a hook's event.
 func (e Entry) hint() string {
+	if e.Advice.Quiet {
+		return ""
+	}
 	if e.Advice.Hint == "" && e.Err != nil && e.Reason != pod.Failed {
 		return brief(e.Err.Error())
 	}

@@ -24,6 +24,8 @@ type Advice struct {
 	Cause string
 	// Hint is the cause in full, and the fix.
 	Hint string
+	// Quiet keeps the hint for the summary: it has been shown, or is not yet due.
+	Quiet bool
 }
 
 // A Story is what has happened to one pod so far, in bounded memory.
@@ -54,6 +56,8 @@ type chapter struct {
 	forced    bool      // the pod's deletion needed SIGKILL
 	probes    [health.Readiness + 1]probeTale
 	endings   []*ending
+	// doubt is the latest advice on a probe that passed, by its kind.
+	doubt [health.Readiness + 1]*trouble
 }
 
 type probeTale struct {
@@ -204,13 +208,25 @@ func (c *chapter) end(e pod.Event, next ending) {
 
 // advise attaches advice to the trouble that the event told of.
 func (s *Story) advise(e pod.Event, advice Advice) {
-	if e.Attempt == nil || advice == (Advice{}) {
+	if e.Container == "" || advice == (Advice{}) {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if t := s.chapter(e.Container).probes[e.Attempt.Kind].trouble; t != nil && t.key == troubleKey(e.Attempt.Result.Message) {
-		t.advice = advice
+	switch c, a := s.chapter(e.Container), e.Attempt; {
+	case e.Exit != nil:
+		for _, known := range c.endings {
+			if known.reason == pod.Exited && known.exit == *e.Exit {
+				known.trouble = &trouble{advice: advice}
+			}
+		}
+	case a == nil:
+	case a.Result.Outcome == probe.Success:
+		c.doubt[a.Kind] = &trouble{advice: advice}
+	default:
+		if t := c.probes[a.Kind].trouble; t != nil && t.key == troubleKey(a.Result.Message) {
+			t.advice = advice
+		}
 	}
 }
 

@@ -139,6 +139,8 @@ func (s *Story) tell(c *chapter, status corev1.ContainerStatus, say func(string,
 			say(fmt.Sprintf("its %s probe passes only because a redirect is not followed", kind), tale.trouble)
 		case tale.outcome == probe.Failure && status.State.Running != nil && !c.condemned:
 			say(fmt.Sprintf("its %s probe had failed %s in a row; %s", kind, times(tale.streak), s.why(c, kind, tale.trouble, !tale.opened)), tale.trouble)
+		case c.doubt[kind] != nil:
+			say(fmt.Sprintf("its %s probe passed, but %s", kind, c.doubt[kind].advice.Cause), c.doubt[kind])
 		}
 	}
 	if status.State.Running != nil && !status.Ready && len(c.endings) == 0 {
