@@ -1,0 +1,138 @@
+// Package diagnose says why an attempt at a probe went as it did, and how to fix
+// that. It never has a say in a verdict.
+//
+// [Case.Symptom] sorts an attempt at no cost, and [Case.Explain] looks into it.
+// This package imports nothing from k8s.io, because sondelet uses it too; package
+// pods applies it to the events of a pod.
+package diagnose
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/probe"
+)
+
+// Limit is the longest that [Case.Explain] takes.
+const Limit = 3 * time.Second
+
+// A Place is where the probed app runs.
+type Place uint8
+
+// The places.
+const (
+	Elsewhere Place = iota // not started by Sonde
+	OnHost                 // as a process of this machine
+	InImage                // in its container
+)
+
+// A Case is one attempt, and what is known of its surroundings.
+type Case struct {
+	// Prober made the attempt. Extra requests use its address and its dialer.
+	Prober  probe.Prober
+	Result  probe.Result
+	Timeout time.Duration
+	// Kind is the probe's part in a manifest, whose fields a fix then names. It
+	// is 0 for a target of the check command, and a fix names flags and schemes.
+	Kind  health.Kind
+	Place Place
+	// Listeners returns the TCP addresses that the app's pod listens on, or for
+	// Elsewhere those of the machine at addr. It may be nil.
+	Listeners func(ctx context.Context, addr netip.Addr) ([]netip.AddrPort, error)
+	// Forbidden reports whether the app is known to lack the right to bind a
+	// port. It may be nil.
+	Forbidden func(ctx context.Context, port int) bool
+	// WasOpen is true if the port has accepted a connection since the app started.
+	WasOpen bool
+	// Strays names the processes that an exec probe left running.
+	Strays []string
+}
+
+// A Finding is a cause and its fix. The zero value means that nothing is known
+// beyond the kubelet's own message.
+type Finding struct {
+	// Cause is a few words that can follow "killed by its liveness probe; ".
+	Cause string
+	// Hint is the cause in full, and the fix.
+	Hint string
+	// Early is true if an app that is only still starting looks the same, so
+	// that a later look may find something else.
+	Early bool
+}
+
+// Explain looks into the attempt. It is free unless the symptom says otherwise.
+func (c Case) Explain(ctx context.Context) Finding {
+	symptom := c.Symptom()
+	if symptom.Cost() != Free {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, Limit)
+		defer cancel()
+	}
+	switch symptom.class {
+	case ownError:
+		return c.ownError()
+	case unresolved:
+		return c.unresolved()
+	case refused:
+		return c.refused(ctx)
+	case tooSlow:
+		return c.tooSlow()
+	case misspoken:
+		return c.misspoken(ctx)
+	case badTLS:
+		return c.badTLS(c.Result.Err)
+	case rejected:
+		return c.rejected(ctx)
+	case misreadPath:
+		return c.misreadPath()
+	case redirected:
+		return c.redirected()
+	case brokenBody:
+		return c.brokenBody()
+	case cutBody:
+		return c.cutBody()
+	case unknownService:
+		return c.unknownService(ctx)
+	case failedCall:
+		return c.failedCall()
+	case notRun:
+		return c.notRun()
+	case unexpanded:
+		return c.unexpanded()
+	case strays:
+		return c.strays()
+	case none:
+	}
+	return Finding{}
+}
+
+func found(cause, format string, args ...any) Finding {
+	return Finding{Cause: cause, Hint: fmt.Sprintf(format, args...)}
+}
+
+// words picks the wording that fits the user's command.
+func (c Case) words(manifest, check string) string {
+	if c.Kind == 0 {
+		return check
+	}
+	return manifest
+}
+
+// Discarded says what comes of a probe whose attempts are errors, which the
+// kubelet's pkg/kubelet/prober counts as neither pass nor failure.
+func Discarded(kind health.Kind) string {
+	return "the kubelet discards such an attempt, so " + [...]string{
+		0:                "a liveness probe can never fire on it, and no other probe passes",
+		health.Startup:   "the container never counts as started, and is never restarted",
+		health.Liveness:  "this liveness probe can never fire",
+		health.Readiness: "readiness stays as it was, and a new pod is never ready",
+	}[kind]
+}
+
+func (c Case) ownError() Finding {
+	return found("Sonde itself could not make the attempt",
+		"the trouble is on Sonde's side, and says nothing about the app; if files or ports ran out, raise ulimit -n or probe fewer targets at once")
+}

@@ -1,0 +1,178 @@
+package diagnose
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/probe"
+)
+
+// maxQuoted bounds a path or a name in a hint.
+const maxQuoted = 80
+
+func quote(s string) string { return strconv.Quote(text.Shorten(s, maxQuoted)) }
+
+// requested returns the path that goes out, less its query.
+func (c Case) requested() string { return "/" + strings.TrimPrefix(endpointOf(c.Prober).path, "/") }
+
+// rejected explains a status that blames the request.
+func (c Case) rejected(ctx context.Context) Finding {
+	p, _ := c.Prober.(*probe.HTTP)
+	var f Finding
+	switch c.Result.Code {
+	case http.StatusBadRequest:
+		if f = c.wrongHost(ctx, p); f == (Finding{}) {
+			f = c.otherProtocol(ctx, endpointOf(p))
+		}
+	case http.StatusForbidden, http.StatusNotFound, http.StatusMisdirectedRequest:
+		f = c.wrongHost(ctx, p)
+	case http.StatusUpgradeRequired, http.StatusHTTPVersionNotSupported:
+		f = c.otherProtocol(ctx, endpointOf(p))
+	case http.StatusMethodNotAllowed, http.StatusUnsupportedMediaType:
+		f = c.grpcInstead(ctx, endpointOf(p))
+	}
+	return cmp.Or(f, c.byStatus())
+}
+
+// wrongHost asks again as localhost, the one name that most apps accept.
+func (c Case) wrongHost(ctx context.Context, p *probe.HTTP) Finding {
+	own := p.Header.Get("Host")
+	if hostname(cmp.Or(own, p.Host)) == "localhost" {
+		return Finding{}
+	}
+	local := repeat(ctx, p, net.JoinHostPort("localhost", strconv.Itoa(p.Port)))
+	// The last request rules out an app that has merely finished starting.
+	if local.code == 0 || local.code == c.Result.Code || repeat(ctx, p, "").code != c.Result.Code {
+		return Finding{}
+	}
+	sent := c.words("the pod's IP", "the target's address")
+	if own != "" {
+		sent = "the probe's own"
+	}
+	return found("it rejects the probe's Host header",
+		"the app rejects the Host header, which is %s, and accepts localhost; %s, or exempt this path from the app's check of hosts",
+		sent, c.hostWords("localhost"))
+}
+
+func (c Case) hostWords(name string) string {
+	return c.words("set httpHeaders: [{name: Host, value: "+name+"}]", "pass -H 'Host: "+name+"'")
+}
+
+func hostname(hostPort string) string { return strings.ToLower((&url.URL{Host: hostPort}).Hostname()) }
+
+// byStatus says what the status means for a probe, where that is more than it says itself.
+func (c Case) byStatus() Finding {
+	path, code := quote(c.requested()), c.Result.Code
+	header := c.words("in httpHeaders, where they cannot come from a Secret", "with -H")
+	switch code {
+	case http.StatusBadRequest:
+		return found("it answers 400", "400 to a bare GET often means a Host header that the app does not know, as with Django's ALLOWED_HOSTS; see its log, and if so %s", c.hostWords("NAME"))
+	case http.StatusMisdirectedRequest:
+		return found("it rejects the probe's Host header", "421 means that the app rejects the Host header; %s with a name that it serves", c.hostWords("NAME"))
+	case http.StatusUnauthorized:
+		return found(path+" needs authentication (401)", "%s needs authentication (401), and a probe has no valid credentials; exempt this path, or send them %s", path, header)
+	case http.StatusForbidden:
+		return found(path+" is forbidden (403)",
+			"%s is forbidden (403) to the probe, which comes from the node's address and does not log in; exempt this path from authentication and from lists of allowed addresses and hosts", path)
+	case http.StatusNotFound:
+		return found("it has no path "+path+" (404)", "the app has no path %s (404); %s", path, c.missingPath())
+	case http.StatusMethodNotAllowed:
+		return found(path+" does not take GET (405)", "%s does not take GET (405), and a probe sends nothing else; allow GET there, or use another path", path)
+	}
+	return Finding{}
+}
+
+func (c Case) missingPath() string {
+	fix := "correct " + c.words("httpGet.path", "the path") + ", or the port if health is served on another"
+	switch path := strings.TrimSuffix(c.requested(), "/"); {
+	case strings.HasSuffix(path, "/health/liveness"), strings.HasSuffix(path, "/health/readiness"):
+		const variable = "MANAGEMENT_ENDPOINT_HEALTH_PROBES_ENABLED=true"
+		how := variable + " in its environment"
+		if c.Place != Elsewhere {
+			how = "--env " + variable
+		}
+		return "Spring Boot may serve it only when it detects Kubernetes: set management.endpoint.health.probes.enabled=true, as with " + how + "; otherwise " + fix
+	case strings.Contains(path, "/actuator/"):
+		return "Spring Boot serves it only with spring-boot-starter-actuator, and on management.server.port if that is set; otherwise " + fix
+	case path == "/livez", path == "/readyz":
+		return fix + "; Spring Boot serves this one only with management.endpoint.health.probes.add-additional-paths=true"
+	}
+	return fix
+}
+
+// pathQuirk says how the kubelet's pkg/probe/http, which parses a path as a URL,
+// comes to request something else. It is empty for a path that goes out as meant.
+func pathQuirk(path string) string {
+	switch u, err := url.Parse(path); {
+	case err != nil:
+		return "escapes all of a path that is not a valid URL; write % as %25"
+	case u.Scheme != "":
+		return "reads it as a URL, and drops the scheme, host and port; write the path alone, starting with /"
+	case u.Host != "" || u.User != nil:
+		return "takes what follows // for a host, and drops it; start the path with one slash"
+	case u.Fragment != "":
+		return "drops what follows #; write # as %23"
+	case strings.Contains(u.RawQuery, " "):
+		return "sends a space in the query as it is, which breaks the request; write it as %20"
+	}
+	return ""
+}
+
+func (c Case) misreadPath() Finding {
+	p, _ := c.Prober.(*probe.HTTP)
+	sent, _, _ := strings.Cut(c.requested(), "%3F") // the query of a path that was escaped whole
+	cause := "the probe requests " + quote(sent) + ", and not the path as written"
+	if p.URL().Opaque != "" {
+		cause = "the probe's path cannot be requested"
+	}
+	return found(cause, "%s: the kubelet %s", cause, pathQuirk(p.Path))
+}
+
+func (c Case) redirected() Finding {
+	const fix = "probe a path that answers by itself, or exempt this one from the redirect"
+	r := &c.Result
+	if len(r.Redirects) == 0 {
+		return found("it answers with a redirect that leads nowhere",
+			"status %d has no Location to follow, and passes whatever the app's health; %s", r.Code, fix)
+	}
+	p, _ := c.Prober.(*probe.HTTP)
+	last, err := url.Parse(r.Redirects[len(r.Redirects)-1])
+	switch {
+	case err != nil:
+		return found("it redirects to a broken address", "the app redirects to something that is not a URL; %s", fix)
+	case r.Outcome == probe.Warning:
+		return found("it redirects, and that is not followed",
+			"the kubelet does not follow this redirect to %s, and passes it whatever the app's health; %s", destination(p, last), fix)
+	case strings.HasSuffix(r.Message, "redirects"):
+		return found("it redirects in a loop", "the app redirects in a loop, as one may that waits for a cookie or for X-Forwarded-Proto: https; %s", fix)
+	}
+	return found("it redirects, and the probe fails there", "the app redirects to %s, which the kubelet follows, and the probe fails there; %s", destination(p, last), fix)
+}
+
+// destination leaves out the query, and a name that the app took from the Host header.
+func destination(p *probe.HTTP, to *url.URL) string {
+	if own := p.Header.Get("Host"); own != "" && hostname(own) == hostname(to.Host) {
+		return "the name in the probe's Host header"
+	}
+	return quote((&url.URL{Scheme: to.Scheme, Host: to.Host, Path: to.Path}).String())
+}
+
+func (c Case) brokenBody() Finding {
+	what := "breaks off the body"
+	if timedOut(c.Result.Err) {
+		what = "stalls in the body"
+	}
+	return found("it sends a status and then "+what,
+		"the app sends a status and then %s; %s; make the handler finish its checks before it writes, and send a short, whole body", what, Discarded(c.Kind))
+}
+
+func (c Case) cutBody() Finding {
+	return found("its body was cut at 10 KiB",
+		"the kubelet reads 10 KiB of the body of %s and hangs up, so this passes even if the rest never comes; probe a path with a short body", quote(c.requested()))
+}

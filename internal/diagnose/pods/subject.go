@@ -1,0 +1,139 @@
+package pods
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/diagnose"
+	"github.com/sonde/sonde/internal/sandbox"
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/manifest"
+)
+
+// A subject is a container and its surroundings. It does not change.
+type subject struct {
+	pod       *corev1.PodSpec
+	container *corev1.Container
+	box       sandbox.Sandbox
+	place     diagnose.Place
+	machine   *diagnose.Machine
+	// checks are like the pod's own, and tell diagnosis where those go.
+	checks health.Checks
+}
+
+func (d *Doctor) subject(key chartKey, box sandbox.Sandbox) subject {
+	s := subject{pod: &key.spec.Pod.Spec, box: box, place: diagnose.OnHost, machine: &d.machine}
+	all := sandbox.Containers(s.pod)
+	s.container = all[slices.IndexFunc(all, func(c *corev1.Container) bool { return c.Name == key.container })]
+	switch {
+	case d.attached:
+		s.place = diagnose.Elsewhere
+	case box.Traits().Image:
+		s.place = diagnose.InImage
+	}
+	s.checks = manifest.Checks(s.container, manifest.Target{IP: box.IP(), HostNetwork: s.pod.HostNetwork, Dial: box.Dial})
+	return s
+}
+
+func (s *subject) handler(kind health.Kind) sandbox.Handler {
+	return sandbox.Handler{ProbeHandler: manifest.ProbeOf(s.container, kind).ProbeHandler}
+}
+
+// dialsPod reports whether the handler goes to the pod, and not to another host.
+func (s *subject) dialsPod(h sandbox.Handler) bool {
+	return h.Host() == "" || (s.pod.HostNetwork && manifest.IsLoopback(h.Host()))
+}
+
+func (s *subject) caseOf(a *health.Attempt, strays []string) diagnose.Case {
+	check := s.checks.Get(a.Kind)
+	c := diagnose.Case{Prober: check.Prober, Result: a.Result, Timeout: check.Timeout, Kind: a.Kind, Place: s.place, Strays: strays}
+	switch {
+	case !s.dialsPod(s.handler(a.Kind)):
+		c.Place = diagnose.Elsewhere
+	case s.place == diagnose.Elsewhere:
+		c.Listeners = s.machine.Listeners
+	default:
+		port := diagnose.Port(check.Prober)
+		c.Listeners = func(ctx context.Context, _ netip.Addr) ([]netip.AddrPort, error) { return s.listeners(ctx, port) }
+		c.Forbidden = s.forbidden
+	}
+	return c
+}
+
+// listeners leaves out those on other ports that are known not to be this container's.
+func (s *subject) listeners(ctx context.Context, probed int) ([]netip.AddrPort, error) {
+	dockerDNS := netip.AddrFrom4([4]byte{127, 0, 0, 11})
+	var siblings []int
+	for _, c := range sandbox.Containers(s.pod) {
+		if c != s.container {
+			siblings = append(siblings, s.ports(c)...)
+		}
+	}
+	all, err := s.box.Listeners(ctx)
+	return slices.DeleteFunc(slices.Clone(all), func(l netip.AddrPort) bool {
+		port := int(l.Port())
+		return port != probed && (l.Addr() == dockerDNS || slices.Contains(siblings, port))
+	}), err
+}
+
+// ports returns the TCP ports that a container is probed on, and then those that it declares.
+func (s *subject) ports(c *corev1.Container) (ports []int) {
+	for _, h := range sandbox.Handlers(c) {
+		if port := h.Port(c); port != 0 && s.dialsPod(h) {
+			ports = append(ports, port)
+		}
+	}
+	for _, declared := range c.Ports {
+		if cmp.Or(declared.Protocol, corev1.ProtocolTCP) == corev1.ProtocolTCP {
+			ports = append(ports, int(declared.ContainerPort))
+		}
+	}
+	return ports
+}
+
+// alive reports whether the instance still runs. Its Exited event comes later.
+func (s *subject) alive(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, diagnose.Limit)
+	defer cancel()
+	processes, err := s.box.Processes(ctx, s.container.Name)
+	return len(processes) > 0 || errors.Is(err, errors.ErrUnsupported)
+}
+
+// explainManifest finds the faults that lie in the manifest, whatever the app does.
+func (s *subject) explainManifest(a *health.Attempt) diagnose.Finding {
+	var notNumber *strconv.NumError
+	switch h := s.handler(a.Kind); {
+	case h.Exec == nil && h.Port(s.container) == 0 && errors.As(a.Result.Err, &notNumber):
+		return s.unknownPort(notNumber.Num, a.Kind)
+	case !s.pod.HostNetwork && manifest.IsLoopback(h.Host()):
+		return diagnose.Finding{
+			Cause: fmt.Sprintf("host %s is the node, and not the pod", h.Host()),
+			Hint: fmt.Sprintf("the kubelet dials from the node, so without hostNetwork host %s is the node's own loopback; "+
+				"remove host, since the default is the pod's IP, and make the app listen on 0.0.0.0", h.Host()),
+		}
+	}
+	return diagnose.Finding{}
+}
+
+func (s *subject) unknownPort(name string, kind health.Kind) diagnose.Finding {
+	var names []string
+	for _, declared := range s.container.Ports {
+		if declared.Name != "" {
+			names = append(names, declared.Name)
+		}
+	}
+	fix := "it names no ports, so give the number"
+	if len(names) > 0 {
+		fix = "it declares " + text.QuotedList(names) + ": use a name from there, or the number"
+	}
+	cause := fmt.Sprintf("the container has no port named %q", name)
+	return diagnose.Finding{Cause: cause, Hint: cause + "; " + fix + "; " + diagnose.Discarded(kind)}
+}

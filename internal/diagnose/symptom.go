@@ -1,0 +1,172 @@
+package diagnose
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"syscall"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/sonde/sonde/probe"
+)
+
+type class uint8
+
+const (
+	none class = iota
+	ownError
+	unresolved
+	refused
+	tooSlow
+	misspoken // connected, and got no answer in the probe's protocol
+	badTLS
+	rejected // a status that blames the request
+	misreadPath
+	redirected
+	brokenBody
+	cutBody
+	unknownService
+	failedCall
+	notRun
+	unexpanded
+	strays
+)
+
+// A Symptom is a kind of trouble. Attempts of one probe with equal symptoms need
+// only one look. The zero value means that there is nothing to explain.
+type Symptom struct {
+	class class
+	// detail is the status, exit code or phase that sets it apart within its class.
+	detail int
+}
+
+// Cost is what it takes to explain a symptom.
+type Cost uint8
+
+// The costs.
+const (
+	Free    Cost = iota // the attempt says it all
+	Passive             // a look at the table of listeners
+	Active              // extra requests to the target
+)
+
+// Cost returns what it takes to explain s.
+func (s Symptom) Cost() Cost {
+	switch s.class {
+	case refused:
+		return Passive
+	case misspoken, rejected, unknownService:
+		return Active
+	default:
+		return Free
+	}
+}
+
+// Symptom sorts the attempt. That of a passing attempt is always Free.
+func (c Case) Symptom() Symptom {
+	r := &c.Result
+	switch {
+	case errors.Is(r.Err, probe.ErrLocal):
+		return Symptom{class: ownError}
+	case errors.Is(r.Err, context.Canceled):
+		return Symptom{}
+	}
+	switch p := c.Prober.(type) {
+	case *probe.HTTP:
+		return httpSymptom(p, r)
+	case *probe.GRPC:
+		return grpcSymptom(r)
+	case *probe.TCP:
+		return dialSymptom(r.Err)
+	case *probe.Exec:
+		return c.execSymptom(p)
+	}
+	return Symptom{}
+}
+
+// Refused reports whether err says that the port is closed.
+func Refused(err error) bool {
+	const onWindows = syscall.Errno(10061) // WSAECONNREFUSED
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, onWindows)
+}
+
+func timedOut(err error) bool {
+	var netErr net.Error
+	return errors.Is(err, context.DeadlineExceeded) || (errors.As(err, &netErr) && netErr.Timeout())
+}
+
+func dialSymptom(err error) Symptom {
+	var dnsErr *net.DNSError
+	switch {
+	case Refused(err):
+		return Symptom{class: refused}
+	case errors.As(err, &dnsErr):
+		return Symptom{class: unresolved}
+	case timedOut(err):
+		return Symptom{tooSlow, int(connecting)}
+	}
+	return Symptom{}
+}
+
+// connected reports whether a network attempt got as far as a connection.
+func connected(r *probe.Result) bool { return r.Phases.TLS > 0 || r.Phases.FirstByte > 0 }
+
+func httpSymptom(p *probe.HTTP, r *probe.Result) Symptom {
+	switch {
+	case r.Outcome == probe.Error && r.Code != 0:
+		return Symptom{class: brokenBody}
+	case r.Outcome == probe.Error:
+		return Symptom{}
+	case r.Code < http.StatusInternalServerError && (r.Code != 0 || p.URL().Opaque != "") && pathQuirk(p.Path) != "":
+		return Symptom{class: misreadPath}
+	case r.Outcome == probe.Success && r.Truncated:
+		return Symptom{class: cutBody}
+	case r.Outcome == probe.Success, r.Code >= http.StatusInternalServerError && r.Code != http.StatusHTTPVersionNotSupported:
+		return Symptom{}
+	case r.Outcome == probe.Warning:
+		return Symptom{redirected, r.Code}
+	case timedOut(r.Err) && (r.Phases.FirstByte > 0 || !connected(r)):
+		return Symptom{tooSlow, int(slowest(r.Phases))}
+	case len(r.Redirects) > 0:
+		return Symptom{redirected, r.Code}
+	case r.Code != 0:
+		return statusSymptom(r.Code)
+	case !connected(r):
+		return dialSymptom(r.Err)
+	case tlsTrouble(r.Err) != noTLSTrouble:
+		return Symptom{badTLS, int(tlsTrouble(r.Err))}
+	}
+	return Symptom{class: misspoken}
+}
+
+func statusSymptom(code int) Symptom {
+	switch code {
+	case http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed,
+		http.StatusUnsupportedMediaType, http.StatusMisdirectedRequest, http.StatusUpgradeRequired, http.StatusHTTPVersionNotSupported:
+		return Symptom{rejected, code}
+	}
+	return Symptom{}
+}
+
+func grpcSymptom(r *probe.Result) Symptom {
+	switch code := status.Code(r.Err); {
+	case r.Err == nil:
+		return Symptom{}
+	case r.Phases.FirstByte == 0:
+		// The dial blocks until the timeout, whatever went wrong.
+		if s := dialSymptom(r.Err); s.class != tooSlow {
+			return s
+		}
+		return Symptom{class: misspoken}
+	case timedOut(r.Err):
+		return Symptom{tooSlow, int(awaiting)}
+	case notGRPC(r.Err), code == codes.Unimplemented, code == codes.Unauthenticated, code == codes.PermissionDenied:
+		return Symptom{failedCall, int(code)}
+	case code == codes.NotFound:
+		return Symptom{class: unknownService}
+	}
+	return Symptom{}
+}

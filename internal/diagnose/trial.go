@@ -1,0 +1,133 @@
+package diagnose
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net"
+	"net/http"
+	"sync/atomic"
+	"time"
+
+	"github.com/sonde/sonde/probe"
+)
+
+// Every extra request is made in this file.
+
+const (
+	// trialLimit is short, because an app that serves one connection at a time
+	// keeps a real probe waiting meanwhile.
+	trialLimit = 500 * time.Millisecond
+	// userAgent lets an app that exempts probes do so, and a reader of its log
+	// tell these requests apart.
+	userAgent = probe.UserAgent + " (sonde diagnosis)"
+	// healthPath is what a gRPC probe requests.
+	healthPath = "/grpc.health.v1.Health/Check"
+)
+
+var errOneConnection = errors.New("an extra request gets one connection")
+
+// An endpoint is where a network probe goes, and how it speaks.
+type endpoint struct {
+	host   string
+	port   int
+	dial   probe.DialFunc
+	scheme probe.Scheme
+	isGRPC bool
+	tls    *tls.Config
+	// path has no query, which may hold a secret.
+	path string
+}
+
+func endpointOf(prober probe.Prober) endpoint {
+	switch p := prober.(type) {
+	case *probe.HTTP:
+		return endpoint{host: p.Host, port: p.Port, dial: p.Dial, scheme: p.Scheme, tls: p.TLS, path: p.URL().EscapedPath()}
+	case *probe.GRPC:
+		e := endpoint{host: p.Host, port: p.Port, dial: p.Dial, scheme: probe.H2C, isGRPC: true, tls: p.TLS, path: healthPath}
+		if p.UseTLS {
+			e.scheme = probe.HTTPS
+		}
+		return e
+	case *probe.TCP:
+		return endpoint{host: p.Host, port: p.Port, dial: p.Dial}
+	}
+	return endpoint{}
+}
+
+// Port returns the port that a prober dials, or 0.
+func Port(p probe.Prober) int { return endpointOf(p).port }
+
+// dialOnce keeps a redirect or a reconnection from making more of one request,
+// or from taking it elsewhere.
+func (e endpoint) dialOnce() probe.DialFunc {
+	var used atomic.Bool
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		if used.Swap(true) {
+			return nil, errOneConnection
+		}
+		return e.dial.DialContext(ctx, network, address)
+	}
+}
+
+// knock opens a connection and closes it.
+func (e endpoint) knock(ctx context.Context) error {
+	return (&probe.TCP{Host: e.host, Port: e.port, Dial: e.dial}).Probe(ctx, trialLimit).Err
+}
+
+// A reply is what an extra GET got.
+type reply struct {
+	// code is the status, or 0 if none came.
+	code int
+	err  error
+	// handshake is set if the server spoke TLS.
+	handshake *tls.ConnectionState
+}
+
+func (e endpoint) send(ctx context.Context, scheme probe.Scheme, path string, header http.Header) reply {
+	var handshake atomic.Pointer[tls.ConnectionState]
+	config := &tls.Config{InsecureSkipVerify: true} //nolint:gosec // the kubelet verifies nothing
+	if e.tls != nil && e.scheme == probe.HTTPS {
+		config = e.tls.Clone()
+	}
+	config.VerifyConnection = func(state tls.ConnectionState) error { //nolint:gosec // it only watches
+		handshake.Store(&state)
+		return nil
+	}
+	if _, ok := header["User-Agent"]; !ok {
+		header.Set("User-Agent", userAgent)
+	}
+	p := &probe.HTTP{Scheme: scheme, Host: e.host, Port: e.port, Path: path, Header: header, TLS: config, Dial: e.dialOnce()}
+	result := p.Probe(ctx, trialLimit)
+	if len(result.Redirects) > 0 && result.Code == 0 {
+		return reply{code: http.StatusFound, handshake: handshake.Load()}
+	}
+	return reply{result.Code, result.Err, handshake.Load()}
+}
+
+// get tries a scheme. It sends none of the probe's headers, which may have been
+// meant for TLS alone.
+func (e endpoint) get(ctx context.Context, scheme probe.Scheme) reply {
+	return e.send(ctx, scheme, e.path, http.Header{})
+}
+
+// repeat sends the probe's own request, with another Host unless that is empty.
+func repeat(ctx context.Context, p *probe.HTTP, host string) reply {
+	header := http.Header{}
+	for name, values := range p.Header {
+		header[http.CanonicalHeaderKey(name)] = values
+	}
+	if host != "" {
+		header.Set("Host", host)
+	}
+	return endpointOf(p).send(ctx, p.Scheme, p.Path, header)
+}
+
+// askHealth asks a gRPC server about its health as a whole.
+func (e endpoint) askHealth(ctx context.Context, useTLS bool) probe.Result {
+	p := &probe.GRPC{Host: e.host, Port: e.port, UseTLS: useTLS, UserAgent: userAgent, Dial: e.dialOnce()}
+	if e.scheme == probe.HTTPS {
+		p.TLS = e.tls
+	}
+	return p.Probe(ctx, trialLimit)
+}
