@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/cli"
+	"github.com/sonde/sonde/internal/diagnose"
 	"github.com/sonde/sonde/internal/spawn"
 	"github.com/sonde/sonde/probe"
 )
@@ -27,6 +28,7 @@ type options struct {
 	headers       []string
 	tls           tlsFlags
 	format        *cli.Format
+	doctor        *doctor // nil with diagnosis off
 }
 
 // New returns the command.
@@ -56,6 +58,9 @@ reserves in a HEALTHCHECK.`,
 			if err != nil {
 				return err
 			}
+			if o.doctor, err = newDoctor(cmd); err != nil {
+				return err
+			}
 			return o.check(cmd.Context(), streams, targets)
 		},
 	}
@@ -68,6 +73,7 @@ reserves in a HEALTHCHECK.`,
 	flags.StringVar(&o.tls.cert, "cert", "", "PEM `file` of a client certificate, which the kubelet never sends")
 	flags.StringVar(&o.tls.key, "key", "", "PEM `file` of the client certificate's key")
 	flags.StringVar(&o.tls.serverName, "server-name", "", "TLS server `name` to ask for and verify")
+	diagnose.AddFlag(cmd)
 	o.format = cli.FormatFlag(cmd)
 	return cmd
 }
@@ -97,7 +103,8 @@ func (o *options) targets(cmd *cobra.Command, args []string) ([]target, error) {
 		targets, errs = append(targets, t), append(errs, err)
 	}
 	if len(command) > 0 {
-		targets = append(targets, target{strings.Join(command, " "), &probe.Exec{Command: command, Start: (&spawn.Execer{}).Exec}})
+		execer := &spawn.Execer{}
+		targets = append(targets, target{strings.Join(command, " "), &probe.Exec{Command: command, Start: execer.Exec}, execer.Strays})
 	}
 	return targets, errors.Join(errs...)
 }
@@ -133,6 +140,9 @@ func (o *options) await(ctx context.Context, t target, giveUp time.Time, slots c
 		r.attempts++
 		left := time.Until(giveUp)
 		if r.result.Outcome.Passed() || left <= 0 || ctx.Err() != nil {
+			slots <- struct{}{}
+			r.hint = o.doctor.hint(ctx, r, o.timeout)
+			<-slots
 			return r
 		}
 		time.Sleep(min(left, retryPause))

@@ -22,6 +22,8 @@ type target struct {
 	// name is the target as the user wrote it, less any password.
 	name   string
 	prober probe.Prober
+	// strays, for a command, names what it left running.
+	strays func() []string
 }
 
 var (

@@ -10,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/cli"
+	"github.com/sonde/sonde/internal/diagnose"
+	"github.com/sonde/sonde/internal/diagnose/pods"
 	"github.com/sonde/sonde/internal/launch"
 )
 
@@ -48,11 +50,16 @@ end, nothing restarted, and no probe errored.`,
 	set.BoolVar(&o.untilReady, "until-ready", false, "stop when the pod is ready, and judge it; --for is the limit")
 	set.StringVar(&o.listen, "listen", "", "serve /livez, /readyz, /startupz, /status and /metrics at `[HOST]:PORT` (loopback without HOST)")
 	set.BoolVarP(&o.verbose, "verbose", "v", false, "show every attempt")
+	diagnose.AddFlag(cmd)
 	o.format = cli.FormatFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if set.Changed("for") && o.limit <= 0 {
 			return cli.Hint(fmt.Errorf("--for %v is not positive", o.limit), "give a time such as 30s")
+		}
+		diagnosing, err := diagnose.Enabled(cmd)
+		if err != nil {
+			return err
 		}
 		plan, err := flags.Plan(cmd, args, streams)
 		if err != nil {
@@ -62,6 +69,10 @@ end, nothing restarted, and no probe errored.`,
 		defer release()
 		w := &watch{options: o, streams: streams, plan: plan}
 		defer w.close()
+		if diagnosing {
+			w.doctor = pods.New(plan.Mode == launch.Attached)
+			defer w.doctor.Close()
+		}
 		if err := w.open(stop); err != nil {
 			return err
 		}

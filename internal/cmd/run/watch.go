@@ -17,6 +17,7 @@ import (
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/cli"
+	"github.com/sonde/sonde/internal/diagnose/pods"
 	"github.com/sonde/sonde/internal/launch"
 	"github.com/sonde/sonde/internal/metrics"
 	"github.com/sonde/sonde/internal/sandbox"
@@ -45,6 +46,7 @@ type watch struct {
 	subjects []*subject
 	listener net.Listener
 	feed     *view.Feed
+	doctor   *pods.Doctor // nil with diagnosis off
 	metrics  metrics.Probes
 	pace     paceMeter
 	ready    atomic.Int64 // pods that are ready
@@ -210,8 +212,9 @@ func (w *watch) runPods(ctx context.Context) error {
 
 // handle takes each event of a pod to all that follows it.
 func (w *watch) handle(s *subject, e pod.Event) {
-	if s.story.Record(e) && (e.Reason != pod.Probed || *w.format == cli.Text) || w.verbose {
-		w.feed.Send(s.story, e, nil)
+	news, advise := s.story.Record(e), w.doctor.Observe(s.story.Spec, s.box, e)
+	if news && (e.Reason != pod.Probed || *w.format == cli.Text) || w.verbose || advise != nil {
+		w.feed.Send(s.story, e, advise)
 	}
 	switch e.Reason {
 	case pod.Probed:
