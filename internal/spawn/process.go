@@ -26,6 +26,9 @@ type Command struct {
 	Stdout, Stderr io.Writer
 	// Linger lets what the command leaves behind live on, until Kill.
 	Linger bool
+	// Disown lets it live on for good, once the command has ended by itself. Its
+	// output must go to files, since a pipe would break with us.
+	Disown bool
 }
 
 // An Exit is how a command ended.
@@ -63,7 +66,7 @@ func Start(c Command) (*Process, error) {
 	decoder := json.NewDecoder(reports)
 	var reply started
 	env := (&exec.Cmd{Env: c.Env}).Environ() // drops duplicates
-	err = json.NewEncoder(p.orders).Encode(request{convert[[]byte](c.Argv), convert[[]byte](env), []byte(c.Dir), c.Linger})
+	err = json.NewEncoder(p.orders).Encode(request{convert[[]byte](c.Argv), convert[[]byte](env), []byte(c.Dir), c.Linger, c.Disown})
 	if err == nil {
 		err = decoder.Decode(&reply)
 	}

@@ -22,6 +22,7 @@ type request struct {
 	Argv, Env [][]byte
 	Dir       []byte
 	Linger    bool
+	Disown    bool
 }
 
 // Scope says which processes a signal goes to.

@@ -71,7 +71,9 @@ func runShim(orders *json.Decoder, reports *json.Encoder) {
 		quit <- syscall.SIGHUP
 	}()
 	reported := s.supervise(req.Linger, next, quit, reports)
-	s.sweep()
+	if !req.Disown || !s.ended {
+		s.sweep()
+	}
 	if !reported {
 		_ = reports.Encode(exited{Code: s.code})
 	}
