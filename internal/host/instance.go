@@ -110,6 +110,9 @@ func (d *detachable) detach() {
 
 func (i *instance) Stop() { i.main.Signal(i.stopSignal, i.stopScope) }
 
+// StopSignal implements sandbox.Signaller.
+func (i *instance) StopSignal() syscall.Signal { return i.stopSignal }
+
 func (i *instance) Kill() { i.main.Kill() }
 
 func (i *instance) Wait() (pod.Exit, error) {

@@ -5,6 +5,7 @@ package sandbox
 import (
 	"context"
 	"net/netip"
+	"syscall"
 
 	"github.com/sonde/sonde/internal/proc"
 	"github.com/sonde/sonde/pod"
@@ -29,6 +30,12 @@ type Sandbox interface {
 	Thaw(ctx context.Context, container string) error
 	// Close removes everything that the sandbox made.
 	Close() error
+}
+
+// A Signaller is a pod.Instance that knows which signal its Stop sends.
+type Signaller interface {
+	// StopSignal returns 0 for a signal that has no number here.
+	StopSignal() syscall.Signal
 }
 
 // Traits say how far a sandbox is like a node.
