@@ -94,13 +94,14 @@ func (e *environment) fail(at Path, message, hint string) {
 // A store is a ConfigMap or a Secret, as a reference names it.
 type store struct {
 	kind, name string
+	syntax     string // how its values must be written
 	optional   bool
 	found      bool
 	data       map[string]string
 }
 
 func (e *environment) configMap(name string, optional *bool) store {
-	s := store{kind: "ConfigMap", name: name, optional: optional != nil && *optional}
+	s := store{kind: "ConfigMap", name: name, syntax: "quote numbers and booleans", optional: optional != nil && *optional}
 	if c := e.set.ConfigMap(e.pod.Namespace, name); c != nil {
 		s.found, s.data = true, c.Data
 	}
@@ -108,9 +109,9 @@ func (e *environment) configMap(name string, optional *bool) store {
 }
 
 func (e *environment) secret(name string, optional *bool) store {
-	s := store{kind: "Secret", name: name, optional: optional != nil && *optional, data: map[string]string{}}
+	s := store{kind: "Secret", name: name, syntax: "base64 under data, text under stringData", optional: optional != nil && *optional}
 	if secret := e.set.Secret(e.pod.Namespace, name); secret != nil {
-		s.found = true
+		s.found, s.data = true, map[string]string{}
 		for key, value := range secret.Data {
 			s.data[key] = string(value)
 		}
@@ -210,8 +211,7 @@ func (e *environment) addKey(at Path, name string, s store, key string) {
 	case s.optional:
 	case s.found:
 		e.fail(at, fmt.Sprintf("variable %s needs key %q, for which %s %q has no valid value", name, key, s.kind, s.name),
-			fmt.Sprintf("add the key (%s), or give it with --env %s=VALUE",
-				map[string]string{"ConfigMap": "quote numbers and booleans", "Secret": "base64 under data, text under stringData"}[s.kind], name))
+			fmt.Sprintf("add the key (%s), or give it with --env %s=VALUE", s.syntax, name))
 	default:
 		e.fail(at, fmt.Sprintf("variable %s needs %s", name, e.missing(s)),
 			fmt.Sprintf("pass the %s's file too, or give it with --env %s=VALUE or --env-file FILE", s.kind, name))

@@ -51,17 +51,22 @@ type site struct {
 
 // sites returns the places in an object that hold containers.
 func (o object) sites() []site {
-	if path := o.podSpecPath(); path != nil {
-		spec, steps := yamldoc.Find(o.node, path)
-		if steps == len(path) && (!yamldoc.IsNull(yamldoc.Get(spec.Value, keyContainers)) || isPodSpec(spec.Value)) {
-			return []site{{path: path}}
-		}
+	var spec *yaml.Node
+	path := o.podSpecPath()
+	if found, steps := yamldoc.Find(o.node, path); path != nil && steps == len(path) {
+		spec = found.Value
+	}
+	if !yamldoc.IsNull(yamldoc.Get(spec, keyContainers)) || isPodSpec(spec) {
+		return []site{{path: path}}
 	}
 	if o.kind == "CustomResourceDefinition" {
 		return nil
 	}
 	f := finder{object: o}
 	f.walk(o.node, make(Path, 0, 16))
+	if f.sites == nil && spec != nil && strayProbe(spec) != nil {
+		return []site{{path: path}} // "containers" is misspelt, which validation reports
+	}
 	return f.sites
 }
 
@@ -108,7 +113,7 @@ func isContainer(n *yaml.Node) bool {
 // "container", a task's "sidecars" and an operator's "extraContainers".
 func (f *finder) looseContainers(key string, value *yaml.Node) (paths []Path) {
 	name := strings.TrimSuffix(strings.ToLower(key), "s")
-	if f.object.kind == "" || !(strings.HasSuffix(name, "container") || name == "sidecar" || name == "step") {
+	if f.object.kind == "" || (!strings.HasSuffix(name, "container") && name != "sidecar" && name != "step") {
 		return nil
 	}
 	complete := func(n *yaml.Node) bool { return yamldoc.Text(n, "image") != "" }

@@ -105,6 +105,7 @@ type Workload struct {
 	// containerPaths lead from Path to each container, for the resources that
 	// keep them elsewhere than in a list named containers.
 	containerPaths []Path
+	outlines       []outline // of each regular container
 }
 
 // A Path leads to a value by keys and indexes:
@@ -128,6 +129,9 @@ func (w *Workload) Locate(p Path) Path {
 // Position returns the place of the key or list item at p, a path in Pod.Spec.
 // If the manifest leaves it out, it is the place of the nearest ancestor.
 func (w *Workload) Position(p Path) Position {
+	if pos, ok := w.outlined(p); ok {
+		return pos
+	}
 	if w.source == nil {
 		return Position{File: w.File}
 	}
@@ -218,7 +222,7 @@ func (e *Error) Error() string {
 	if e.File == "" {
 		return e.Message
 	}
-	return e.Position.String() + ": " + e.Message
+	return fmt.Sprintf("%s: %s", e.Position, e.Message)
 }
 
 // Advice returns the hint.

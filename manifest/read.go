@@ -74,7 +74,7 @@ func (r reader) document(doc yamldoc.Document) error {
 // splitList reads a List one item at a time, if it can be read so.
 func (r reader) splitList(doc yamldoc.Document) (done bool, err error) {
 	head, items := doc.Split()
-	list := object{}.identify(head, nil)
+	list := identify(object{}, head, nil)
 	if !list.isList() {
 		return false, nil
 	}
@@ -90,13 +90,13 @@ func (r reader) splitList(doc yamldoc.Document) (done bool, err error) {
 func (r reader) read(p piece, parent object) (err error) {
 	r.piece = p
 	if r.root, err = p.doc.Root(); r.root != nil {
-		r.object(parent.identify(r.root, p.path))
+		r.object(identify(parent, r.root, p.path))
 	}
 	return err
 }
 
 // identify describes a node that stands in parent's list.
-func (parent object) identify(n *yaml.Node, path Path) object {
+func identify(parent object, n *yaml.Node, path Path) object {
 	text := func(keys ...string) string { return parent.parameters.fill(yamldoc.Text(n, keys...)) }
 	o := object{
 		node: n, path: path, parameters: parent.parameters,
@@ -136,7 +136,7 @@ func hasKind(n *yaml.Node) bool { return yamldoc.Text(n, "kind") != "" }
 
 func (r reader) objects(list object, keys ...string) {
 	for i, item := range yamldoc.Items(yamldoc.Get(list.node, keys...)) {
-		r.object(list.identify(item, list.path.Key(keys...).Index(i)))
+		r.object(identify(list, item, list.path.Key(keys...).Index(i)))
 	}
 }
 
@@ -190,7 +190,7 @@ func (r reader) skip(o object) {
 // strayProbe returns the first key below n that names a probe.
 func strayProbe(n *yaml.Node) *yaml.Node {
 	for _, child := range n.Content {
-		if child.Kind == yaml.ScalarNode && n.Kind == yaml.MappingNode && slices.Contains(probeKeys, child.Value) {
+		if child.Kind == yaml.ScalarNode && n.Kind == yaml.MappingNode && isProbeKey(child.Value) {
 			return child
 		}
 		if key := strayProbe(child); key != nil {

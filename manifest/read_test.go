@@ -81,7 +81,7 @@ var savedForms = map[string]string{
 	"List":            "apiVersion: v1\nitems:\n" + item(deployment) + "kind: List\n",
 	"JSON List":       `{"kind": "List", "items": [{"kind": "Namespace"}, ` + deploymentJSON + "]}",
 	"List in a List":  "kind: List\nitems:\n" + item("kind: List\nitems:\n"+item(deployment)),
-	"typed List":      "apiVersion: apps/v1\nkind: DeploymentList\nitems:\n" + item(deployment[strings.Index(deployment, "metadata"):]),
+	"typed List":      "apiVersion: apps/v1\nkind: DeploymentList\nitems:\n" + item(strings.TrimPrefix(deployment, "apiVersion: apps/v1\nkind: Deployment\n")),
 	"List with an anchor across items": "kind: List\nitems:\n- {kind: Namespace, port: &port 8080}\n" +
 		item(strings.ReplaceAll(deployment, "8080", "*port ")),
 	"Template": "kind: Template\nparameters:\n- {name: NAME, value: web}\n- {name: PORT, value: '8080'}\nobjects:\n" +
@@ -104,9 +104,11 @@ func TestSavedFormsReadAlike(t *testing.T) {
 			if !reflect.DeepEqual(got.Pod, want.Pod) || got.Kind != "Deployment" || got.Problems != nil || got.Warnings != nil {
 				t.Errorf("got %s %v, with %v and %v\nwant %v", got.Kind, got.Pod, got.Problems, got.Warnings, want.Pod)
 			}
-			pos := got.Position(manifest.Path{}.Key("containers").Index(0).Key("readinessProbe", "periodSeconds", "absent"))
-			if _, rest := set.Excerpt(pos, 20); !strings.HasPrefix(strings.TrimPrefix(rest, `"`), "periodSeconds") {
-				t.Errorf("%s points at %q", pos, rest)
+			for _, keys := range [][]string{{"readinessProbe", "periodSeconds"}, {"image"}} {
+				pos := got.Position(manifest.Path{}.Key("containers").Index(0).Key(keys...).Key("absent"))
+				if _, rest := set.Excerpt(pos, 20); !strings.HasPrefix(strings.TrimPrefix(rest, `"`), keys[len(keys)-1]) {
+					t.Errorf("%s points at %q", pos, rest)
+				}
 			}
 		})
 	}

@@ -114,6 +114,7 @@ func (b *builder) validateContainer(at Path, c *corev1.Container, names map[stri
 	names[c.Name] = true
 	if b.builtIn {
 		b.validatePorts(at.Key("ports"), c.Ports)
+		b.validateEnv(at.Key("env"), c.Env)
 	}
 	b.validateRestartRules(at, c)
 }
@@ -131,6 +132,17 @@ func (b *builder) validatePorts(at Path, ports []corev1.ContainerPort) {
 			b.reject(number, field.Required(nil, ""), portHint)
 		} else {
 			b.validatePortNumber(number, port.ContainerPort)
+		}
+	}
+}
+
+func (b *builder) validateEnv(at Path, env []corev1.EnvVar) {
+	for i, v := range env {
+		if v.Name == "" {
+			b.reject(at.Index(i).Key("name"), field.Required(nil, ""), "write each variable as {name: NAME, value: VALUE}")
+		}
+		if v.Value != "" && v.ValueFrom != nil {
+			b.reject(at.Index(i).Key("valueFrom"), field.Invalid(nil, "", "may not be specified when `value` is not empty"), "keep value or valueFrom")
 		}
 	}
 }

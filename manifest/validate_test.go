@@ -8,8 +8,12 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"pgregory.net/rapid"
+	"sigs.k8s.io/randfill"
 	"sigs.k8s.io/yaml"
 
 	"github.com/sonde/sonde/manifest"
@@ -57,6 +61,8 @@ var rejected = []struct{ container, messages, hint string }{
 	{"restartPolicy: Never, restartPolicyRules: [" + strings.Repeat("{action: Restart, exitCodes: {operator: In}},", 21) + "]",
 		"restartPolicyRules: Too many: 21: must have at most 20 items", "merge"},
 	{"ports: [{name: a, containerPort: 1}, {name: a}]", `ports[1].name: Duplicate value: "a"` + "\nports[1].containerPort: Required value", "own name"},
+	{"env: [{value: a}, {name: B, value: b, valueFrom: {}}]",
+		"env[0].name: Required value\nenv[1].valueFrom: Invalid value: \"\": may not be specified when `value` is not empty", "name: NAME"},
 
 	// A wrong type is reported once, and not again as the empty value it leaves.
 	{"livenessProbe: {" + tcp + ", periodSeconds: 10s}", `livenessProbe.periodSeconds: Invalid value: "10s": must be a whole number`, "no unit"},
@@ -100,6 +106,7 @@ func TestPodLevelProblems(t *testing.T) {
 		"{kind: Pod, spec: {containers: [{name: a}], initContainers: [" + probed + "]}}":      "spec.initContainers[0].readinessProbe: Forbidden: may not be set for init containers without restartPolicy=Always",
 		"{kind: Pod, spec: {containers: [{name: a}], ephemeralContainers: [" + probed + "]}}": "spec.ephemeralContainers[0].readinessProbe: Forbidden: cannot be set for an Ephemeral Container",
 		"{kind: Pod, spec: {containers: [{name: a}, {name: a}, {image: i}]}}":                 "spec.containers[1].name: Duplicate value: \"a\"\nspec.containers[2].name: Required value",
+		"{kind: Pod, spec: {containrs: [" + probed + "]}}":                                    "spec.containers: Required value",
 		"{kind: Pod, spec: {containers: []}}":                                                 "spec.containers: Required value",
 		"{kind: Pod, spec: {containers: {name: a}}}":                                          "spec.containers: Invalid value: a mapping: must be a list",
 		"{kind: Pod, metadata: {labels: {v: 1.0}}, spec: {containers: [{name: a}]}}":          "metadata.labels.v: Invalid value: 1.0: must be a string",
@@ -183,6 +190,26 @@ func TestDefaults(t *testing.T) {
 	negative := only(t, "{kind: Pod, spec: {terminationGracePeriodSeconds: -5, containers: [{name: a}]}}")
 	if got := *negative.Pod.Spec.TerminationGracePeriodSeconds; got != 1 {
 		t.Errorf("a negative grace period became %d", got)
+	}
+}
+
+// The decoder is ours, so every field of the API must be shown to get through it.
+func TestEveryFieldOfAPodSpecDecodes(t *testing.T) {
+	fill := randfill.NewWithSeed(1).NilChance(0).NumElements(1, 1).Funcs(
+		func(q *resource.Quantity, _ randfill.Continue) { *q = resource.MustParse("250m") },
+		func(port *intstr.IntOrString, _ randfill.Continue) { *port = intstr.FromInt32(80) },
+		func(meta *metav1.ObjectMeta, _ randfill.Continue) { meta.Name = "claim" },
+		func(s *string, _ randfill.Continue) { *s = "text" },
+	)
+	want := &corev1.Pod{TypeMeta: metav1.TypeMeta{Kind: "Pod"}}
+	fill.Fill(&want.Spec)
+	want.Spec.TerminationGracePeriodSeconds = new(int64(5))
+	text, err := yaml.Marshal(want)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := only(t, string(text)); got.Warnings != nil || !equality.Semantic.DeepDerivative(want.Spec, got.Pod.Spec) {
+		t.Errorf("warnings %v\n got %v\nwant %v", got.Warnings, &got.Pod.Spec, &want.Spec)
 	}
 }
 

@@ -42,6 +42,7 @@ func (r reader) workloads(o object) bool {
 		}
 		b.decodeMetadata()
 		b.decodeSpec()
+		b.keepOutlines()
 		b.checkSurroundings()
 		b.setDefaults()
 		b.validate()
@@ -139,7 +140,7 @@ func (b *builder) checkSurroundings() {
 	}
 	for i := range b.site.path {
 		for _, pair := range yamldoc.Pairs(b.find(b.site.path[:i])) {
-			if slices.Contains(probeKeys, pair.Name()) {
+			if isProbeKey(pair.Name()) {
 				misplaced(b.site.path[:i].Key(pair.Name()), belongsInContainer(pair.Name()))
 			}
 		}
@@ -164,7 +165,7 @@ func (b *builder) describe(f fault, shown, field Path) *Error {
 
 // inProbe reports whether a path in the pod spec leads to or into a probe or a hook.
 func inProbe(p Path) bool {
-	return len(p) > 2 && p[1].InList && (slices.Contains(probeKeys, p[2].Key) || p[2].Key == keyLifecycle)
+	return len(p) > 2 && p[1].InList && (isProbeKey(p[2].Key) || p[2].Key == keyLifecycle)
 }
 
 // Knative reports whether the workload belongs to Knative Serving, which fills

@@ -89,8 +89,8 @@ func (c *Container) start() string {
 		kind = health.Startup
 	}
 	budget := *c.StartBudget
-	s := fmt.Sprintf("The app is guaranteed %s to start, not %s: the %s probe kills it on %s, %s after the container starts.",
-		Duration(budget.Min), Duration(budget.Max), kind, inARow(c.plan.Checks.Get(kind).FailureThreshold, "failure"), Span(budget))
+	s := fmt.Sprintf("The app is guaranteed %s to start, not %s: the %s probe kills it on %s, which comes between those times.",
+		Duration(budget.Min), text.Seconds(budget.Max), kind, inARow(c.plan.Checks.Get(kind).FailureThreshold, "failure"))
 	if kind == health.Startup {
 		s += " Until it passes no other probe runs, though their delays do."
 	}
@@ -105,7 +105,7 @@ func (c *Container) ready() string {
 	case c.ReadyAfter == nil:
 		return "With no readiness probe, the container is ready as soon as it runs."
 	}
-	s := fmt.Sprintf("Once the app is healthy and the initial delay is over, it is ready within %s", Span(*c.ReadyAfter))
+	s := fmt.Sprintf("Once the app is healthy and the initial delay is over, it is ready %s later", Span(*c.ReadyAfter))
 	switch {
 	case readiness == nil:
 		s += ", when the startup probe passes."

@@ -61,6 +61,7 @@ func (s *subject) checkExec() {
 	}
 	c.checkShellSyntax()
 	c.checkTimeouts(c.at, [][]string{c.argv})
+	c.checkSleep(c.at, c.argv)
 	c.checkCurl(c.at, c.argv)
 }
 
@@ -165,7 +166,7 @@ func (c command) checkShellSyntax() {
 	}
 	const shell = `write ["sh", "-c", "THE LINE"]`
 	for i, arg := range c.argv {
-		if op := operatorIn(arg); op != "" && !(op == ";" && program(c.argv[0]) == "find") {
+		if op := operatorIn(arg); op != "" && (op != ";" || program(c.argv[0]) != "find") {
 			c.flag(noShell, c.at.Index(i), fmt.Sprintf("has %q but no shell, so the program gets it as an argument, and the verdict is not the one you meant", op), shell)
 			return
 		}

@@ -20,12 +20,17 @@ func (p *pod) checkProblems() {
 		case manifest.Placeholder:
 			rule = unfilledVariable
 		case manifest.NoHandler:
-			if rule = noHandler; p.isPatch(e) {
-				rule, message, hint = partialProbe, message+", unless it comes from the container that this one is merged into", patchHint
-			}
+			rule = noHandler
 		default:
 		}
-		p.record(Finding{Position: e.Position, Field: e.Field, Rule: rule, Severity: rule.Severity, Message: message, Hint: hint})
+		if p.isPatch(e) {
+			rule, message, hint = partialPatch, message+", unless it comes from the object that this one is merged into", patchHint
+		}
+		severity := rule.Severity
+		if rule == unfilledVariable && slices.Contains(p.Path, manifest.Step{Key: "objects"}) {
+			severity, hint = Note, "the Template's parameter has no default, so this probe is not judged: oc process -f FILE -p NAME=VALUE | sonde lint -"
+		}
+		p.record(Finding{Position: e.Position, Field: e.Field, Rule: rule, Severity: severity, Message: message, Hint: hint})
 	}
 	for _, e := range p.Warnings {
 		rule, effect := strayField, ": kubectl rejects it, unless the cluster is newer than Sonde"
@@ -36,11 +41,19 @@ func (p *pod) checkProblems() {
 	}
 }
 
-// isPatch reports whether a missing handler is all that is wrong with a probe
-// whose container has no image either. Overlays and operators tune probes so.
+// isPatch reports whether a problem is only what an overlay or an operator's
+// override leaves out: the handler of a probe whose container has no image
+// either, or the containers beside an added init container.
 func (p *pod) isPatch(missing *manifest.Error) bool {
-	return p.Kind != "Pod" && p.containerAt(missing.Field).Image == "" &&
-		!slices.ContainsFunc(p.Problems, func(e *manifest.Error) bool { return e != missing && e.Field.HasPrefix(missing.Field) })
+	switch {
+	case p.Kind == "Pod":
+		return false
+	case missing.Cause == manifest.NoHandler:
+		return p.containerAt(missing.Field).Image == "" &&
+			!slices.ContainsFunc(p.Problems, func(e *manifest.Error) bool { return e != missing && e.Field.HasPrefix(missing.Field) })
+	}
+	return missing.Cause == manifest.Invalid && missing.Field.String() == "containers" &&
+		p.spec.Containers == nil && len(p.spec.InitContainers) > 0 && len(p.Warnings) == 0
 }
 
 // rejected reports whether the API server objects to something at or below a

@@ -40,7 +40,7 @@ var (
 	noHandler        = &Rule{"no-handler", Error, "A probe or hook names no action."}
 	strayField       = &Rule{"stray-field", Warning, "A key elsewhere in the pod spec is unknown."}
 	duplicateKey     = &Rule{"duplicate-key", Warning, "A key is written twice, and the first is lost."}
-	partialProbe     = &Rule{"partial-probe", Note, "A patch has a probe with no handler."}
+	partialPatch     = &Rule{"partial-patch", Note, "A patch leaves out something that is required."}
 
 	unknownPort       = &Rule{"unknown-port", Error, "A port name is not among the container's ports."}
 	unsendableRequest = &Rule{"unsendable-request", Error, "The kubelet cannot send the request at all."}
@@ -84,7 +84,7 @@ var (
 
 // Rules lists every rule, in the order of the manual.
 var Rules = []*Rule{
-	invalidValue, wrongType, unknownField, unfilledVariable, noHandler, strayField, duplicateKey, partialProbe,
+	invalidValue, wrongType, unknownField, unfilledVariable, noHandler, strayField, duplicateKey, partialPatch,
 	unknownPort, unsendableRequest, nodeLoopback, foreignHost, misreadPath, literalVariable, nonTCPPort, undeclaredPort, siblingPort, relativePath,
 	shellLine, emptyVariable, unexpandedVariable, noShell, brokenScript, maskedFailure, shellNotInImage, innerTimeout, curlWithoutFail,
 	killBeforeUnready, killBeforeReady, slowReady, slowRecovery, spentDelay, noStartupProbe, shortTimeout, sharedEndpoint,

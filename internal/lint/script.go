@@ -20,7 +20,10 @@ var processID = regexp.MustCompile(`(^|[^$])\$\$($|[^$({\w?#@*!])`)
 
 func (c command) checkScript() {
 	source, at := c.argv[c.script], c.at.Index(c.script)
-	if c.script < len(c.argv)-1 && !strings.Contains(source, "$") && !(c.script == len(c.argv)-2 && strings.Contains(source, " ")) {
+	extra := len(c.argv) - 1 - c.script
+	// One item after a whole line is the script's name, and a script with $ may read the rest.
+	named := extra == 1 && strings.Contains(source, " ")
+	if extra > 0 && !named && !strings.Contains(source, "$") {
 		c.flag(brokenScript, c.at.Index(c.script+1), "has further items after the script; the shell runs only the first item after -c, and ignores these",
 			"join everything after -c into one item")
 		return
@@ -42,7 +45,12 @@ func (c command) checkScript() {
 	}
 	calls := callsIn(file)
 	c.checkTimeouts(at, append(calls, c.argv[:c.script]))
-	if c.mayExitEarly(calls) {
+	for _, statement := range file.Stmts {
+		if call, ok := statement.Cmd.(*syntax.CallExpr); ok && !statement.Background && !slices.ContainsFunc(calls, exits) {
+			c.checkSleep(at, words(call))
+		}
+	}
+	if c.mayExitEarly(file, calls) {
 		return
 	}
 	if cause := masking(file.Stmts); cause != "" {
@@ -89,13 +97,21 @@ func unquoted(parts []syntax.WordPart) string {
 }
 
 // mayExitEarly reports whether anything but the last command can decide the verdict.
-func (c command) mayExitEarly(calls [][]string) bool {
+func (c command) mayExitEarly(file *syntax.File, calls [][]string) bool {
 	errExit := func(arg string) bool {
 		return arg == "errexit" || (strings.HasPrefix(arg, "-") && strings.Contains(arg, "e"))
 	}
-	return slices.ContainsFunc(c.argv[:c.script], errExit) || slices.ContainsFunc(calls, func(call []string) bool {
-		return (call[0] == "exit" && !succeeds(call)) || slices.Contains([]string{"set", "exec", "source", ".", "eval", "trap", "return", "kill"}, call[0])
+	if len(file.Stmts) > 1 && slices.ContainsFunc(c.argv[:c.script], errExit) {
+		return true
+	}
+	return slices.ContainsFunc(calls, func(call []string) bool {
+		return (exits(call) && !succeeds(call)) || (call[0] == "set" && slices.ContainsFunc(call, errExit))
 	})
+}
+
+// exits reports whether a command can end the script.
+func exits(call []string) bool {
+	return slices.Contains([]string{"exit", "exec", "source", ".", "eval", "trap", "return", "kill"}, call[0])
 }
 
 func succeeds(call []string) bool {

@@ -25,18 +25,31 @@ var timeoutFlags = map[string][]string{
 }
 
 func (c command) checkTimeouts(at manifest.Path, calls [][]string) {
-	if c.container.pod.rejected(c.subject.at.Key("timeoutSeconds")) {
-		return
-	}
 	var longest time.Duration
 	for _, call := range calls {
 		longest = max(longest, ownTimeout(call))
 	}
-	if limit := c.container.plan.Checks.Get(c.kind).Timeout; longest >= limit {
+	if limit, reached := c.timesOutBy(longest); reached {
 		c.flag(innerTimeout, at, fmt.Sprintf("times out after %s, and its command's own limit is %s: the command is cut off before it can report or clean up, and its children stay behind",
 			text.Seconds(limit), text.Seconds(longest)),
 			fmt.Sprintf("set timeoutSeconds to %d, or shorten the command's limit", longest/time.Second+1))
 	}
+}
+
+func (c command) checkSleep(at manifest.Path, call []string) {
+	if len(call) != 2 || program(call[0]) != "sleep" {
+		return
+	}
+	sleep := duration(call[1], true)
+	if limit, reached := c.timesOutBy(sleep); reached {
+		c.flag(innerTimeout, at, fmt.Sprintf("sleeps for %s and times out after %s, so %s", text.Seconds(sleep), text.Seconds(limit), c.whenItFails()),
+			"remove the sleep; to wait before the first attempt, use initialDelaySeconds")
+	}
+}
+
+func (c command) timesOutBy(d time.Duration) (limit time.Duration, reached bool) {
+	limit = c.container.plan.Checks.Get(c.kind).Timeout
+	return limit, d >= limit && !c.container.pod.rejected(c.subject.at.Key("timeoutSeconds"))
 }
 
 // ownTimeout returns the longest time limit in a command's arguments, or 0.

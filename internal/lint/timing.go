@@ -122,11 +122,14 @@ func (c *container) checkSharedEndpoint(liveness, readiness *subject) {
 	kill, unready := *c.forecast.KillAfter, *c.forecast.UnreadyAfter
 	// Compare like with like: attempts that fail at once, or attempts that time out.
 	if kill.Min-unready.Min < c.plan.Checks.Readiness.Period || kill.Max <= unready.Max {
-		period := c.plan.Checks.Liveness.Period
+		hint := fmt.Sprintf("raise its failureThreshold to %d or more", unready.Max/c.plan.Checks.Liveness.Period+2)
+		if kill.Max < unready.Min {
+			hint = "make readiness fail sooner than liveness, with a lower failureThreshold or period"
+		}
 		liveness.flag(killBeforeUnready, liveness.at,
-			fmt.Sprintf("has the readiness probe's handler and kills after %s, while traffic stops after %s: an overloaded container is restarted instead of relieved",
+			fmt.Sprintf("has the readiness probe's handler and kills after %s, while traffic stops after %s: a container gets no time out of traffic to recover before it is killed",
 				explain.Span(kill), explain.Span(unready)),
-			fmt.Sprintf("raise its failureThreshold to %d or more, or give it an endpoint that checks less", unready.Max/period+2))
+			hint+", or give liveness an endpoint that checks less")
 	} else {
 		liveness.flag(sharedEndpoint, liveness.at, "has the readiness probe's handler, so whatever keeps the pod unready for long also restarts it",
 			"keep checks of dependencies out of this endpoint")

@@ -12,6 +12,7 @@ var sensitive = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`(?i:\b(?:value|data|stringData|env|(?:http_?)?headers?|annotations)["']?\s*:` +
 		`|(?:authorization|cookie|bearer|pass(?:word|wd)?|pwd|token|secret|auth|key)["']?[:= ])` +
 		`|(?:^|[\s"',\[])(?:-[A-Za-z]{0,4}H|--header|--user|-[uap])` +
+		`|\b[Xx]-[\w-]+:` +
 		`|(//)[^/@\s]+@`)
 })
 

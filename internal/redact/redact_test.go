@@ -9,6 +9,7 @@ func TestTail(t *testing.T) {
 		"port: 80, httpHeaders: [{name: A, value: hunter2}]":        "port: 80, httpHeaders:…",
 		`"port":80}}},{"kind":"Secret","data":{"a":"aHVudGVyMg=="}`: `"port":80}}},{"kind":"Secret","data":…`,
 		`["curl", "-H", "X-Pin: hunter2"]`:                          `["curl", "-H…`,
+		`- "X-Pin: hunter2"`:                                        `- "X-Pin:…`,
 		"curl -sfH 'X-Pin: hunter2'":                                "curl -sfH…",
 		"mysqladmin ping -phunter2":                                 "mysqladmin ping -p…",
 		"PGPASSWORD=hunter2 psql":                                   "PGPASSWORD=…",

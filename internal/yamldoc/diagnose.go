@@ -28,7 +28,17 @@ var (
 	// Braces in quotes or in the middle of a value are ordinary text.
 	templateAction = regexp.MustCompile(`^(?:[ \t]*(?:- +)*|[^#"']*?[:,\[] +|[^#"']*\[)(\{\{|\{%|\{#)`)
 	goTemplate     = regexp.MustCompile(`\{\{-?\s*(?:[.$]|/\*|(?:include|template|define|range|with|if|end|toYaml|tpl)\s|[^{}]*[\s(]\.[A-Z])`)
-	conflictMarker = regexp.MustCompile(`^<{7}( |$)`)
+
+	// What copying and merging leave in a file. The parser may stumble only later.
+	intruders = []struct {
+		pattern    *regexp.Regexp
+		what, hint string
+	}{
+		{regexp.MustCompile(`^<{7}( |$)`), "an unresolved merge conflict", "keep one side, and delete the <<<<<<<, ======= and >>>>>>> lines"},
+		{regexp.MustCompile("^```"), "a Markdown code fence", "delete the lines that start with ```"},
+		{regexp.MustCompile(`^ *(-|[\w./ -]+:)?\x{A0}`), "a no-break space", "replace it with an ordinary space; it comes with text copied from a web page"},
+		{regexp.MustCompile(`^(//|/\*)`), "a comment in another language's style", "delete it; YAML's comments start with #, and JSON has none"},
+	}
 )
 
 // diagnose turns the parser's complaint into a place, a cause and a way out.
@@ -42,9 +52,6 @@ func (d Document) diagnose(cause error) *Error {
 	}
 	if err := d.jsonError(); err != nil {
 		return err
-	}
-	if at, ok := d.find(conflictMarker.FindIndex); ok {
-		return at.fault("an unresolved merge conflict", "keep one side, and delete the <<<<<<<, ======= and >>>>>>> lines")
 	}
 	if strings.Contains(problem, "control characters") {
 		if at, ok := d.find(controlCharacter); ok {
@@ -70,8 +77,10 @@ func (d Document) syntaxError(line int, problem string) *Error {
 		at.column = utf8.RuneCount(indent[:i]) + 1
 		return at.fault("not valid YAML: a tab in the indentation", "indent with spaces; YAML does not allow tabs there")
 	}
-	if at, ok := d.find(oddIndent); ok && at.line <= line {
-		return at.fault("not valid YAML: a no-break space in the indentation", "replace it with an ordinary space; it comes with text copied from a web page")
+	for _, intruder := range intruders {
+		if at, ok := d.find(intruder.pattern.FindIndex); ok && at.line <= line {
+			return at.fault("not valid YAML: "+intruder.what, intruder.hint)
+		}
 	}
 	hint := "check the indentation and the quotes of this line and the one above"
 	switch {
@@ -196,10 +205,7 @@ func (d Document) find(match func(line []byte) []int) (cursor, bool) {
 	return cursor{}, false
 }
 
-var (
-	controlCharacter = regexp.MustCompile(`[\x00-\x08\x0B\x0C\x0E-\x1F\x7F-\x{84}\x{86}-\x{9F}\x{FFFE}\x{FFFF}]`).FindIndex
-	oddIndent        = regexp.MustCompile(`^ *\x{A0}`).FindIndex
-)
+var controlCharacter = regexp.MustCompile(`[\x00-\x08\x0B\x0C\x0E-\x1F\x7F-\x{84}\x{86}-\x{9F}\x{FFFE}\x{FFFF}]`).FindIndex
 
 func (c cursor) fault(message, hint string) *Error {
 	return &Error{Line: c.line, Column: c.column, Message: message, Hint: hint}

@@ -34,6 +34,8 @@ type Error struct {
 	// WholeFile means that the file's later documents are not worth reading:
 	// it is a template, or past a limit.
 	WholeFile bool
+
+	limit bool // on nesting or aliases
 }
 
 func (e *Error) Error() string {

@@ -96,7 +96,8 @@ func (p *jsonParser) next() byte {
 func (p *jsonParser) value(depth int) (*yaml.Node, *Error) {
 	first := p.next()
 	n := &yaml.Node{Kind: yaml.ScalarNode, Line: p.at.line, Column: p.at.column}
-	start, end := p.at.offset, 0
+	start := p.at.offset
+	var end int
 	switch first {
 	case '{':
 		n.Kind, n.Tag, n.Style = yaml.MappingNode, "!!map", yaml.FlowStyle

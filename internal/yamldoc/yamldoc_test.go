@@ -203,7 +203,10 @@ func TestErrors(t *testing.T) {
 		{"a: {<<: 1}\n", "1:9: not valid YAML: only mappings", "*anchor"},
 		{"? [a]\n: 1\n", "1:3: not valid YAML: a key must be text", "quotes"},
 		{"a: 1\nb: \x1b[0m\n", "2:4: not valid YAML: control character U+001B", "colour"},
-		{"a: 1\n<<<<<<< HEAD\nb: 1\n=======\n", "2:1: an unresolved merge conflict", "one side"},
+		{"a: 1\n<<<<<<< HEAD\nb: 1\n=======\n", "2:1: not valid YAML: an unresolved merge conflict", "one side"},
+		{"```yaml\na: 1\n```\n", "1:1: not valid YAML: a Markdown code fence", "delete"},
+		{"// a pod\n{\n\"a\": 1}\n", "1:1: not valid YAML: a comment", "JSON has none"},
+		{"a:\u00a01\nb: 1\n", "1:1: not valid YAML: a no-break space", "ordinary space"},
 		{"a:\n  b: 1\n\u00a0 c\nd: 1", "3:1: not valid YAML: a no-break space", "ordinary space"},
 		{"a\n\x00", "2:1: not text", "UTF-16"},
 		{"{\n  \"a\": 1\n  \"b\": 2\n}", "3:3: not valid JSON", "comma"},
@@ -223,6 +226,10 @@ func TestErrors(t *testing.T) {
 		{nested(20000), "1:1: nested deeper", "brackets"},
 		{strings.Repeat("- ", MaxDepth+1) + "a", "1:401: nested deeper", "brackets"},
 		{"a: &a " + nested(150) + "\nb: " + strings.Repeat("[", 50) + "*a" + strings.Repeat("]", 50), "2:54: nested deeper", "brackets"},
+		// A limit is seen before the end of a long document, which here is broken.
+		{"---\na:\n" + strings.Repeat("- "+nested(300)+"\n", 2000) + "]", "3:201: nested deeper", "brackets"},
+		{"a: [" + strings.Repeat(nested(300)+",", 2000) + "}", "1:203: nested deeper", "brackets"},
+		{laughs(30) + strings.Repeat("a: 1\n", 1<<18) + "]", "6:42: aliases add more", "multiplies"},
 		{laughs(30), "6:42: aliases add more than the limit of 1,000,000 nodes", "multiplies"},
 		{strings.Repeat("---\n"+laughs(5), 9), "54:42: aliases add more", "multiplies"},
 	} {

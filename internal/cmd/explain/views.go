@@ -38,7 +38,7 @@ func (v textView) write(c *explain.Container) {
 	fmt.Fprintln(v.out, v.paint.Bold(text.Clean(input.Describe(c.Workload, c.Spec.Name))), v.paint.Dim(text.Clean(c.Workload.Position(c.Path).String())))
 	probes := c.Probes()
 	if probes == nil {
-		v.sections(explain.Section{Heading: "No probes", Text: "It is ready as soon as it runs, and restarted only if it exits."})
+		v.sections(explain.Section{Heading: "No probes", Text: "It is ready as soon as it runs, and nothing acts if it hangs."})
 		return
 	}
 	v.sections(probes...)

@@ -37,7 +37,7 @@ func (v textView) write(report *lint.Report) {
 
 func (v textView) finding(set *manifest.Set, f lint.Finding) {
 	colour := map[lint.Severity]func(string) string{lint.Error: v.paint.Bad, lint.Warning: v.paint.Warn, lint.Note: v.paint.Dim}[f.Severity]
-	fmt.Fprintf(v.out, "%s %s %s %s\n", v.paint.Bold(text.Clean(f.Position.String())+":"), colour(f.Severity.String()+":"),
+	fmt.Fprintf(v.out, "%s %s %s %s\n", v.paint.Bold(text.Clean(f.String())+":"), colour(f.Severity.String()+":"),
 		text.Clean(f.Message), v.paint.Dim("["+f.Rule.Name+"]"))
 	if before, after := excerpt(set, f); after != "" {
 		number := strconv.Itoa(f.Line)
@@ -56,7 +56,9 @@ func excerpt(set *manifest.Set, f lint.Finding) (before, after string) {
 	}
 	before, after = set.Excerpt(f.Position, excerptWidth)
 	if strings.HasPrefix(before, "…") || redact.Tail(before+" ") != before+" " {
-		before = "…"
+		if before = "…"; slices.Contains(f.Field, manifest.Step{Key: "command"}) && f.Field[len(f.Field)-1].InList {
+			return "", "" // this argument may be the value of the flag before it
+		}
 	}
 	return text.Clean(before), text.Clean(redact.Tail(after))
 }
