@@ -2,6 +2,7 @@ package manifest_test
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/sonde/sonde/manifest"
 )
@@ -28,6 +29,17 @@ spec:
 	// Pod web is probed every 10 s
 	// pod.yaml:9:7: unknown field "spec.containers[0].livenessProbe.periodSecond"
 	// did you mean periodSeconds?
+}
+
+func ExampleLoad() {
+	stdin := strings.NewReader("kind: Pod\nmetadata:\n  name: {{ .Release.Name }}\n")
+	for _, err := range manifest.Load([]string{"-"}, stdin).Errors {
+		fmt.Println(err)
+		fmt.Println(err.Hint)
+	}
+	// Output:
+	// -:3:9: an unrendered Helm template, not YAML
+	// render it first: helm template CHART | sonde lint -
 }
 
 func ExampleSet_Environment() {

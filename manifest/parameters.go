@@ -9,18 +9,25 @@ import (
 )
 
 // parameters are the default values of an OpenShift Template.
-type parameters map[string]string
+type parameters struct {
+	values map[string]string
+	// room is what filling in may still add to the file. Parameters multiply text
+	// as aliases do, and no limit on the input bounds them.
+	room *int
+}
+
+const maxFilledIn = 32 << 20
 
 var (
 	textParameter  = regexp.MustCompile(`\$\{(\w+)\}`)
 	typedParameter = regexp.MustCompile(`^\$\{\{(\w+)\}\}$`)
 )
 
-func templateParameters(template *yaml.Node) parameters {
-	p := parameters{}
+func templateParameters(template *yaml.Node, room *int) parameters {
+	p := parameters{map[string]string{}, room}
 	for _, item := range yamldoc.Items(yamldoc.Get(template, "parameters")) {
 		if value := yamldoc.Text(item, "value"); value != "" {
-			p[yamldoc.Text(item, "name")] = value
+			p.values[yamldoc.Text(item, "name")] = value
 		}
 	}
 	return p
@@ -28,14 +35,12 @@ func templateParameters(template *yaml.Node) parameters {
 
 // fill replaces each ${NAME} that has a value.
 func (p parameters) fill(s string) string {
-	if len(p) == 0 {
+	if len(p.values) == 0 {
 		return s
 	}
-	// Parameters multiply text as aliases do, and no limit on the input bounds them.
-	room := 1 << 16
 	return textParameter.ReplaceAllStringFunc(s, func(ref string) string {
-		if value, ok := p[ref[2:len(ref)-1]]; ok && len(value) <= room {
-			room -= len(value)
+		if value, ok := p.values[ref[2:len(ref)-1]]; ok && len(value) <= *p.room {
+			*p.room -= len(value)
 			return value
 		}
 		return ref
@@ -46,11 +51,11 @@ func (p parameters) fill(s string) string {
 // gives text, and ${{NAME}} whatever its value spells.
 func (p parameters) value(n *yaml.Node) (yamldoc.Type, string) {
 	typ, text := yamldoc.Value(n)
-	if typ != yamldoc.String || len(p) == 0 {
+	if typ != yamldoc.String || len(p.values) == 0 {
 		return typ, text
 	}
-	if m := typedParameter.FindStringSubmatch(text); m != nil && p[m[1]] != "" {
-		filled := &yaml.Node{Kind: yaml.ScalarNode, Value: p[m[1]]}
+	if m := typedParameter.FindStringSubmatch(text); m != nil && p.values[m[1]] != "" {
+		filled := &yaml.Node{Kind: yaml.ScalarNode, Value: p.values[m[1]]}
 		filled.Tag = filled.ShortTag()
 		return yamldoc.Value(filled)
 	}

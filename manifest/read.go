@@ -20,6 +20,7 @@ type reader struct {
 	source *source
 	piece  piece
 	root   *yaml.Node // of the piece
+	room   *int       // for Template parameters
 }
 
 // An object is a Kubernetes object, or whatever stands in the place of one.
@@ -39,7 +40,7 @@ func (s *Set) parse(name string, data []byte) {
 	if s.sources == nil {
 		s.sources = map[string]*source{}
 	}
-	r := reader{set: s, file: name, source: &source{file: file}}
+	r := reader{set: s, file: name, source: &source{file: file}, room: new(maxFilledIn)}
 	s.sources[name] = r.source
 	before := *s
 	for doc := range file.Documents() {
@@ -120,7 +121,7 @@ func (r reader) object(o object) {
 	case o.isList() && yamldoc.Items(yamldoc.Get(o.node, "items")) != nil:
 		r.objects(o, "items")
 	case o.kind == "Template" && yamldoc.Items(yamldoc.Get(o.node, "objects")) != nil:
-		o.parameters = templateParameters(o.node)
+		o.parameters = templateParameters(o.node, r.room)
 		r.objects(o, "objects")
 	case slices.ContainsFunc(yamldoc.Items(o.node), hasKind): // as jq prints .items
 		r.objects(o)

@@ -152,6 +152,14 @@ func TestKnativeNeedsNoPortOrName(t *testing.T) {
 	}
 }
 
+func TestTemplateParametersAreBounded(t *testing.T) {
+	w := only(t, "{kind: Template, parameters: [{name: A, value: "+strings.Repeat("x", 1<<20)+"}], objects: [{kind: Pod, spec: {containers: [{name: a, args: ["+
+		strings.Repeat(`"${A}",`, 100)+"]}]}}]}")
+	if args := w.Pod.Spec.Containers[0].Args; len(args[0]) != 1<<20 || args[99] != "${A}" {
+		t.Errorf("the first argument has %d bytes, and the last %d", len(args[0]), len(args[99]))
+	}
+}
+
 func TestSkipped(t *testing.T) {
 	var got []string
 	for _, s := range parse(t, "kind: Role\nmetadata: {name: r}\n---\nreplicas: 1\n---\nimage: i\nlivenessProbe: {}\n").Skipped {

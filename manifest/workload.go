@@ -39,6 +39,7 @@ func (r reader) workloads(o object) bool {
 		b.Pod.Namespace, b.Pod.Name = o.namespace, cmp.Or(o.name, "pod")
 		if i > 0 {
 			b.Pod.Name += fmt.Sprintf("-%d", i+1)
+			b.Annotations = r.set.Workloads[len(r.set.Workloads)-1].Annotations
 		}
 		b.decodeMetadata()
 		b.decodeSpec()
@@ -78,8 +79,11 @@ func (b *builder) decodeMetadata() {
 	}
 	decode(at.Key("labels"), &b.Pod.Labels)
 	decode(at.Key("annotations"), &b.Pod.Annotations)
-	if b.Annotations = b.Pod.Annotations; len(at) > 1 {
-		b.Annotations = nil
+	switch {
+	case b.Annotations != nil: // shared with the object's other workloads
+	case len(at) == 1:
+		b.Annotations = b.Pod.Annotations
+	default:
 		decode(Path{}.Key("metadata", "annotations"), &b.Annotations)
 	}
 }
