@@ -282,11 +282,22 @@ func TestHangingUpCancelsTheAttempt(t *testing.T) {
 }
 
 func TestTheKubeletsTimeoutCountsAsAFailure(t *testing.T) {
-	rt := &route{Entry: get(80, "/"), timeout: 2 * time.Second}
-	for after, want := range map[time.Duration]probe.Outcome{1990 * time.Millisecond: probe.Failure, time.Second: probe.Error} {
-		if got := rt.abandoned(after); got.Outcome != want {
-			t.Errorf("a hang-up after %v is %v, want %v", after, got.Outcome, want)
+	t.Parallel()
+	for detail, entry := range map[string]Entry{
+		"gave up with no answer from port": get(startGate(t).port, "/"),
+		"gave up with no TLS session":      grpcPair(true, puppet.Start(t, puppet.ServeGRPC), "").entry,
+		"connection refused":               grpcPair(false, closedPort(t), "").entry,
+	} {
+		r := startRelay(t, Config{livez: entry}, Options{})
+		(&probe.HTTP{Host: loopback, Port: r.port, Path: livez}).Probe(t.Context(), 2*time.Second)
+		if got := <-r.attempts; got.Outcome != probe.Failure || !strings.Contains(got.Detail, detail) {
+			t.Errorf("got %+v, want a failure with %q", got, detail)
 		}
+		r.want(MetricsPath, 200, `result="failed"} 1`)
+	}
+	rt := &route{Entry: get(80, "/"), timeout: 2 * time.Second}
+	if got := rt.abandoned(probe.Result{Elapsed: time.Second}); got.Outcome != probe.Error {
+		t.Errorf("a hang-up long before the timeout is %v", got.Outcome)
 	}
 }
 

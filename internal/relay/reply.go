@@ -1,9 +1,12 @@
 package relay
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/sonde/sonde/internal/text"
@@ -32,9 +35,16 @@ func (r *Relay) serveProbe(w http.ResponseWriter, req *http.Request, rt *route) 
 			_ = http.NewResponseController(w).Flush()
 		}
 	}
+	var dialErr atomic.Pointer[error]
+	if call, ok := p.(*probe.GRPC); ok {
+		call.Dial = noteErrors(call.Dial, &dialErr)
+	}
 	result := rt.attempt(req.Context(), p, rt.timeout)
 	if result.Outcome == probe.Error && !sent && req.Context().Err() != nil {
-		result = rt.abandoned(result.Elapsed)
+		result = rt.abandoned(result)
+	}
+	if err := dialErr.Load(); err != nil && *err != nil && result.Outcome == probe.Failure {
+		result.Message += " (" + (*err).Error() + ")"
 	}
 	r.metrics.Observe(rt.labels, result.Outcome, result.Elapsed)
 	detail := r.report(rt, result)
@@ -55,6 +65,18 @@ func (r *Relay) serveProbe(w http.ResponseWriter, req *http.Request, rt *route) 
 	}
 }
 
+// noteErrors keeps the result of the last dial. gRPC redials until its time is
+// up, and would report a closed port as no more than a timeout.
+func noteErrors(dial probe.DialFunc, last *atomic.Pointer[error]) probe.DialFunc {
+	return func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial.DialContext(ctx, network, address)
+		if ctx.Err() == nil {
+			last.Store(&err)
+		}
+		return conn, err
+	}
+}
+
 // replyStatus returns a status that the kubelet judges as it would the app's.
 func replyStatus(code int, scheme probe.Scheme) int {
 	switch {
@@ -72,13 +94,19 @@ func replyStatus(code int, scheme probe.Scheme) int {
 // abandoned is the result of an attempt whose caller hung up with no answer.
 // That is how a timeout looks from here: the kubelet's clock runs out just
 // before ours, and it counts a failure.
-func (rt *route) abandoned(after time.Duration) probe.Result {
-	result := probe.Result{Outcome: probe.Error, Elapsed: after, Message: "the caller hung up before the app answered"}
+func (rt *route) abandoned(cut probe.Result) probe.Result {
+	result := probe.Result{Outcome: probe.Error, Elapsed: cut.Elapsed, Message: "the caller hung up before the app answered"}
 	// No probe has a timeout below one second.
-	if after >= max(rt.timeout, time.Second)*3/4 {
-		result.Outcome = probe.Failure
-		result.Message = fmt.Sprintf("timeout: the caller gave up with no answer from port %d", rt.Port())
+	if cut.Elapsed < max(rt.timeout, time.Second)*3/4 {
+		return result
 	}
+	missing := "no connection to"
+	if cut.Phases.FirstByte > 0 {
+		missing = "no answer from"
+	} else if cut.Phases.TLS > 0 {
+		missing = "no TLS session with"
+	}
+	result.Outcome, result.Message = probe.Failure, fmt.Sprintf("timeout: the caller gave up with %s port %d", missing, rt.Port())
 	return result
 }
 
