@@ -105,7 +105,8 @@ func (r *Runner) Kill() {
 
 // supervise syncs the pod whenever something changes, until it is over.
 func (r *Runner) supervise(ctx context.Context) {
-	for ctx.Err() == nil {
+	// ctx follows forced only in a moment, in which a lost container would be restarted.
+	for ctx.Err() == nil && r.forced.Err() == nil {
 		retry, over := r.sync(ctx)
 		if over {
 			return
