@@ -48,6 +48,7 @@ func fetch(p string) string      { return live(fmt.Sprintf("httpGet: {port: 80, 
 var scenarios = []scenario{
 	{name: "default liveness guarantees 20 s", container: live(get), want: "note:no-startup-probe", says: "20 to 30 s, so only 20 s is guaranteed"},
 	{name: "bare TCP liveness on a slow server", container: live(tcp), want: "note:no-startup-probe note:tcp-liveness note:undeclared-port"},
+	{name: "start under a CPU limit", container: live(get) + "resources: {limits: {cpu: 200m}}", want: "note:no-startup-probe", says: "CPU limit of 200m"},
 	{name: "default timeout", container: live(get), want: "note:short-timeout", says: "a stall of 21 s"},
 	{name: "exec with no timeout", container: ready("exec: {command: [check]}"), want: "note:short-timeout", says: "starting its command"},
 	{name: "no probes", container: "tty: false", want: "note:no-probes"},

@@ -84,9 +84,11 @@ func (c *container) checkFirstReady(startup, readiness *subject) {
 func (c *container) checkStart(startup, liveness *subject) {
 	budget := *c.forecast.StartBudget
 	if startup == nil {
-		liveness.flag(noStartupProbe, liveness.at,
-			fmt.Sprintf("kills a slow start after %s, so only %s is guaranteed", explain.Span(budget), explain.Duration(budget.Min)),
-			"sonde test measures the start, and suggests a startupProbe if one is needed")
+		message := fmt.Sprintf("kills a slow start after %s, so only %s is guaranteed", explain.Span(budget), explain.Duration(budget.Min))
+		if cpu := c.Resources.Limits.Cpu(); !cpu.IsZero() {
+			message += fmt.Sprintf(", under a CPU limit of %s", cpu)
+		}
+		liveness.flag(noStartupProbe, liveness.at, message, "sonde test measures the start, and suggests a startupProbe if one is needed")
 		return
 	}
 	delay := c.plan.Checks.Liveness.InitialDelay
