@@ -44,7 +44,7 @@ type Case struct {
 	Listeners func(ctx context.Context, addr netip.Addr) ([]netip.AddrPort, error)
 	// Forbidden reports whether the app is known to lack the right to bind a
 	// port. It may be nil.
-	Forbidden func(ctx context.Context, port int) bool
+	Forbidden func(port int) bool
 	// WasOpen is true if the port has accepted a connection since the app started.
 	WasOpen bool
 	// Strays names the processes that an exec probe left running.
@@ -83,7 +83,7 @@ func (c Case) Explain(ctx context.Context) Finding {
 	case misspoken:
 		return c.misspoken(ctx)
 	case badTLS:
-		return c.badTLS(c.Result.Err)
+		return c.badTLS(tlsTrouble(c.Result.Err))
 	case rejected:
 		return c.rejected(ctx)
 	case misreadPath:

@@ -135,6 +135,10 @@ func (c Case) strays() Finding {
 			"the command timed out, and its child %s outlived it, since only the command itself is killed; %s; start the last program with exec, and give it a time limit below %s",
 			shortList(names), effect, c.words("timeoutSeconds", "--timeout"))
 	}
-	return found("the command left a child running",
+	f := found("the command left a child running",
 		"a child of an exec probe, %s, outlived it; %s; make the command wait for all that it starts", shortList(names), effect)
+	if !c.Result.Outcome.Passed() {
+		f.Cause = "" // that is not why it failed
+	}
+	return f
 }

@@ -39,15 +39,17 @@ func (c Case) refused(ctx context.Context) Finding {
 	case c.WasOpen:
 		return Finding{Cause: fmt.Sprintf("port %d was closed", to.port), Early: true, Hint: fmt.Sprintf(
 			"port %d was open, and now refuses connections although the app still runs; see in its output why the server stopped", to.port)}
-	case c.Forbidden != nil && c.Forbidden(ctx, to.port):
-		f := c.Place.MayNotBind(to.port)
-		f.Early = true // its program may have a capability of its own
-		return f
 	case len(others) > 0 && c.Place != Elsewhere:
 		return c.otherPort(to.port, others)
+	case c.forbidden(to.port):
+		f := c.Place.MayNotBind(to.port)
+		f.Early = true // it may yet open another port, or have a capability of its own
+		return f
 	}
 	return c.notListening(to.port, err == nil)
 }
+
+func (c Case) forbidden(port int) bool { return c.Forbidden != nil && c.Forbidden(port) }
 
 // dialled returns the address that refused, which for a name only the error knows.
 func (c Case) dialled(to endpoint) netip.Addr {
@@ -95,9 +97,13 @@ func (c Case) otherPort(port int, others []netip.AddrPort) Finding {
 	if c.Place == OnHost {
 		fix += fmt.Sprintf(", or add --port %d=%d if it differs only on this host", port, slices.MinFunc(others, byPort).Port())
 	}
+	doubt := "; unless it opens that one later, "
+	if c.forbidden(port) {
+		doubt = ", which its user may not bind; "
+	}
 	return Finding{
 		Cause: fmt.Sprintf("it listens on %s, and not on port %d", where, port), Early: true,
-		Hint: fmt.Sprintf("the app listens on another port, %s, and not on %d; unless it opens that one later, %s", where, port, fix),
+		Hint: fmt.Sprintf("the app listens on another port, %s, and not on %d%s%s", where, port, doubt, fix),
 	}
 }
 

@@ -45,45 +45,52 @@ func (c Case) misspoken(ctx context.Context) Finding {
 
 // otherProtocol finds out whether the port speaks something else than the probe.
 func (c Case) otherProtocol(ctx context.Context, to endpoint) Finding {
-	if to.scheme == probe.HTTPS && c.Result.Phases.FirstByte > 0 {
-		return c.grpcInstead(ctx, to) // the handshake went well
-	}
-	if to.isGRPC {
+	var fallback Finding
+	switch {
+	case to.isGRPC:
 		// The kubelet's message hides why the dial failed, so do as it did.
-		if f, settled := c.grpcDial(to, to.get(ctx, to.scheme)); settled {
-			return f
+		var settled bool
+		if fallback, settled = c.grpcDial(to, to.get(ctx, to.scheme)); settled {
+			return fallback
 		}
+	case streamReset(c.Result.Err):
+		return c.grpcInstead(ctx, to)
+	case to.scheme == probe.HTTPS && c.Result.Phases.FirstByte > 0:
+		// With TLS 1.3, a server turns a client down only after the handshake.
+		if r := to.get(ctx, probe.HTTPS); r.uncertified && r.code == c.Result.Code {
+			return c.badTLS(wantsCertificate)
+		}
+		return Finding{}
 	}
 	// TLS comes first, because a TLS server may answer clear text with a 400.
 	for _, scheme := range [...]probe.Scheme{probe.HTTPS, probe.Plain, probe.H2C} {
 		if scheme == to.scheme {
 			continue
 		}
-		r := to.get(ctx, scheme)
-		if !r.speaks(scheme) || (to.scheme == probe.HTTPS && r.code == http.StatusBadRequest) {
-			continue
+		spoken, ok := c.try(ctx, to, scheme)
+		switch {
+		case !ok:
+		case !to.isGRPC && to.get(ctx, to.scheme).code != c.Result.Code:
+			return Finding{} // the port speaks both, and failed only the once
+		default:
+			return c.mismatch(to, spoken)
 		}
-		// A port may speak both, and have failed only the once.
-		if !to.isGRPC {
-			if again := to.get(ctx, to.scheme); again.code != c.Result.Code {
-				return Finding{}
-			}
-		}
-		return c.mismatch(to, protocol{scheme, r.overHTTP2(scheme) && answersGRPC(to.askHealth(ctx, scheme == probe.HTTPS))})
 	}
-	return c.grpcInstead(ctx, to)
+	return fallback
 }
 
-// speaks reports whether the reply shows that the server knows the scheme.
-func (r reply) speaks(scheme probe.Scheme) bool {
-	switch scheme {
-	case probe.HTTPS:
-		return r.handshake != nil || tlsTrouble(r.err) != noTLSTrouble
-	case probe.H2C:
-		return r.code != 0 || streamReset(r.err)
+// try reports whether the port does better in another scheme, and if so what it speaks.
+func (c Case) try(ctx context.Context, to endpoint, scheme probe.Scheme) (spoken protocol, ok bool) {
+	r := to.get(ctx, scheme)
+	switch {
+	case scheme == probe.HTTPS:
+		ok = r.handshake != nil || tlsTrouble(r.err) != noTLSTrouble
+	case to.scheme == probe.HTTPS && r.code == http.StatusBadRequest: // what a TLS server says to clear text
 	default:
-		return r.code != 0 && r.code != http.StatusHTTPVersionNotSupported
+		ok = r.code != 0 && r.code != c.Result.Code && r.code != http.StatusHTTPVersionNotSupported
 	}
+	isGRPC := (ok || streamReset(r.err)) && r.overHTTP2(scheme) && answersGRPC(to.askHealth(ctx, scheme == probe.HTTPS))
+	return protocol{scheme, isGRPC}, ok || isGRPC
 }
 
 // streamReset recognises how some gRPC servers turn down a GET. net/http keeps
@@ -99,23 +106,23 @@ func (r reply) overHTTP2(scheme probe.Scheme) bool {
 func (c Case) grpcDial(to endpoint, r reply) (f Finding, settled bool) {
 	switch {
 	case tlsTrouble(r.err) != noTLSTrouble:
-		return c.badTLS(r.err), true
+		return c.badTLS(tlsTrouble(r.err)), true
+	case r.uncertified && r.code == 0:
+		return c.badTLS(wantsCertificate), true
 	case r.handshake != nil && !r.overHTTP2(to.scheme):
 		return found(fmt.Sprintf("port %d does not offer HTTP/2", to.port),
 			"port %d speaks TLS but does not offer h2 by ALPN, which gRPC needs; turn that on, or %s", to.port, c.useWords(protocol{scheme: probe.HTTPS})), true
-	case r.speaks(to.scheme), Refused(r.err):
+	case r.code != 0, r.handshake != nil, streamReset(r.err), Refused(r.err):
 		return Finding{}, true // it has come up, or gone, since the attempt
-	case timedOut(r.err) && to.scheme == probe.H2C:
-		return c.slow("no HTTP/2 connection came about", "the app is frozen or overloaded, or the port is not gRPC's"), true
+	case timedOut(r.err):
+		return c.slow("no HTTP/2 connection came about", "the app is frozen or overloaded, or the port is not gRPC's"), false
 	}
 	return Finding{}, false
 }
 
 // grpcInstead explains an HTTP/2 request that a gRPC server turned down.
 func (c Case) grpcInstead(ctx context.Context, to endpoint) Finding {
-	code := c.Result.Code
-	likely := code == http.StatusUnsupportedMediaType || code == http.StatusMethodNotAllowed || streamReset(c.Result.Err)
-	if to.isGRPC || to.scheme == probe.Plain || !likely || !answersGRPC(to.askHealth(ctx, to.scheme == probe.HTTPS)) {
+	if to.scheme == probe.Plain || !answersGRPC(to.askHealth(ctx, to.scheme == probe.HTTPS)) {
 		return Finding{}
 	}
 	return c.mismatch(to, protocol{to.scheme, true})
@@ -141,9 +148,9 @@ func (p protocol) String() string {
 	case p.isGRPC && p.scheme == probe.HTTPS:
 		return "gRPC over TLS"
 	case p.isGRPC:
-		return "gRPC in plain text, without TLS"
+		return "gRPC in plain text"
 	case p.scheme == probe.HTTPS:
-		return "HTTP over TLS"
+		return "HTTP over TLS (HTTPS)"
 	case p.scheme == probe.H2C:
 		return "HTTP/2 in plain text (h2c)"
 	}
@@ -152,7 +159,7 @@ func (p protocol) String() string {
 
 func (c Case) mismatch(to endpoint, spoken protocol) Finding {
 	only := ""
-	if spoken == (protocol{scheme: probe.H2C}) {
+	if spoken == (protocol{scheme: probe.H2C}) && to.scheme == probe.Plain {
 		only = "only "
 	}
 	cause := fmt.Sprintf("port %d speaks %s%s", to.port, only, spoken)
@@ -169,7 +176,7 @@ func (c Case) useWords(p protocol) string {
 	case p.isGRPC && p.scheme == probe.HTTPS:
 		return c.words("use a grpc probe with mode: TLS"+gated, "use grpcs://")
 	case p.isGRPC && to.isGRPC:
-		return c.words("remove grpc.mode", "use grpc://")
+		return c.words("remove grpc.mode: TLS", "use grpc://")
 	case p.isGRPC:
 		return c.words(fmt.Sprintf("replace httpGet with grpc: {port: %d}", to.port), "use grpc://")
 	}

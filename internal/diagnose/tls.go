@@ -39,9 +39,9 @@ func tlsTrouble(err error) tlsFault {
 	return handshakeRefused
 }
 
-func (c Case) badTLS(err error) Finding {
+func (c Case) badTLS(fault tlsFault) Finding {
 	const exempt = "serve health on a port that does not ask for one"
-	switch tlsTrouble(err) {
+	switch fault {
 	case wrongName:
 		return found("the certificate is for another name",
 			"the server's certificate is for another name; give that name with --server-name, or verify nothing, like the kubelet")

@@ -15,15 +15,16 @@ import (
 // Every extra request is made in this file.
 
 const (
-	// trialLimit is short, because an app that serves one connection at a time
-	// keeps a real probe waiting meanwhile.
-	trialLimit = 500 * time.Millisecond
 	// userAgent lets an app that exempts probes do so, and a reader of its log
 	// tell these requests apart.
 	userAgent = probe.UserAgent + " (sonde diagnosis)"
 	// healthPath is what a gRPC probe requests.
 	healthPath = "/grpc.health.v1.Health/Check"
 )
+
+// trialLimit is short, because an app that serves one connection at a time
+// keeps a real probe waiting meanwhile.
+var trialLimit = 500 * time.Millisecond
 
 var errOneConnection = errors.New("an extra request gets one connection")
 
@@ -82,6 +83,8 @@ type reply struct {
 	err  error
 	// handshake is set if the server spoke TLS.
 	handshake *tls.ConnectionState
+	// uncertified is true if the server asked for a client certificate, and got none.
+	uncertified bool
 }
 
 func (e endpoint) send(ctx context.Context, scheme probe.Scheme, path string, header http.Header) reply {
@@ -94,15 +97,22 @@ func (e endpoint) send(ctx context.Context, scheme probe.Scheme, path string, he
 		handshake.Store(&state)
 		return nil
 	}
+	var uncertified atomic.Bool
+	if len(config.Certificates) == 0 {
+		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			uncertified.Store(true)
+			return &tls.Certificate{}, nil
+		}
+	}
 	if _, ok := header["User-Agent"]; !ok {
 		header.Set("User-Agent", userAgent)
 	}
 	p := &probe.HTTP{Scheme: scheme, Host: e.host, Port: e.port, Path: path, Header: header, TLS: config, Dial: e.dialOnce()}
 	result := p.Probe(ctx, trialLimit)
 	if len(result.Redirects) > 0 && result.Code == 0 {
-		return reply{code: http.StatusFound, handshake: handshake.Load()}
+		result.Code, result.Err = http.StatusFound, nil
 	}
-	return reply{result.Code, result.Err, handshake.Load()}
+	return reply{result.Code, result.Err, handshake.Load(), uncertified.Load()}
 }
 
 // get tries a scheme. It sends none of the probe's headers, which may have been

@@ -189,7 +189,9 @@ func (w *watch) prepare() (stories []*view.Story) {
 		s.runner = &pod.Runner{
 			Pod: spec.Pod, Runtime: s.box, Observe: attached,
 			OnEvent: func(e pod.Event) { w.handle(s, e) },
-			Output:  func(container string) io.Writer { return w.feed.Output(s.story, container) },
+			Output: func(container string) io.Writer {
+				return w.doctor.Output(spec, s.box, container, w.feed.Output(s.story, container))
+			},
 		}
 		if attached {
 			// Spread over a period, with the first almost at once.

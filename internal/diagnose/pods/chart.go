@@ -24,8 +24,10 @@ const (
 // A chart is what is known about one container, across its instances.
 type chart struct {
 	subject
-	life  *life
-	notes []*note
+	life *life
+	// output watches the latest instance. It is nil unless a port is privileged.
+	output *denialWatch
+	notes  []*note
 	// latest holds the note on each probe's latest trouble, and at 0 on the latest crash.
 	latest [health.Readiness + 1]*note
 	told   []string
@@ -90,6 +92,9 @@ func (c *chart) record(a *health.Attempt, strays []string) diagnose.Case {
 		c.life.open[port] = true
 	}
 	attempt.WasOpen = c.life.open[port]
+	if denied := c.output.sawDenial(); attempt.Place != diagnose.Elsewhere {
+		attempt.Forbidden = func(port int) bool { return c.forbidden(port, denied) }
+	}
 	return attempt
 }
 

@@ -4,6 +4,8 @@ package pods
 
 import (
 	"context"
+	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,7 +23,7 @@ const (
 	maxLooks = 8
 	// patience is how long the display, or a kill, waits for a look. A finding
 	// that takes longer goes out with the probe's next failure.
-	patience = 500 * time.Millisecond
+	patience = 750 * time.Millisecond
 	// crowdPatience is for --attach, where a display that waits could fill its
 	// queue with the events of thousands of pods.
 	crowdPatience = 100 * time.Millisecond
@@ -87,6 +89,23 @@ func (d *Doctor) Observe(spec *sandbox.Spec, box sandbox.Sandbox, e pod.Event) f
 		return d.exited(key, box, e.Exit)
 	}
 	return nil
+}
+
+// Output returns the writer for a new instance's output, which passes it on to w.
+// It is optional: with it, the app's own complaint can show that it may not bind
+// its port, where only its image knows its user.
+func (d *Doctor) Output(spec *sandbox.Spec, box sandbox.Sandbox, container string, w io.Writer) io.Writer {
+	if d == nil || d.attached {
+		return w
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	c := d.chartLocked(chartKey{spec, container}, box)
+	if !slices.ContainsFunc(c.ports(), c.privileged) {
+		return w
+	}
+	c.output = &denialWatch{}
+	return io.MultiWriter(c.output, w)
 }
 
 // Latest returns the advice on the latest attempt of that probe that did not
@@ -162,7 +181,7 @@ func (d *Doctor) exited(key chartKey, box sandbox.Sandbox, exit *pod.Exit) func(
 	if !crashed {
 		return nil
 	}
-	n := &note{finding: c.explainCrash(c.life.open)}
+	n := &note{finding: c.explainCrash(c.life.open, c.output.sawDenial())}
 	c.latest[0] = n
 	return d.adviseLocked(c, n, false)
 }

@@ -1,74 +1,130 @@
 package pods
 
 import (
-	"context"
+	"bytes"
 	"slices"
 	"strconv"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/internal/diagnose"
 )
 
-// explainCrash blames a port that the instance never opened, and had no right to.
-func (s *subject) explainCrash(open map[int]bool) diagnose.Finding {
-	if len(open) > 0 {
+// explainCrash blames a port that the instance never opened, and had no right
+// to. denied is true if the app said so itself.
+func (s *subject) explainCrash(open map[int]bool, denied bool) diagnose.Finding {
+	ports := s.probedPorts(s.container)
+	switch {
+	case denied, len(ports) == 0 && len(open) == 0:
+		ports = s.ports()
+	case len(open) > 0:
 		return diagnose.Finding{} // it got as far as answering a probe
 	}
-	for _, port := range s.ports(s.container) {
-		if s.forbiddenBySpec(port) {
+	for _, port := range ports {
+		if !open[port] && s.forbidden(port, denied) {
 			return s.place.MayNotBind(port)
 		}
 	}
 	return diagnose.Finding{}
 }
 
-// forbidden also asks a running container for its user, which the image may have chosen.
-func (s *subject) forbidden(ctx context.Context, port int) bool {
-	if s.place != diagnose.InImage || port >= s.firstUnprivilegedPort() || s.forbiddenBySpec(port) {
-		return s.forbiddenBySpec(port)
-	}
-	processes, _ := s.box.Processes(ctx, s.container.Name) // unknown counts as allowed
-	return len(processes) > 0 && processes[0].UID != 0
+func (s *subject) ports() []int {
+	return slices.Concat(s.probedPorts(s.container), declaredPorts(s.container))
 }
 
-func (s *subject) forbiddenBySpec(port int) bool {
-	if s.place != diagnose.InImage {
-		return diagnose.ForbiddenHere(port)
+func (s *subject) forbidden(port int, denied bool) bool {
+	switch {
+	case !s.privileged(port):
+		return false
+	case denied:
+		return true
+	case s.place == diagnose.InImage:
+		return s.lacksCapability()
 	}
-	return port < s.firstUnprivilegedPort() && s.lacksCapability()
+	return diagnose.ForbiddenHere(port)
 }
 
-// firstUnprivilegedPort is the setting in the pod's network. Docker makes it 0.
-func (s *subject) firstUnprivilegedPort() int {
-	if s.pod.HostNetwork {
-		return diagnose.FirstUnprivilegedPort()
+// privileged goes by net.ipv4.ip_unprivileged_port_start in the pod's network.
+func (s *subject) privileged(port int) bool {
+	if s.place != diagnose.InImage || s.pod.HostNetwork {
+		return port < diagnose.FirstUnprivilegedPort()
 	}
+	first := 1024 // Docker would make it 0, and Sonde's runtime puts the kernel's default back
 	if s.pod.SecurityContext != nil {
 		for _, sysctl := range s.pod.SecurityContext.Sysctls {
 			if sysctl.Name == "net.ipv4.ip_unprivileged_port_start" {
-				port, _ := strconv.Atoi(sysctl.Value) // the engine has refused anything else
-				return port
+				first, _ = strconv.Atoi(sysctl.Value) // the engine has refused anything else
 			}
 		}
 	}
-	return 0
+	return port < first
 }
 
-// lacksCapability reports whether the manifest denies CAP_NET_BIND_SERVICE. A
-// user other than root loses it at execve, even if the manifest adds it.
+// lacksCapability reports whether the manifest denies CAP_NET_BIND_SERVICE. Adding
+// it is not enough for a user other than root, but suggests that the program has
+// it as a file capability.
 func (s *subject) lacksCapability() bool {
 	var user *int64
 	if s.pod.SecurityContext != nil {
 		user = s.pod.SecurityContext.RunAsUser
 	}
-	dropped := false
+	var capabilities corev1.Capabilities
 	if own := s.container.SecurityContext; own != nil {
 		if own.RunAsUser != nil {
 			user = own.RunAsUser
 		}
-		covers := func(c corev1.Capability) bool { return c == "ALL" || c == "NET_BIND_SERVICE" }
-		dropped = own.Capabilities != nil && slices.ContainsFunc(own.Capabilities.Drop, covers) && !slices.ContainsFunc(own.Capabilities.Add, covers)
+		if own.Capabilities != nil {
+			capabilities = *own.Capabilities
+		}
 	}
-	return dropped || (user != nil && *user != 0)
+	covers := func(c corev1.Capability) bool { return c == "ALL" || c == "NET_BIND_SERVICE" }
+	return !slices.ContainsFunc(capabilities.Add, covers) && (slices.ContainsFunc(capabilities.Drop, covers) || (user != nil && *user != 0))
+}
+
+// denialContext is how far before "permission denied" a socket may be named. In
+// a stack trace that is a few lines.
+const denialContext = 200
+
+// A denialWatch looks in an app's output for a bind that was denied.
+type denialWatch struct {
+	mu     sync.Mutex
+	recent []byte
+	seen   bool
+}
+
+func (w *denialWatch) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.seen {
+		return len(p), nil
+	}
+	const phrase = "permission denied"
+	w.recent = append(w.recent, bytes.ToLower(p)...)
+	for rest := w.recent; !w.seen; {
+		before, after, found := bytes.Cut(rest, []byte(phrase))
+		if !found {
+			break
+		}
+		restOfLine, _, _ := bytes.Cut(after, []byte("\n"))
+		w.seen, rest = namesSocket(before[max(len(before)-denialContext, 0):]) || namesSocket(restOfLine), after
+	}
+	w.recent = slices.Delete(w.recent, 0, max(len(w.recent)-denialContext-len(phrase), 0))
+	return len(p), nil
+}
+
+func (w *denialWatch) sawDenial() bool {
+	if w == nil {
+		return false
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.seen
+}
+
+// namesSocket knows the words of C, Node.js, Go and Java.
+func namesSocket(text []byte) bool {
+	return slices.ContainsFunc([]string{"bind", "listen eacces", "listen tcp", "socketexception"}, func(word string) bool {
+		return bytes.Contains(text, []byte(word))
+	})
 }

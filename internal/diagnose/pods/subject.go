@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -17,6 +18,9 @@ import (
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
 )
+
+// exitLag is how long a container engine is given to report an exit.
+const exitLag = 200 * time.Millisecond
 
 // A subject is a container and its surroundings. It does not change.
 type subject struct {
@@ -63,34 +67,35 @@ func (s *subject) caseOf(a *health.Attempt, strays []string) diagnose.Case {
 	default:
 		port := diagnose.Port(check.Prober)
 		c.Listeners = func(ctx context.Context, _ netip.Addr) ([]netip.AddrPort, error) { return s.listeners(ctx, port) }
-		c.Forbidden = s.forbidden
 	}
 	return c
 }
 
 // listeners leaves out those on other ports that are known not to be this container's.
 func (s *subject) listeners(ctx context.Context, probed int) ([]netip.AddrPort, error) {
-	dockerDNS := netip.AddrFrom4([4]byte{127, 0, 0, 11})
 	var siblings []int
 	for _, c := range sandbox.Containers(s.pod) {
 		if c != s.container {
-			siblings = append(siblings, s.ports(c)...)
+			siblings = append(siblings, slices.Concat(s.probedPorts(c), declaredPorts(c))...)
 		}
 	}
 	all, err := s.box.Listeners(ctx)
 	return slices.DeleteFunc(slices.Clone(all), func(l netip.AddrPort) bool {
 		port := int(l.Port())
-		return port != probed && (l.Addr() == dockerDNS || slices.Contains(siblings, port))
+		return port != probed && slices.Contains(siblings, port)
 	}), err
 }
 
-// ports returns the TCP ports that a container is probed on, and then those that it declares.
-func (s *subject) ports(c *corev1.Container) (ports []int) {
+func (s *subject) probedPorts(c *corev1.Container) (ports []int) {
 	for _, h := range sandbox.Handlers(c) {
 		if port := h.Port(c); port != 0 && s.dialsPod(h) {
 			ports = append(ports, port)
 		}
 	}
+	return ports
+}
+
+func declaredPorts(c *corev1.Container) (ports []int) {
 	for _, declared := range c.Ports {
 		if cmp.Or(declared.Protocol, corev1.ProtocolTCP) == corev1.ProtocolTCP {
 			ports = append(ports, int(declared.ContainerPort))
@@ -101,8 +106,15 @@ func (s *subject) ports(c *corev1.Container) (ports []int) {
 
 // alive reports whether the instance still runs. Its Exited event comes later.
 func (s *subject) alive(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, diagnose.Limit)
-	defer cancel()
+	if s.place == diagnose.InImage {
+		// Listing an image's processes starts a helper container, so await the event.
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(exitLag):
+			return true
+		}
+	}
 	processes, err := s.box.Processes(ctx, s.container.Name)
 	return len(processes) > 0 || errors.Is(err, errors.ErrUnsupported)
 }
