@@ -160,6 +160,10 @@ func (m *Monitor) due(w *worker) (instance int, ok bool) {
 		// No timer marks the end of the delay: the first attempt is the next tick.
 		return 0, false
 	}
+	select {
+	case <-w.nudge: // this turn is the one that was asked for
+	default:
+	}
 	return m.instance, m.status.Started != (w.kind == Startup)
 }
 
