@@ -1,0 +1,181 @@
+package probe
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sonde/sonde/internal/puppet"
+)
+
+func TestTCP(t *testing.T) {
+	open, closed := puppet.Start(t, puppet.ServeTCP), closedPort(t)
+	want(t, (&TCP{Host: local, Port: open}).Probe(t.Context(), patient), Success, open, "")
+	want(t, (&TCP{Host: local, Port: closed}).Probe(t.Context(), patient), Failure, closed, "dial tcp 127.0.0.1:PORT: connect: connection refused")
+
+	silent := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+	want(t, (&TCP{Host: local, Port: open, Dial: silent}).Probe(t.Context(), time.Millisecond), Failure, open, "context deadline exceeded")
+}
+
+func TestIPv6(t *testing.T) {
+	l, err := net.Listen("tcp", "[::1]:0")
+	if err != nil {
+		t.Skip("no IPv6 loopback:", err)
+	}
+	defer l.Close()
+	go func() { _ = puppet.ServeHTTP(l) }()
+	port := l.Addr().(*net.TCPAddr).Port
+	want(t, (&HTTP{Host: "::1", Port: port}).Probe(t.Context(), patient), Success, port, "ok")
+	want(t, (&TCP{Host: "::1", Port: port}).Probe(t.Context(), patient), Success, port, "")
+}
+
+func TestGRPC(t *testing.T) {
+	plain, secure, closed := puppet.Start(t, puppet.ServeGRPC), puppet.Start(t, puppet.ServeGRPCTLS), closedPort(t)
+	const noConnection = `timeout: failed to connect service "127.0.0.1:PORT" within 500ms: context deadline exceeded`
+	for name, tc := range map[string]struct {
+		p       GRPC
+		timeout time.Duration
+		outcome Outcome
+		message string
+	}{
+		"serving":       {GRPC{Port: plain}, patient, Success, "service healthy"},
+		"over TLS":      {GRPC{Port: secure, UseTLS: true}, patient, Success, "service healthy"},
+		"not serving":   {GRPC{Port: plain, Service: "not-serving"}, patient, Failure, `service unhealthy (responded with "NOT_SERVING")`},
+		"unknown":       {GRPC{Port: plain, Service: "unknown"}, patient, Failure, `service unhealthy (responded with "UNKNOWN")`},
+		"not found":     {GRPC{Port: plain, Service: "x"}, patient, Failure, "error: health rpc probe failed: rpc error: code = NotFound desc = unknown service"},
+		"unimplemented": {GRPC{Port: plain, Service: "unimplemented"}, patient, Failure, "error: this server does not implement the grpc health protocol (grpc.health.v1.Health): no health service"},
+		"slow":          {GRPC{Port: plain, Service: "slow"}, 4 * brief, Failure, "timeout: health rpc did not complete within 2s"},
+		"closed":        {GRPC{Port: closed}, brief, Failure, noConnection},
+		"TLS to plain":  {GRPC{Port: plain, UseTLS: true}, brief, Failure, noConnection},
+		"plain to TLS":  {GRPC{Port: secure}, brief, Failure, noConnection},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tc.p.Host = local
+			want(t, tc.p.Probe(t.Context(), tc.timeout), tc.outcome, tc.p.Port, tc.message)
+		})
+	}
+}
+
+func TestGRPCPassesIfTheServerComesUpInTime(t *testing.T) {
+	port, refused := puppet.Start(t, puppet.ServeGRPC), false
+	lateRiser := func(ctx context.Context, network, address string) (net.Conn, error) {
+		if !refused {
+			refused = true
+			return nil, syscall.ECONNREFUSED
+		}
+		return DialFunc(nil).DialContext(ctx, network, address)
+	}
+	want(t, (&GRPC{Host: local, Port: port, Dial: lateRiser}).Probe(t.Context(), patient), Success, port, "service healthy")
+}
+
+func networkProbers(port int, dial DialFunc) map[string]Prober {
+	return map[string]Prober{
+		"http":  &HTTP{Host: local, Port: port, Dial: dial},
+		"https": &HTTP{Scheme: HTTPS, Host: local, Port: port, Dial: dial},
+		"h2c":   &HTTP{Scheme: H2C, Host: local, Port: port, Dial: dial},
+		"tcp":   &TCP{Host: local, Port: port, Dial: dial},
+		"grpc":  &GRPC{Host: local, Port: port, Dial: dial},
+	}
+}
+
+func TestOurOwnTroubleIsNeverTheTargetsFailure(t *testing.T) {
+	exhausted := &net.OpError{Op: "dial", Net: "tcp", Err: os.NewSyscallError("socket", syscall.EMFILE)}
+	probers := networkProbers(1, func(context.Context, string, string) (net.Conn, error) { return nil, exhausted })
+	probers["exec"] = &Exec{Command: []string{"x"}, Start: func(context.Context, []string, io.Writer, io.Writer) (func() (int, error), error) {
+		return nil, exhausted
+	}}
+	for name, p := range probers {
+		if result := p.Probe(t.Context(), brief); result.Outcome != Error || !errors.Is(result.Err, ErrLocal) {
+			t.Errorf("%s: got %v %q", name, result.Outcome, result.Message)
+		}
+	}
+}
+
+func TestACancelledAttemptIsAnError(t *testing.T) {
+	for name := range networkProbers(1, nil) {
+		ctx, cancel := context.WithCancel(t.Context())
+		// The server takes the connection and says nothing.
+		p := networkProbers(1, func(context.Context, string, string) (net.Conn, error) {
+			defer cancel()
+			if name == "tcp" {
+				return nil, context.Canceled
+			}
+			ours, _ := net.Pipe()
+			return ours, nil
+		})[name]
+		if result := p.Probe(ctx, 0); result.Outcome != Error || !errors.Is(result.Err, context.Canceled) {
+			t.Errorf("%s: got %v %q", name, result.Outcome, result.Message)
+		}
+	}
+}
+
+func TestExec(t *testing.T) {
+	type command struct {
+		toStart, toRun time.Duration
+		stdout, stderr string
+		code           int
+		startErr       error
+	}
+	big := strings.Repeat("x", 10000)
+	for name, tc := range map[string]struct {
+		command
+		outcome Outcome
+		message string
+	}{
+		"exit 0":                   {command{stdout: "fine"}, Success, "fine"},
+		"stdout before stderr":     {command{stdout: "out", stderr: "err", code: 3}, Failure, "outerr"},
+		"output is capped":         {command{stdout: big, stderr: strings.ToUpper(big), code: 1}, Failure, big + strings.Repeat("X", 240)},
+		"just in time":             {command{toRun: time.Second - 1}, Success, ""},
+		"timeout loses the output": {command{toRun: time.Second + 1, stdout: "lost"}, Failure, `command timed out: "sh -c a b" timed out after 1s`},
+		"the start is not timed":   {command{toStart: time.Minute}, Success, ""},
+		"cannot start":             {command{startErr: errors.New("no such program")}, Error, "no such program"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				start := func(ctx context.Context, _ []string, stdout, stderr io.Writer) (func() (int, error), error) {
+					time.Sleep(tc.toStart)
+					return func() (int, error) {
+						_, _ = io.WriteString(stderr, tc.stderr)
+						_, _ = io.WriteString(stdout, tc.stdout)
+						select {
+						case <-time.After(tc.toRun):
+							return tc.code, nil
+						case <-ctx.Done():
+							return 137, nil
+						}
+					}, tc.startErr
+				}
+				want(t, (&Exec{Command: []string{"sh", "-c", "a b"}, Start: start}).Probe(t.Context(), time.Second), tc.outcome, 0, tc.message)
+			})
+		})
+	}
+}
+
+func TestOutcomes(t *testing.T) {
+	if (Result{}).Outcome.Passed() {
+		t.Error("an empty result passes")
+	}
+	var got []Outcome
+	const names = `["success","warning","failure","error"]`
+	if err := json.Unmarshal([]byte(names), &got); err != nil || got[0] != Success || got[3] != Error {
+		t.Fatalf("got %v, %v", got, err)
+	}
+	if back, _ := json.Marshal(got); string(back) != names {
+		t.Errorf("got %s", back)
+	}
+	if json.Unmarshal([]byte(`["fine"]`), &got) == nil {
+		t.Error("an unknown outcome was read")
+	}
+}
