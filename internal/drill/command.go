@@ -1,0 +1,108 @@
+//go:build unix
+
+package drill
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/sonde/sonde/internal/sandbox"
+	"github.com/sonde/sonde/internal/spawn"
+	"github.com/sonde/sonde/internal/text"
+)
+
+// commandLimit bounds the commands that begin and end an outage.
+const commandLimit = time.Minute
+
+// Shell returns the arguments that run one of the user's command lines.
+func Shell(line string) []string { return []string{"/bin/sh", "-c", line} }
+
+// environment tells the user's commands where the pod is.
+func (s *session) environment() []string {
+	ip := s.stage.box.IP()
+	env := append(os.Environ(), "SONDE_POD_IP="+ip)
+	if port := s.mainPort(); port != 0 {
+		env = append(env, "SONDE_POD_PORT="+strconv.Itoa(port), "SONDE_POD_ADDR="+net.JoinHostPort(ip, strconv.Itoa(port)))
+	}
+	return env
+}
+
+// mainPort is the first that is declared or probed, with sidecars last.
+func (s *session) mainPort() int {
+	spec := &s.spec.Pod.Spec
+	for _, c := range slices.Concat(spec.Containers, spec.InitContainers) {
+		if len(c.Ports) > 0 {
+			return int(c.Ports[0].ContainerPort)
+		}
+		for _, h := range sandbox.Handlers(&c) {
+			if port := h.Port(&c); port != 0 {
+				return port
+			}
+		}
+	}
+	return 0
+}
+
+// A commandError is a command of the user's that did not succeed.
+type commandError struct {
+	flag, what string
+	output     []string
+}
+
+func (e *commandError) Error() string { return e.flag + " " + e.what }
+
+// shell runs a command until it and all that it started have ended, or ctx has.
+// The end of ctx is no error.
+func (s *session) shell(ctx context.Context, flag string, c spawn.Command) *commandError {
+	c.Env = s.environment()
+	p, err := spawn.Start(c)
+	if err != nil {
+		return &commandError{flag: flag, what: "could not be run: " + err.Error()}
+	}
+	defer context.AfterFunc(ctx, p.Kill)()
+	if code := p.Wait().Code; code != 0 && ctx.Err() == nil {
+		return &commandError{flag: flag, what: fmt.Sprintf("exited with code %d", code)}
+	}
+	return nil
+}
+
+// generate runs the load, of which nothing is left when it returns.
+func (s *session) generate(ctx context.Context) *commandError {
+	var output tail
+	failure := s.shell(ctx, "--load", spawn.Command{Argv: Shell(s.Load), Stdout: &output, Stderr: &output, Linger: true})
+	if failure != nil {
+		failure.output = output.lines(s.hide)
+	}
+	return failure
+}
+
+// toggle runs a command that begins or ends an outage. A daemon that it starts
+// lives on, and writes to a file that has no name, so that nothing breaks with us.
+func (s *session) toggle(outer context.Context, flag, line string) *commandError {
+	c := spawn.Command{Argv: Shell(line), Disown: true}
+	log, err := os.CreateTemp("", "sonde-outage-")
+	if err == nil { // without one, the command still has to run
+		defer log.Close()
+		_ = os.Remove(log.Name())
+		c.Stdout, c.Stderr = log, log
+	}
+	ctx, cancel := context.WithTimeout(outer, commandLimit)
+	defer cancel()
+	failure := s.shell(ctx, flag, c)
+	if ctx.Err() != nil && outer.Err() == nil {
+		failure = &commandError{flag: flag, what: "was still running after " + text.Seconds(commandLimit) + "; put a server in the background with &"}
+	}
+	if failure != nil && err == nil {
+		var output tail
+		size, _ := log.Seek(0, io.SeekEnd)
+		_, _ = io.Copy(&output, io.NewSectionReader(log, 0, size)) // the failure stands without its output
+		failure.output = output.lines(s.hide)
+	}
+	return failure
+}
