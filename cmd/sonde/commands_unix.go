@@ -7,11 +7,13 @@ import (
 
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/cmd/run"
+	"github.com/sonde/sonde/internal/cmd/test"
 )
 
 // podCommands are the commands that start a pod.
 func podCommands(streams *cli.Streams) []*cobra.Command {
 	return []*cobra.Command{
+		test.New(streams),
 		run.New(streams),
 	}
 }
