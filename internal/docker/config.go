@@ -86,7 +86,9 @@ func containerConfig(pod *corev1.PodSpec, c *corev1.Container, run sandbox.Invoc
 		// Like Kubernetes, the engine drops the image's arguments with its entrypoint.
 		Image: img.id, Entrypoint: run.Command, Cmd: run.Args, Env: run.Env,
 		WorkingDir: c.WorkingDir, User: user(pod, c, img), OpenStdin: c.Stdin,
-		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}}, // Kubernetes never runs an image's HEALTHCHECK
+	}
+	if img.hasHealthcheck { // Kubernetes never runs it
+		config.Healthcheck = &container.HealthConfig{Test: []string{"NONE"}}
 	}
 	holder, security := "container:"+holderID, containerSecurity(c)
 	host := &container.HostConfig{

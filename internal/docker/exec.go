@@ -24,6 +24,8 @@ const (
 	inspectInterval = 5 * time.Millisecond
 	// watchInterval is how often a command whose output stays open is looked for.
 	watchInterval = 50 * time.Millisecond
+	// reportLimit is how long the engine may take to report on a command that has ended.
+	reportLimit = time.Second
 	// markVariable is in a probe's environment, and so in that of what it leaves
 	// behind: nothing else tells that from a daemon that the app has just started.
 	markVariable = "SONDE_PROBE"
@@ -63,20 +65,33 @@ func (e *execution) run(ctx context.Context, argv []string, stdout, stderr io.Wr
 	if err != nil {
 		return nil, err
 	}
-	copied := make(chan struct{})
+	var code int
+	var waitErr error
+	copied, over := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(copied)
 		copyOutput(stdout, stderr, output)
 	}()
+	go func() {
+		defer close(over)
+		code, waitErr = e.wait(ctx, copied)
+		e.attached.Close()
+		<-copied
+		if e.mark != "" {
+			e.strays.Store(&e.killed)
+		}
+	}()
+	// The probe's clock starts when we return. It must not run for a command that
+	// has ended, while the engine is slow to say how.
+	if e.pid == 0 {
+		select {
+		case <-over:
+		case <-time.After(reportLimit):
+		}
+	}
 	return func() (int, error) {
-		defer func() {
-			e.attached.Close()
-			<-copied
-			if e.mark != "" {
-				e.strays.Store(&e.killed)
-			}
-		}()
-		return e.wait(ctx, copied)
+		<-over
+		return code, waitErr
 	}, nil
 }
 

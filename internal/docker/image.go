@@ -17,6 +17,7 @@ import (
 // An image is what Sonde needs to know of one.
 type image struct {
 	id, user, stopSignal string
+	hasHealthcheck       bool
 }
 
 // Progress is how far a pull has come.
@@ -49,7 +50,7 @@ func (s *Sandbox) findImage(ctx context.Context, c *corev1.Container) (image, er
 	if found.Config == nil {
 		return image{id: found.ID}, nil
 	}
-	return image{found.ID, found.Config.User, found.Config.StopSignal}, nil
+	return image{found.ID, found.Config.User, found.Config.StopSignal, found.Config.Healthcheck != nil}, nil
 }
 
 func (e *engine) pull(ctx context.Context, ref string, report func(Progress)) error {

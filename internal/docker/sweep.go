@@ -32,9 +32,10 @@ const (
 
 // An estate is what one run has in the engine.
 type estate struct {
-	containers, volumes, images []string
-	holder                      container.ContainerState // empty if it has none
-	began                       time.Time                // by the engine's clock
+	containers      map[role][]string
+	volumes, images []string
+	holder          container.ContainerState // empty if it has none
+	began           time.Time                // by the engine's clock
 }
 
 // abandoned reports whether the run has ended. A holder lives exactly as long as
@@ -62,7 +63,7 @@ func (e *engine) estates(ctx context.Context, label string) (map[string]*estate,
 	of := func(labels map[string]string, created int64) *estate {
 		run := labels[runLabel]
 		if all[run] == nil {
-			all[run] = &estate{}
+			all[run] = &estate{containers: map[role][]string{}}
 		}
 		if t := time.Unix(created, 0); t.After(all[run].began) {
 			all[run].began = t
@@ -88,11 +89,10 @@ func (e *engine) estates(ctx context.Context, label string) (map[string]*estate,
 		if len(c.Names) == 0 || !strings.HasPrefix(strings.TrimPrefix(c.Names[0], "/"), namePrefix(c.Labels[runLabel])) {
 			continue
 		}
-		estate := of(c.Labels, c.Created)
-		if role(c.Labels[roleLabel]) == roleHolder {
-			estate.holder, estate.containers = c.State, append([]string{c.ID}, estate.containers...)
-		} else {
-			estate.containers = append(estate.containers, c.ID)
+		estate, r := of(c.Labels, c.Created), role(c.Labels[roleLabel])
+		estate.containers[r] = append(estate.containers[r], c.ID)
+		if r == roleHolder {
+			estate.holder = c.State
 		}
 	}
 	return all, errors.Join(volumesErr, imagesErr, err)
@@ -115,16 +115,14 @@ func (e *engine) sweep(ctx context.Context, ownRun string) (int, error) {
 }
 
 func (e *engine) remove(ctx context.Context, estate *estate) error {
-	// The holder goes last: Podman keeps a container that others depend on.
-	others, holder := estate.containers, []string(nil)
-	if estate.holder != "" {
-		holder, others = others[:1], others[1:]
-	}
 	var errs []error
-	for _, ids := range [][]string{others, holder} {
+	// Podman keeps a container whose namespaces another has joined.
+	for _, roles := range [][]role{{roleWatcher}, {roleApp, roleProber, roleLoader}, {roleHolder}} {
 		var removals errgroup.Group
-		for _, id := range ids {
-			removals.Go(func() error { return e.removeContainer(ctx, id) })
+		for _, r := range roles {
+			for _, id := range estate.containers[r] {
+				removals.Go(func() error { return e.removeContainer(ctx, id) })
+			}
 		}
 		errs = append(errs, removals.Wait())
 	}
