@@ -49,7 +49,7 @@ func (s *Sandbox) createHelper(ctx context.Context, r role, name string, config 
 	// The agent's input then ends when our stream does, however Sonde ends.
 	config.OpenStdin, config.StdinOnce, config.AttachStdin = true, true, true
 	host.LogConfig.Type = "none" // its output is the app's answers
-	host.CapDrop, host.SecurityOpt, host.Init = []string{"ALL"}, []string{"no-new-privileges"}, new(false)
+	host.CapDrop, host.SecurityOpt, host.Init = []string{"ALL"}, append(host.SecurityOpt, "no-new-privileges"), new(false)
 	return s.create(ctx, r, name, config, host)
 }
 

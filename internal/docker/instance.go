@@ -24,6 +24,7 @@ type instance struct {
 	sandbox    *Sandbox
 	id, name   string
 	stopSignal string
+	privileged bool
 
 	ended chan struct{} // closed when exit and err are set
 	exit  pod.Exit
@@ -79,7 +80,10 @@ func (s *Sandbox) createInstance(ctx context.Context, c *corev1.Container) (*ins
 	if err := s.mount(ctx, c, invocation.Env, host); err != nil {
 		return nil, err
 	}
-	i := &instance{sandbox: s, name: fmt.Sprintf("%s-%d", c.Name, s.serial()), stopSignal: stopSignal(c, img), ended: make(chan struct{})}
+	i := &instance{
+		sandbox: s, name: fmt.Sprintf("%s-%d", c.Name, s.serial()),
+		stopSignal: stopSignal(c, img), privileged: host.Privileged, ended: make(chan struct{}),
+	}
 	var err error
 	i.id, err = s.create(ctx, roleApp, i.name, config, host)
 	return i, err

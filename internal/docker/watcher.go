@@ -41,11 +41,15 @@ func (i *instance) watch() (*watcher, error) {
 		}
 		i.dropWatcherLocked()
 	}
-	h, err := s.runHelper(s.alive, roleWatcher, fmt.Sprintf("%s-%d", roleWatcher, s.serial()), &container.HostConfig{
+	host := &container.HostConfig{
 		PidMode: container.PidMode("container:" + i.id), NetworkMode: container.NetworkMode("container:" + s.holder.id),
 		// To signal the processes of any user, and to read their environment.
 		CapAdd: []string{"KILL", "SYS_PTRACE", "DAC_OVERRIDE"},
-	})
+	}
+	if i.privileged { // the default profile lets a process signal only those that have it too
+		host.SecurityOpt = []string{"apparmor=unconfined"}
+	}
+	h, err := s.runHelper(s.alive, roleWatcher, fmt.Sprintf("%s-%d", roleWatcher, s.serial()), host)
 	if err != nil {
 		return nil, err
 	}

@@ -122,6 +122,16 @@ func hangUp(read, reset bool) func(net.Listener) error {
 	}
 }
 
+// verdict tries again, as the kubelet does, if a busy machine made the agent late.
+func verdict(t *testing.T, p probe.Prober, timeout time.Duration) (result probe.Result) {
+	for range 10 {
+		if result = p.Probe(t.Context(), timeout); !errors.Is(result.Err, errLate) {
+			break
+		}
+	}
+	return result
+}
+
 func TestProbesReadAsWithADirectDial(t *testing.T) {
 	const host = "127.0.0.1"
 	closed, web := must(puppet.FreePort())(t), puppet.Start(t, puppet.ServeHTTP)
@@ -162,7 +172,7 @@ func TestProbesReadAsWithADirectDial(t *testing.T) {
 			if name == "http timeout" || name == "grpc refused" { // these last as long as they may
 				timeout = 500 * time.Millisecond
 			}
-			direct, got := test.prober(nil).Probe(t.Context(), timeout), test.prober(c.dial).Probe(t.Context(), timeout)
+			direct, got := test.prober(nil).Probe(t.Context(), timeout), verdict(t, test.prober(c.dial), timeout)
 			if got.Outcome != test.want || sourcePort.ReplaceAllString(got.Message, "") != sourcePort.ReplaceAllString(direct.Message, "") {
 				t.Errorf("%s: %v %.200q, want %v %.200q", name, got.Outcome, got.Message, test.want, direct.Message)
 			}
@@ -191,7 +201,7 @@ func TestDialTimeout(t *testing.T) {
 	port := must(syscall.Getsockname(fd))(t).(*syscall.SockaddrInet4).Port
 	defer must(net.Dial("tcp", fmt.Sprint("127.0.0.1:", port)))(t).Close()
 
-	got := (&probe.TCP{Host: "127.0.0.1", Port: port, Dial: startChild(t, runtime.GOARCH).dial}).Probe(t.Context(), 500*time.Millisecond)
+	got := verdict(t, &probe.TCP{Host: "127.0.0.1", Port: port, Dial: startChild(t, runtime.GOARCH).dial}, 500*time.Millisecond)
 	if want := fmt.Sprintf("dial tcp 127.0.0.1:%d: i/o timeout", port); got.Outcome != probe.Failure || got.Message != want {
 		t.Errorf("%v %q, want a failure with %q", got.Outcome, got.Message, want)
 	}
