@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"os"
+	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -14,6 +15,10 @@ import (
 )
 
 func main() {
+	// Probing is waiting. More threads only cost time at start, and memory on a large node.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
+	}
 	streams := cli.Standard()
 	root := &cobra.Command{
 		Use:   "sondelet",

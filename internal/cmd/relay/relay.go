@@ -9,7 +9,6 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"runtime"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -84,7 +83,10 @@ func run(ctx context.Context, log *journal, address string) error {
 			log.streams.Warn(fmt.Sprintf("entry %q: host %q is ignored", route, host), "the relay dials only "+relay.EnvPodIP)
 		}
 	}
-	stayLean()
+	// By default Go keeps 4 MiB of garbage, a quarter of what the sidecar requests.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(40)
+	}
 	log.streams.Note("relaying %s on %s", text.Count(len(config), "route"), l.Addr())
 	return r.Serve(ctx, l)
 }
@@ -102,17 +104,6 @@ func listen(address string) (l *net.TCPListener, port int, err error) {
 	}
 	addr, _ = l.Addr().(*net.TCPAddr)
 	return l, addr.Port, nil
-}
-
-// stayLean suits Go's runtime to a sidecar. Its defaults keep 4 MiB of garbage,
-// and caches for each of the node's cores.
-func stayLean() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(40)
-	}
-	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) > 2 {
-		runtime.GOMAXPROCS(2)
-	}
 }
 
 // A journal writes a line for each attempt that does not succeed.
