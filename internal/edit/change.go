@@ -214,7 +214,7 @@ func (p *piece) try(splices []splice, accept func(got any) bool) bool {
 	if err != nil || (p.json && !next.json) || !accept(expand(next.root)) {
 		return false
 	}
-	p.text, p.file, p.root = next.text, next.file, next.root
+	p.text, p.file, p.root, p.last = next.text, next.file, next.root, mark{}
 	return true
 }
 

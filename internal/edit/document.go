@@ -16,6 +16,7 @@ type piece struct {
 	root   *yaml.Node
 	json   bool
 	habits habits
+	last   mark
 }
 
 func parse(text []byte) (*piece, error) {
@@ -57,12 +58,15 @@ func openDocument(source *yamldoc.File, doc yamldoc.Document) (*document, error)
 	}
 	whole.habits = whole.observe(source.Text)
 	d := &document{whole: whole, items: map[int]*piece{}}
-	if usedAnchor(whole.root, whole.root) == "" {
-		for only := range whole.file.Documents() {
-			_, d.spans = only.Split()
-		}
+	for only := range whole.file.Documents() {
+		_, d.spans = only.Split()
 	}
-	if len(d.spans) != len(yamldoc.Items(yamldoc.Get(whole.root, "items"))) {
+	// An item that does not parse by itself uses another's anchor.
+	dependent := func(item yamldoc.Document) bool {
+		_, err := item.Root()
+		return err != nil
+	}
+	if len(d.spans) != len(yamldoc.Items(yamldoc.Get(whole.root, "items"))) || slices.ContainsFunc(d.spans, dependent) {
 		d.spans = nil
 	}
 	return d, nil

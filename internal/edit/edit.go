@@ -146,6 +146,14 @@ func (f *File) Respell(doc int, path Path, spelling string) error {
 	return f.edit(doc, path, func(p *piece, path Path) error { return p.respell(path, spelling) })
 }
 
+// Rehearse calls try, which may edit at and below path, and then takes those edits back.
+func (f *File) Rehearse(doc int, path Path, try func()) {
+	if p, _, err := f.piece(doc, path); err == nil {
+		defer func(before piece) { *p = before }(*p)
+		try()
+	}
+}
+
 func (f *File) edit(doc int, path Path, change func(*piece, Path) error) error {
 	if len(path) == 0 {
 		return errors.New("a whole document cannot be edited")

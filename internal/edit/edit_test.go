@@ -129,6 +129,24 @@ func TestItemsOfAList(t *testing.T) {
 	}
 }
 
+func TestAnchorsInAList(t *testing.T) {
+	const text = "kind: List\nitems:\n- a: &x 1\n- a: *x\n"
+	got, err := run(t, text, set("items.0.a", `2`))
+	if _, shared := errors.AsType[*SharedError](err); !shared || got != text {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
+func TestRehearse(t *testing.T) {
+	got, err := run(t, "a: {b: 1}\n", func(f *File) (err error) {
+		f.Rehearse(0, path("a"), func() { err = f.Set(0, path("a.b"), 100) })
+		return err
+	}, set("a.c", `2`))
+	if err != nil || got != "a: {b: 1, c: 2}\n" {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
 func TestUTF16(t *testing.T) {
 	for _, order := range []unicode.Endianness{unicode.LittleEndian, unicode.BigEndian} {
 		encoder := unicode.UTF16(order, unicode.UseBOM).NewEncoder()

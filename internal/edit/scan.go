@@ -60,7 +60,27 @@ func isEmpty(n *yaml.Node) bool {
 
 func isBlock(n *yaml.Node) bool { return len(n.Content) > 0 && n.Style&yaml.FlowStyle == 0 }
 
-func (p *piece) start(n *yaml.Node) int { return p.file.Offset(n.Line, n.Column) }
+// A mark is a position whose offset is known.
+type mark struct{ line, column, offset int }
+
+// start counts from the last node asked for, since a file may be one long line.
+func (p *piece) start(n *yaml.Node) int {
+	if p.last.line != n.Line || p.last.column-n.Column > n.Column {
+		p.last = mark{n.Line, 1, p.file.Offset(n.Line, 1)}
+	}
+	for ; p.last.column < n.Column; p.last.column++ {
+		_, size := utf8.DecodeRune(p.text[p.last.offset:])
+		if size == 0 { // a position past the end of the text
+			break
+		}
+		p.last.offset += size
+	}
+	for ; p.last.column > n.Column; p.last.column-- {
+		_, size := utf8.DecodeLastRune(p.text[:p.last.offset])
+		p.last.offset -= size
+	}
+	return p.last.offset
+}
 
 // properties returns the end of a node's anchor and tag, or else its start.
 func (p *piece) properties(n *yaml.Node) int {

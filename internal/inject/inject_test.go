@@ -345,3 +345,10 @@ func TestProbeOfTheRelaysOwnReadinessIsLeftAlone(t *testing.T) {
 		t.Errorf("undo: %v", err)
 	}
 }
+
+func BenchmarkInject(b *testing.B) {
+	data := []byte(testdata("original.yaml"))
+	for b.Loop() {
+		must(Inject("in.yaml", data, needed))
+	}
+}

@@ -138,12 +138,11 @@ func (p *pod) route(s *site, old, next *sidecar) {
 	// A rehearsal of the undo shows whether it needs to be told how the text was.
 	before := p.spelling(s.path)
 	p.write(s, via)
-	p.write(s, s.original)
-	if p.spelling(s.path) != before {
-		next.record.keep(s.route, before)
-		p.respell(s.path, before)
-	}
-	p.write(s, via)
+	p.file.Rehearse(p.Document, p.Locate(s.path), func() {
+		if p.write(new(*s), s.original); p.spelling(s.path) != before {
+			next.record.keep(s.route, before)
+		}
+	})
 }
 
 // respell does nothing if the value has been edited since, and then what is there is right.
