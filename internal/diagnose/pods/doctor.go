@@ -227,6 +227,8 @@ func (d *Doctor) failed(key chartKey, box sandbox.Sandbox, a *health.Attempt) fu
 	symptom := attempt.Symptom()
 	n := c.note(a.Kind, symptom)
 	c.latest[a.Kind] = n
+	// Waiting for a port is what a startup probe is for.
+	starting := a.Kind == health.Startup && a.Streak < a.Threshold
 	if !n.settled && n.looking == nil {
 		switch f := c.explainManifest(a); {
 		case f != diagnose.Finding{}:
@@ -234,14 +236,13 @@ func (d *Doctor) failed(key chartKey, box sandbox.Sandbox, a *health.Attempt) fu
 		case symptom.Cost() == diagnose.Free:
 			n.finding, n.settled = attempt.Explain(d.ctx), true
 		case n.due(a):
-			d.lookLocked(c, n, attempt)
+			d.lookLocked(c, n, attempt, starting)
 		}
 	}
-	// Waiting for a port is what a startup probe is for.
-	return d.adviseLocked(c, n, a.Kind == health.Startup && a.Streak < a.Threshold)
+	return d.adviseLocked(c, n, starting)
 }
 
-func (d *Doctor) lookLocked(c *chart, n *note, attempt diagnose.Case) {
+func (d *Doctor) lookLocked(c *chart, n *note, attempt diagnose.Case, starting bool) {
 	select {
 	case d.slots <- struct{}{}:
 	default:
@@ -253,7 +254,11 @@ func (d *Doctor) lookLocked(c *chart, n *note, attempt diagnose.Case) {
 	d.looks.Go(func() {
 		defer close(done)
 		finding := attempt.Explain(life.ctx)
-		alive := c.alive(life.ctx)
+		d.mu.Lock()
+		idle := finding.Early && (starting || slices.Contains(c.told, finding.Hint))
+		d.mu.Unlock()
+		// A finding that is neither shown nor final is not worth the proof of life.
+		alive := idle || c.alive(life.ctx)
 		<-d.slots
 		d.mu.Lock()
 		defer d.mu.Unlock()

@@ -8,7 +8,6 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -18,9 +17,6 @@ import (
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
 )
-
-// exitLag is how long a container engine is given to report an exit.
-const exitLag = 200 * time.Millisecond
 
 // A subject is a container and its surroundings. It does not change.
 type subject struct {
@@ -107,11 +103,8 @@ func declaredPorts(c *corev1.Container) (ports []int) {
 // alive reports whether the instance still runs. Its Exited event comes later.
 func (s *subject) alive(ctx context.Context) bool {
 	if s.place == diagnose.InImage {
-		// Listing an image's processes starts a helper container, so await the event.
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(exitLag):
+		// Listing an image's processes starts a helper container, so try this first.
+		if listeners, _ := s.listeners(ctx, 0); len(listeners) > 0 {
 			return true
 		}
 	}
