@@ -15,10 +15,10 @@ const (
 
 // slowest returns the phase that used most of the time before the headers.
 func slowest(p probe.Phases) phase {
-	switch max(p.Connect, p.TLS, p.FirstByte) {
-	case p.Connect:
+	switch {
+	case p.Connect >= max(p.TLS, p.FirstByte):
 		return connecting
-	case p.TLS:
+	case p.TLS >= p.FirstByte:
 		return handshaking
 	}
 	return awaiting

@@ -93,7 +93,7 @@ func (e endpoint) send(ctx context.Context, scheme probe.Scheme, path string, he
 	if e.tls != nil && e.scheme == probe.HTTPS {
 		config = e.tls.Clone()
 	}
-	config.VerifyConnection = func(state tls.ConnectionState) error { //nolint:gosec // it only watches
+	config.VerifyConnection = func(state tls.ConnectionState) error {
 		handshake.Store(&state)
 		return nil
 	}
