@@ -2,11 +2,15 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"regexp"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
@@ -27,9 +31,10 @@ func TestScripts(t *testing.T) {
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits":  exits,
-			"port":   port,
-			"expand": expand,
+			"exits":      exits,
+			"port":       port,
+			"expand":     expand,
+			"eventually": eventually,
 		},
 	})
 }
@@ -68,5 +73,21 @@ func expand(ts *testscript.TestScript, _ bool, files []string) {
 			return ts.Getenv(ref[2 : len(ref)-1])
 		})
 		ts.Check(os.WriteFile(ts.MkAbs(file), []byte(expanded), 0o600))
+	}
+}
+
+// eventually URL PATTERN requests the URL until its status and body match.
+func eventually(ts *testscript.TestScript, _ bool, args []string) {
+	pattern := regexp.MustCompile(args[1])
+	var got string
+	for giveUp := time.Now().Add(time.Minute); !pattern.MatchString(got); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(giveUp) {
+			ts.Fatalf("the last reply was %q", got)
+		}
+		resp, err := http.Get(args[0])
+		ts.Check(err)
+		body, err := io.ReadAll(resp.Body)
+		ts.Check(errors.Join(err, resp.Body.Close()))
+		got = fmt.Sprintf("%d\n%s", resp.StatusCode, body)
 	}
 }
