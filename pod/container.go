@@ -146,11 +146,7 @@ func (c *container) begin(inst *instance) {
 }
 
 func (r *Runner) startFailed(ctx context.Context, c *container, err error) {
-	if errors.Is(err, ErrRuntimeLost) {
-		r.force(err)
-		return
-	}
-	if ctx.Err() != nil {
+	if r.abandon(err) || ctx.Err() != nil {
 		return
 	}
 	r.update(func() {
@@ -159,6 +155,15 @@ func (r *Runner) startFailed(ctx context.Context, c *container, err error) {
 		r.outbox = append(r.outbox, Event{Container: c.spec.Name, Reason: Failed, Message: "Error: " + err.Error(), Err: err})
 	})
 	r.requestSync()
+}
+
+// abandon ends the run if err is no fault of the pod's, which must not be blamed for it.
+func (r *Runner) abandon(err error) bool {
+	ours := errors.Is(err, ErrRuntimeLost) || errors.Is(err, probe.ErrLocal)
+	if ours {
+		r.force(err)
+	}
+	return ours
 }
 
 func (r *Runner) watch(c *container, inst *instance) {

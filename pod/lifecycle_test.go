@@ -11,6 +11,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/probe"
 )
 
 // failing is a liveness probe that kills at each tick of 10 s.
@@ -153,6 +155,13 @@ func TestKillSequence(t *testing.T) {
 			t.Error(err)
 		}
 		r.expect("1 a Killing, 3 a Killed, 3 a Exited", steps...)
+	})
+	virtual(t, "our own trouble is not the container's crash", func(t *testing.T) {
+		r := newRig(t, `containers: [{name: a}]`, map[string]app{"a": {startErr: probe.ErrLocal}}).run()
+		if err := <-r.done; !errors.Is(err, probe.ErrLocal) {
+			t.Errorf("got %v", err)
+		}
+		r.expect("", Failed, BackOff)
 	})
 	virtual(t, "a lost runtime ends the run with its error", func(t *testing.T) {
 		r := newRig(t, `containers: [{name: a}]`, nil).run()

@@ -21,7 +21,7 @@ type Runtime interface {
 	Dial(ctx context.Context, network, address string) (net.Conn, error)
 	// Start runs a new instance of the container, whose standard output and
 	// standard error go to output. ctx bounds only the start. An error counts as
-	// a crash, unless it wraps ErrRuntimeLost.
+	// a crash, unless it wraps ErrRuntimeLost or [probe.ErrLocal].
 	Start(ctx context.Context, container *corev1.Container, output io.Writer) (Instance, error)
 }
 

@@ -103,7 +103,7 @@ func (r *Runner) preStop(ctx context.Context, c *container, inst *instance) {
 	if c.spec.Lifecycle == nil || c.spec.Lifecycle.PreStop == nil {
 		return
 	}
-	if err := r.runHook(ctx, c, inst, c.spec.Lifecycle.PreStop); err != nil && ctx.Err() == nil {
+	if err := r.runHook(ctx, c, inst, c.spec.Lifecycle.PreStop); err != nil && ctx.Err() == nil && !r.abandon(err) {
 		r.emit(Event{Container: c.spec.Name, Reason: FailedPreStopHook, Message: "PreStopHook failed", Err: err})
 	}
 }

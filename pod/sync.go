@@ -94,7 +94,7 @@ func (r *Runner) postStart(ctx context.Context, c *container, inst *instance) bo
 		return true
 	}
 	err := r.runHook(ctx, c, inst, c.spec.Lifecycle.PostStart)
-	if err != nil && ctx.Err() == nil {
+	if err != nil && !r.abandon(err) && ctx.Err() == nil {
 		r.emit(Event{Container: c.spec.Name, Reason: FailedPostStartHook, Message: "PostStartHook failed", Err: err})
 		r.stopAndWait(ctx, c, inst, Event{Message: string(FailedPostStartHook), Delay: manifest.Grace(&r.Pod.Spec, nil)})
 	}

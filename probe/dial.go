@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -41,13 +42,18 @@ func (d DialFunc) until(ctx context.Context, deadline time.Time, network, addres
 }
 
 func outOfResources(err error) bool {
-	var errno syscall.Errno
-	if errors.Is(err, ErrLocal) || !errors.As(err, &errno) {
-		return false
+	if errors.Is(err, ErrLocal) {
+		return false // it is marked already
 	}
+	lookup, isLookup := errors.AsType[*net.DNSError](err)
 	// EADDRNOTAVAIL from connect means that the local ports are used up.
-	return errno == syscall.EMFILE || errno == syscall.ENFILE || errno == syscall.ENOBUFS ||
-		errno == syscall.ENOMEM || errno == syscall.EADDRNOTAVAIL
+	for _, errno := range [...]syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM, syscall.EADDRNOTAVAIL} {
+		// A resolver keeps only the text of its cause.
+		if errors.Is(err, errno) || (isLookup && strings.HasSuffix(lookup.Err, errno.Error())) {
+			return true
+		}
+	}
+	return false
 }
 
 func hostPort(host string, port int) string { return net.JoinHostPort(host, strconv.Itoa(port)) }

@@ -93,6 +93,9 @@ func networkProbers(port int, dial DialFunc) map[string]Prober {
 func TestOurOwnTroubleIsNeverTheTargetsFailure(t *testing.T) {
 	exhausted := &net.OpError{Op: "dial", Net: "tcp", Err: os.NewSyscallError("socket", syscall.EMFILE)}
 	probers := networkProbers(1, func(context.Context, string, string) (net.Conn, error) { return nil, exhausted })
+	probers["lookup"] = &TCP{Dial: func(context.Context, string, string) (net.Conn, error) {
+		return nil, &net.DNSError{Name: "pod.test", Err: exhausted.Error()}
+	}}
 	probers["exec"] = &Exec{Command: []string{"x"}, Start: func(context.Context, []string, io.Writer, io.Writer) (func() (int, error), error) {
 		return nil, exhausted
 	}}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/internal/proc"
+	"github.com/sonde/sonde/probe"
 )
 
 // A Command is what to run. It gets no standard input.
@@ -53,7 +54,8 @@ type Process struct {
 }
 
 // Start returns once the command runs. Its error matches exec.ErrNotFound or
-// the errno, as one from os/exec does.
+// the errno, as one from os/exec does, and probe.ErrLocal if the command is not
+// to blame.
 func Start(c Command) (*Process, error) {
 	if len(c.Argv) == 0 {
 		return nil, errors.New("no command to run")
@@ -61,7 +63,7 @@ func Start(c Command) (*Process, error) {
 	p := &Process{exited: make(chan struct{}), gone: make(chan struct{})}
 	reports, err := p.startShim(c)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w: %w", probe.ErrLocal, err)
 	}
 	decoder := json.NewDecoder(reports)
 	var reply started
@@ -74,7 +76,7 @@ func Start(c Command) (*Process, error) {
 	go p.watch(decoder, reports)
 	switch {
 	case err != nil:
-		err = fmt.Errorf("the supervising process for %s failed: %w", c.Argv[0], err)
+		err = fmt.Errorf("%w: the process that supervises %s failed: %w", probe.ErrLocal, c.Argv[0], err)
 	case reply.Error != nil:
 		err = reply.Error
 	default:
