@@ -133,6 +133,7 @@ func TestRelayOnARealKubelet(t *testing.T) {
 
 	t.Run("warnings, errors and hooks stay what they are", func(t *testing.T) {
 		t.Parallel()
+		// Probes are sparse, since the kubelet drops a pod's warnings after the first 25.
 		pod := c.applyPod(t, injectRelay(t, `apiVersion: v1
 kind: Pod
 metadata: {name: outcomes}
@@ -143,7 +144,7 @@ spec:
     args: [serve, -h2c, "8080"]
     startupProbe: {tcpSocket: {port: 8080}, periodSeconds: 1, failureThreshold: 60}
     livenessProbe: {httpGet: {path: /stall, port: 8080, protocol: HTTP2}, periodSeconds: 1, timeoutSeconds: 2}
-    readinessProbe: {httpGet: {path: "/redirect?to=http://localhost:1/", port: 8080, protocol: HTTP2}, periodSeconds: 1}
+    readinessProbe: {httpGet: {path: "/redirect?to=http://localhost:1/", port: 8080, protocol: HTTP2}, periodSeconds: 10}
     lifecycle:
       preStop: {httpGet: {port: 8081}}
 `, "--all", "--hooks"))

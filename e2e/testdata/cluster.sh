@@ -101,6 +101,8 @@ enforceNodeAllocatable: []
 failSwapOn: false
 makeIPTablesUtilChains: false
 resolvConf: ""
+# Nothing answers there. Without it, warnings about DNS use up the 25 that each pod may have.
+clusterDNS: [203.0.113.10]
 evictionHard: {memory.available: 1Mi}
 imageGCHighThresholdPercent: 100
 eventRecordQPS: 1000

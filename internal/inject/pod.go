@@ -77,7 +77,7 @@ func isRelayEndpoint(h corev1.ProbeHandler, port int) bool {
 func (p *pod) obstacle(s *site) string {
 	switch {
 	case p.Knative():
-		return "Knative runs no native sidecars, and rewrites probes itself"
+		return "Knative rewrites probes itself, for its own proxy"
 	case !slices.Equal(p.Locate(s.path), p.Path.Join(s.path)):
 		return "this " + p.Kind + " keeps its containers outside a pod spec"
 	case p.Pod.Spec.OS != nil && p.Pod.Spec.OS.Name == corev1.Windows:
