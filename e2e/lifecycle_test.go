@@ -282,11 +282,11 @@ func looseDir(t *testing.T) string {
 	return dir
 }
 
-// attempts waits for a probe's first n attempts.
-func (p *process) attempts(container, probe string, n int) (found []event) {
+// attempts waits for the first n attempts of a probe of the container named app.
+func (p *process) attempts(probe string, n int) (found []event) {
 	p.t.Helper()
 	p.until(fmt.Sprintf("%d %s attempts", n, probe), func() bool {
-		found = slices.DeleteFunc(p.events("Probed"), func(e event) bool { return e.Container != container || e.Probe != probe })
+		found = slices.DeleteFunc(p.events("Probed"), func(e event) bool { return e.Container != "app" || e.Probe != probe })
 		return len(found) >= n
 	})
 	return found[:n]

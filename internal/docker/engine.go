@@ -129,7 +129,7 @@ func (e *engine) greet(ctx context.Context) error {
 	}
 	switch {
 	case ctx.Err() != nil:
-		return ctx.Err()
+		return interrupted{ctx.Err()}
 	case err != nil && strings.Contains(err.Error(), "permission denied"): // the client keeps only the text
 		return cli.Hint(fmt.Errorf("this user may not use the container engine at %s", e.host),
 			"join the group that owns the socket, or use a rootless engine; %s", withoutEngine)
@@ -159,10 +159,4 @@ func detail(err error) string {
 // said returns the engine's own words.
 func said(err error) string {
 	return strings.TrimSpace(strings.TrimPrefix(err.Error(), "Error response from daemon: "))
-}
-
-// uninterrupted is the context for a request that makes something: the engine
-// would go on with an abandoned one, and Close could miss the result.
-func uninterrupted(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), requestLimit)
 }

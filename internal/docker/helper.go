@@ -27,8 +27,8 @@ type helper struct {
 func (s *Sandbox) agentImage() string { return "localhost/sonde-agent:" + s.run }
 
 // importAgent makes this run's image of one file.
-func (s *Sandbox) importAgent(ctx context.Context) error {
-	ctx, cancel := uninterrupted(ctx)
+func (s *Sandbox) importAgent(context.Context) error {
+	ctx, cancel := s.uninterrupted()
 	defer cancel()
 	content := streamArchive(nil, func(a archive) error { return a.file(agentPath[1:], file{s.engine.arch.Program(), 0o555}) })
 	defer content.Close()
@@ -44,17 +44,17 @@ func (s *Sandbox) importAgent(ctx context.Context) error {
 
 // createHelper completes a helper's configuration, and creates it with no rights
 // but those in host.
-func (s *Sandbox) createHelper(ctx context.Context, r role, name string, config *container.Config, host *container.HostConfig) (string, error) {
+func (s *Sandbox) createHelper(r role, name string, config *container.Config, host *container.HostConfig) (string, error) {
 	config.Image, config.Entrypoint, config.StopSignal = s.agentImage(), []string{agentPath}, "SIGKILL"
 	// The agent's input then ends when our stream does, however Sonde ends.
 	config.OpenStdin, config.StdinOnce, config.AttachStdin = true, true, true
 	host.LogConfig.Type = "none" // its output is the app's answers
 	host.CapDrop, host.SecurityOpt, host.Init = []string{"ALL"}, append(host.SecurityOpt, "no-new-privileges"), new(false)
-	return s.create(ctx, r, name, config, host)
+	return s.create(r, name, config, host)
 }
 
-func (s *Sandbox) startHelper(ctx context.Context, r role, id string) (*helper, error) {
-	ctx, cancel := uninterrupted(ctx)
+func (s *Sandbox) startHelper(r role, id string) (*helper, error) {
+	ctx, cancel := s.uninterrupted()
 	defer cancel()
 	attached, err := s.engine.ContainerAttach(ctx, id, client.ContainerAttachOptions{Stream: true, Stdin: true, Stdout: true, Stderr: true})
 	if err != nil {
@@ -71,12 +71,12 @@ func (s *Sandbox) startHelper(ctx context.Context, r role, id string) (*helper, 
 	return h, nil
 }
 
-func (s *Sandbox) runHelper(ctx context.Context, r role, name string, host *container.HostConfig) (*helper, error) {
-	id, err := s.createHelper(ctx, r, name, &container.Config{}, host)
+func (s *Sandbox) runHelper(r role, name string, host *container.HostConfig) (*helper, error) {
+	id, err := s.createHelper(r, name, &container.Config{}, host)
 	if err != nil {
 		return nil, err
 	}
-	return s.startHelper(ctx, r, id)
+	return s.startHelper(r, id)
 }
 
 // A stream is a container's standard input and output, without the engine's framing.

@@ -47,7 +47,7 @@ func (s *Sandbox) Start(ctx context.Context, c *corev1.Container, output io.Writ
 	if err != nil {
 		return nil, err
 	}
-	if err := i.start(ctx, output); err != nil {
+	if err := i.start(output); err != nil {
 		s.spawn(i.remove)
 		return nil, err
 	}
@@ -85,7 +85,7 @@ func (s *Sandbox) createInstance(ctx context.Context, c *corev1.Container) (*ins
 		stopSignal: stopSignal(c, img), privileged: host.Privileged, ended: make(chan struct{}),
 	}
 	var err error
-	i.id, err = s.create(ctx, roleApp, i.name, config, host)
+	i.id, err = s.create(roleApp, i.name, config, host)
 	return i, err
 }
 
@@ -97,9 +97,9 @@ func (s *Sandbox) serial() int {
 	return s.created
 }
 
-func (i *instance) start(ctx context.Context, output io.Writer) error {
+func (i *instance) start(output io.Writer) error {
 	s := i.sandbox
-	ctx, cancel := uninterrupted(ctx)
+	ctx, cancel := s.uninterrupted()
 	defer cancel()
 	attached, err := s.engine.ContainerAttach(ctx, i.id, client.ContainerAttachOptions{Stream: true, Stdout: true, Stderr: true})
 	if err != nil {
@@ -175,7 +175,7 @@ func (i *instance) remove() {
 
 func (s *Sandbox) discard(id string) {
 	if s.alive.Err() == nil {
-		ctx, cancel := uninterrupted(s.alive)
+		ctx, cancel := s.uninterrupted()
 		defer cancel()
 		_ = s.engine.removeContainer(ctx, id)
 	}

@@ -65,14 +65,14 @@ func (s *Sandbox) startNetwork(ctx context.Context) error {
 		s.note(fmt.Sprintf("removed what %s left in the engine", text.Count(swept, "earlier run")))
 	}
 	config, host := holderConfig(s.spec.Pod, s.options)
-	id, err := s.createHelper(ctx, roleHolder, string(roleHolder), config, host)
+	id, err := s.createHelper(roleHolder, string(roleHolder), config, host)
 	if err != nil {
 		return err
 	}
 	var starts errgroup.Group
 	starts.Go(func() error { return s.startHolder(ctx, id) })
 	starts.Go(func() (err error) {
-		s.prober, err = s.runHelper(ctx, roleProber, string(roleProber), &container.HostConfig{NetworkMode: host.NetworkMode})
+		s.prober, err = s.runHelper(roleProber, string(roleProber), &container.HostConfig{NetworkMode: host.NetworkMode})
 		return err
 	})
 	if err := starts.Wait(); err != nil {
@@ -96,7 +96,7 @@ func (s *Sandbox) startNetwork(ctx context.Context) error {
 }
 
 func (s *Sandbox) startHolder(ctx context.Context, id string) (err error) {
-	if s.holder, err = s.startHelper(ctx, roleHolder, id); err != nil {
+	if s.holder, err = s.startHelper(roleHolder, id); err != nil {
 		if strings.Contains(err.Error(), "address already in use") || strings.Contains(err.Error(), "already allocated") {
 			return cli.Hint(err, "choose a free port with --publish HOSTPORT:PORT")
 		}

@@ -31,8 +31,8 @@ import (
 	"github.com/sonde/sonde/pod"
 )
 
-// pingLimit is how long an engine may take to show that it is still there.
-const pingLimit = 10 * time.Second
+// pingInterval is how often the engine must show that it is still there.
+const pingInterval = 5 * time.Second
 
 // A Sandbox is one pod in an engine.
 type Sandbox struct {
@@ -48,8 +48,12 @@ type Sandbox struct {
 	ip             string
 
 	// alive ends when the sandbox is closed, or with the reason why it is lost.
-	alive      context.Context
-	end        context.CancelCauseFunc
+	alive context.Context
+	end   context.CancelCauseFunc
+	// reachable ends when the engine is found not to answer.
+	reachable  context.Context
+	giveUp     context.CancelFunc
+	heartbeat sync.WaitGroup
 	background sync.WaitGroup
 	closeOnce  func() error
 
@@ -77,17 +81,37 @@ func Open(ctx context.Context, spec *sandbox.Spec, options Options) (*Sandbox, e
 		images: map[string]image{}, instances: map[string]*instance{}, noted: map[string]bool{},
 	}
 	s.alive, s.end = context.WithCancelCause(context.WithoutCancel(ctx))
+	s.reachable, s.giveUp = context.WithCancel(context.WithoutCancel(ctx))
 	s.closeOnce = sync.OnceValue(s.close)
 	if len(r.ignored) > 0 {
 		s.note("ignored: " + text.List(r.ignored))
 	}
-	for _, step := range []func(context.Context) error{s.checkNetwork, s.findImages, s.importAgent, s.startNetwork, s.createVolumes, s.fillVolumes} {
-		if err := step(ctx); err != nil || ctx.Err() != nil {
-			return nil, errors.Join(cmp.Or(ctx.Err(), err), s.Close())
-		}
+	s.heartbeat.Go(s.watchEngine)
+	if err := s.build(ctx); err != nil {
+		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
+
+func (s *Sandbox) build(ctx context.Context) error {
+	building, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.alive, cancel)()
+	for _, step := range []func(context.Context) error{s.checkNetwork, s.findImages, s.importAgent, s.startNetwork, s.createVolumes, s.fillVolumes} {
+		if err := step(building); ctx.Err() != nil {
+			return interrupted{ctx.Err()}
+		} else if err != nil {
+			return cmp.Or(context.Cause(s.alive), err)
+		}
+	}
+	return nil
+}
+
+// interrupted words the end of a context for the user.
+type interrupted struct{ cause error }
+
+func (interrupted) Error() string   { return "interrupted before the pod started" }
+func (i interrupted) Unwrap() error { return i.cause }
 
 func (s *Sandbox) findImages(ctx context.Context) error {
 	var errs []error
@@ -106,8 +130,9 @@ func (s *Sandbox) Close() error { return s.closeOnce() }
 
 func (s *Sandbox) close() error {
 	defer s.engine.Close()
+	defer s.heartbeat.Wait()
+	defer s.giveUp()
 	s.mu.Lock()
-	wasLost := s.alive.Err() != nil
 	s.end(errors.New("the pod has been removed"))
 	s.mu.Unlock()
 	for _, h := range []*helper{s.prober, s.holder} {
@@ -116,11 +141,11 @@ func (s *Sandbox) close() error {
 		}
 	}
 	s.background.Wait()
-	if wasLost && !s.engine.answers() {
+	if errors.Is(context.Cause(s.alive), pod.ErrRuntimeLost) && !s.engineAnswers() {
 		return nil // that has been reported, and the next run will sweep
 	}
 
-	ctx, cancel := uninterrupted(s.alive)
+	ctx, cancel := s.uninterrupted()
 	defer cancel()
 	estates, err := s.engine.estates(ctx, runLabel+"="+s.run)
 	if own := estates[s.run]; own != nil {
@@ -153,20 +178,44 @@ func (s *Sandbox) note(message string) {
 	}
 }
 
-func (e *engine) answers() bool {
-	ctx, cancel := context.WithTimeout(context.Background(), pingLimit)
+// uninterrupted is the context for a request that makes or removes something: the
+// engine would go on with an abandoned one, and Close could miss the result.
+func (s *Sandbox) uninterrupted() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(s.reachable, requestLimit)
+}
+
+// watchEngine notices an engine that hangs, which ends every wait for it.
+func (s *Sandbox) watchEngine() {
+	for {
+		select {
+		case <-s.reachable.Done():
+			return
+		case <-time.After(pingInterval):
+			s.engineAnswers()
+		}
+	}
+}
+
+// engineAnswers reports whether it does. If not, the sandbox is lost.
+func (s *Sandbox) engineAnswers() bool {
+	ctx, cancel := context.WithTimeout(s.reachable, connectLimit)
 	defer cancel()
-	_, err := e.Ping(ctx, client.PingOptions{})
+	_, err := s.engine.Ping(ctx, client.PingOptions{})
+	if err != nil {
+		s.end(lost(fmt.Sprintf("the engine at %s stopped answering", s.engine.host)))
+		s.giveUp()
+	}
 	return err == nil
 }
 
+func lost(why string) error {
+	return cli.Hint(fmt.Errorf("%w: %s", pod.ErrRuntimeLost, why), "check the engine with `docker info`, and run again; that removes what is left")
+}
+
 // lose ends the sandbox, and returns the first reason for which it was ended.
-func (s *Sandbox) lose(what string) error {
-	if s.alive.Err() == nil {
-		if !s.engine.answers() {
-			what = fmt.Sprintf("the engine at %s stopped answering", s.engine.host)
-		}
-		s.end(cli.Hint(fmt.Errorf("%w: %s", pod.ErrRuntimeLost, what), "check the engine with `docker info`, and run again; that removes what is left"))
+func (s *Sandbox) lose(why string) error {
+	if s.alive.Err() == nil && s.engineAnswers() {
+		s.end(lost(why))
 	}
 	return context.Cause(s.alive)
 }
@@ -176,8 +225,8 @@ func (s *Sandbox) failure(err error, format string, args ...any) error {
 	switch {
 	case err == nil || errors.Is(err, context.Canceled):
 		return cmp.Or(context.Cause(s.alive), err)
-	case s.alive.Err() != nil || !s.engine.answers():
-		return s.lose(said(err))
+	case s.alive.Err() != nil || !s.engineAnswers():
+		return context.Cause(s.alive)
 	}
 	return fmt.Errorf("cannot %s: %s", fmt.Sprintf(format, args...), said(err))
 }
@@ -191,8 +240,8 @@ func (s *Sandbox) labels(r role) map[string]string {
 }
 
 // create makes a container of this run's.
-func (s *Sandbox) create(ctx context.Context, r role, name string, config *container.Config, host *container.HostConfig) (string, error) {
-	ctx, cancel := uninterrupted(ctx)
+func (s *Sandbox) create(r role, name string, config *container.Config, host *container.HostConfig) (string, error) {
+	ctx, cancel := s.uninterrupted()
 	defer cancel()
 	config.Labels = s.labels(r)
 	made, err := s.engine.ContainerCreate(ctx, client.ContainerCreateOptions{Name: s.name(name), Config: config, HostConfig: host})

@@ -28,8 +28,8 @@ import (
 // subpathAPIVersion is the first that can mount part of a volume.
 const subpathAPIVersion = "1.45"
 
-func (s *Sandbox) createVolumes(ctx context.Context) (err error) {
-	ctx, cancel := uninterrupted(ctx)
+func (s *Sandbox) createVolumes(context.Context) (err error) {
+	ctx, cancel := s.uninterrupted()
 	defer cancel()
 	var mounts []mount.Mount
 	for i, v := range s.volumes {
@@ -44,7 +44,7 @@ func (s *Sandbox) createVolumes(ctx context.Context) (err error) {
 		mounts = append(mounts, mount.Mount{Type: mount.TypeVolume, Source: v.created, Target: "/" + v.created})
 	}
 	if len(mounts) > 0 {
-		s.loader, err = s.create(ctx, roleLoader, string(roleLoader), &container.Config{Image: s.agentImage(), Entrypoint: []string{agentPath}},
+		s.loader, err = s.create(roleLoader, string(roleLoader), &container.Config{Image: s.agentImage(), Entrypoint: []string{agentPath}},
 			&container.HostConfig{Mounts: mounts, NetworkMode: "none"})
 	}
 	return err

@@ -49,7 +49,7 @@ func (i *instance) watch() (*watcher, error) {
 	if i.privileged { // the default profile lets a process signal only those that have it too
 		host.SecurityOpt = []string{"apparmor=unconfined"}
 	}
-	h, err := s.runHelper(s.alive, roleWatcher, fmt.Sprintf("%s-%d", roleWatcher, s.serial()), host)
+	h, err := s.runHelper(roleWatcher, fmt.Sprintf("%s-%d", roleWatcher, s.serial()), host)
 	if err != nil {
 		return nil, err
 	}
