@@ -56,7 +56,7 @@ func (e *engine) wantInventory(t *testing.T, when, want string) {
 func startServing(t *testing.T, e *engine) *process {
 	p := runImages(t, e, servingPod)
 	p.await("Ready", "")
-	p.attempts("app", "liveness", 1)
+	p.attempts("liveness", 1)
 	return p
 }
 

@@ -221,7 +221,7 @@ func testPublishedPort(t *testing.T) {
     livenessProbe: {tcpSocket: {port: 81}, OFTEN, failureThreshold: 1000}`
 	p := runImages(t, e, spec, "--publish", open+":80", "--publish", closed+":81")
 	p.await("Ready", "")
-	wantOutcomes(t, p.attempts("app", "liveness", 1), "failure")
+	wantOutcomes(t, p.attempts("liveness", 1), "failure")
 	if got, err := output(e.in(exec.Command("busybox", "wget", "-qO-", "http://127.0.0.1:"+open))); got != "ok" {
 		t.Errorf("the published port answers %q, %v", got, err)
 	}

@@ -56,7 +56,7 @@ var scenarios = map[string]scenario{
     readinessProbe: {exec: {command: [puppet, exec]}, OFTEN}`,
 		check: func(t *testing.T, p *process) {
 			p.await("Ready", "")
-			if got := p.attempts("app", "liveness", 1)[0]; got.Outcome != "success" {
+			if got := p.attempts("liveness", 1)[0]; got.Outcome != "success" {
 				t.Errorf("the gRPC probe: %s", got.Outcome)
 			}
 			if code := p.interrupt(); code != 0 {
@@ -74,7 +74,7 @@ var scenarios = map[string]scenario{
     startupProbe: {tcpSocket: {port: PORT}, OFTEN, failureThreshold: 100}
     livenessProbe: {httpGet: {port: PORT, path: "/seq/200,500"}, OFTEN, failureThreshold: 2}`,
 		check: func(t *testing.T, p *process) {
-			wantOutcomes(t, p.attempts("app", "liveness", 4), "success", "failure", "failure", "success")
+			wantOutcomes(t, p.attempts("liveness", 4), "success", "failure", "failure", "success")
 			p.await("Unhealthy", "Liveness probe failed: HTTP probe failed with statuscode: 500")
 			p.await("Killing", "Container app failed liveness probe, will be restarted")
 			wantOrder(t, p, "Started app", "Killing app", "Exited app", "Started app")
@@ -107,8 +107,8 @@ var scenarios = map[string]scenario{
     livenessProbe: {exec: {command: [no-such-program]}, OFTEN, failureThreshold: 1}
     readinessProbe: {exec: {command: [sh, -c, no-such-program]}, OFTEN}`,
 		check: func(t *testing.T, p *process) {
-			wantOutcomes(t, p.attempts("app", "liveness", 2), "error", "error")
-			wantOutcomes(t, p.attempts("app", "readiness", 1), "failure")
+			wantOutcomes(t, p.attempts("liveness", 2), "error", "error")
+			wantOutcomes(t, p.attempts("readiness", 1), "failure")
 			p.await("Unhealthy", `"no-such-program": executable file not found in $PATH`)
 			if killings := p.events("Killing"); len(killings) > 0 {
 				t.Error(killings[0].Message)
@@ -153,7 +153,7 @@ var scenarios = map[string]scenario{
       preStop: {exec: {command: [sh, -c, 'echo $WORD >DIR/stop']}}
     readinessProbe: {exec: {command: [test, -e, DIR/started]}, OFTEN}`,
 		check: func(t *testing.T, p *process) {
-			wantOutcomes(t, p.attempts("app", "readiness", 1), "success")
+			wantOutcomes(t, p.attempts("readiness", 1), "success")
 			p.awaitOutput("trapped")
 			p.interrupt()
 			p.awaitOutput("farewell")

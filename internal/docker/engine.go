@@ -21,6 +21,7 @@ import (
 
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/docker/agent"
+	"github.com/sonde/sonde/internal/text"
 )
 
 const (
@@ -147,6 +148,9 @@ func (e *engine) greet(ctx context.Context) error {
 
 // detail returns what a failure to connect adds to the bare fact.
 func detail(err error) string {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return " within " + text.Seconds(connectLimit)
+	}
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return ": " + op.Err.Error()
 	}

@@ -53,7 +53,7 @@ type Sandbox struct {
 	// reachable ends when the engine is found not to answer.
 	reachable  context.Context
 	giveUp     context.CancelFunc
-	heartbeat sync.WaitGroup
+	heartbeat  sync.WaitGroup
 	background sync.WaitGroup
 	closeOnce  func() error
 
