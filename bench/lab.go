@@ -53,8 +53,8 @@ func openLab(ctx context.Context) (_ *lab, err error) {
 			l.close()
 		}
 	}()
-	// These are the flags of the release.
-	if err := l.goTool("build", "-trimpath", "-tags", "grpcnotrace", "-ldflags", "-s -w", "-o", l.dir, module+"/cmd/..."); err != nil {
+	// Sonde is built like this program, which is its peer.
+	if err := l.goTool(nil, "install", module+"/cmd/sonde", module+"/internal/puppet/cmd/puppet"); err != nil {
 		return nil, err
 	}
 	if l.port, err = puppet.FreePort(); err != nil {
@@ -81,9 +81,14 @@ func (l *lab) path(name string) string { return filepath.Join(l.dir, name) }
 
 func (l *lab) url() string { return fmt.Sprintf("http://%s:%d/", local, l.port) }
 
-func (l *lab) goTool(args ...string) error {
+// release builds a program static and stripped, as releases are.
+func (l *lab) release(args ...string) error {
+	return l.goTool([]string{"CGO_ENABLED=0"}, append([]string{"install", "-trimpath", "-ldflags", "-s -w"}, args...)...)
+}
+
+func (l *lab) goTool(env []string, args ...string) error {
 	cmd := exec.CommandContext(l.ctx, "go", args...)
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOBIN="+l.dir)
+	cmd.Env = slices.Concat(os.Environ(), env, []string{"GOBIN=" + l.dir})
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%s: %w\n%s", cmd, err, out)
 	}

@@ -16,11 +16,12 @@ import (
 
 const grpcHealthProbe = "github.com/grpc-ecosystem/grpc-health-probe@v0.4.63"
 
+func (l *lab) buildSondelet() error { return l.release("-tags", "grpcnotrace", module+"/cmd/sondelet") }
+
 func (l *lab) wholeProcess() error {
 	const runs = 300
 	heading("One check, whole process (median of %d runs, in turn)", runs)
-	// The peer is built as its own release is: static and stripped.
-	if err := errors.Join(l.goTool("install", "-trimpath", "-ldflags", "-s -w", grpcHealthProbe), l.goTool("install", module+"/internal/puppet/cmd/puppet")); err != nil {
+	if err := errors.Join(l.buildSondelet(), l.release(grpcHealthProbe)); err != nil {
 		return err
 	}
 	port, err := puppet.FreePort()
@@ -72,6 +73,9 @@ func (l *lab) wholeProcess() error {
 func (l *lab) relayMemory() error {
 	const rate, window = 100, 30 * time.Second
 	heading("sondelet relay, most memory resident")
+	if err := l.buildSondelet(); err != nil {
+		return err
+	}
 	port, err := puppet.FreePort()
 	if err != nil {
 		return err
