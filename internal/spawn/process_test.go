@@ -113,6 +113,15 @@ func TestScopeOfASignal(t *testing.T) {
 	}
 }
 
+func TestAWrapperThatDiesLeavesItsChildTimeToStop(t *testing.T) {
+	const child = `trap "sleep 0.3; exit 5" TERM; echo 0; while :; do sleep 0.05; done`
+	p, _ := start(t, Command{Argv: sh("sh -c '" + child + "'; :")})
+	p.Signal(syscall.SIGTERM, Group)
+	if code := p.Wait().Code; runtime.GOOS == "linux" && code != 5 {
+		t.Errorf("exit %d, want the child's 5", code)
+	}
+}
+
 func TestLingerKeepsChildrenUntilKill(t *testing.T) {
 	p, pid := start(t, Command{Argv: sh("sleep 600 & echo $!"), Linger: true})
 	if exit := p.Exited(); exit.Code != 0 || !exists(pid) {

@@ -31,7 +31,8 @@ type Scope uint8
 const (
 	// Main is the command's own process.
 	Main Scope = iota
-	// Group is its process group.
+	// Group is its process group. From then on, the command has ended only when
+	// the whole group has.
 	Group
 	// Tree is everything that it has started.
 	Tree

@@ -20,6 +20,8 @@ import (
 // that belongs to another user, or is stuck in the kernel, takes that long.
 const sweepLimit = 5 * time.Second
 
+const pollPause = 20 * time.Millisecond
+
 // The shim takes over in init, so that every program that can spawn can also be
 // a shim, tests included, and so that it skips the start-up of later packages.
 func init() {
@@ -38,6 +40,12 @@ type shim struct {
 	pid   int // of the command, and of its group
 	ended bool
 	code  int
+	// draining is true once the group was told to stop. The command then lasts as
+	// long as its group: a wrapper such as go run dies at once, and leaves its child
+	// to shut down.
+	draining bool
+	// felled is true if a signal killed the command, whose code then says nothing.
+	felled bool
 	// childEnded is told of SIGCHLD, which can merge, so reap drains.
 	childEnded chan os.Signal
 }
@@ -81,21 +89,29 @@ func runShim(orders *json.Decoder, reports *json.Encoder) {
 
 // supervise returns when it is time to kill what is left.
 func (s *shim) supervise(linger bool, orders <-chan order, quit <-chan os.Signal, reports *json.Encoder) (reported bool) {
+	var again <-chan time.Time // the end of a grandchild sends us no signal
 	for {
 		select {
 		case o := <-orders:
+			s.draining = s.draining || o.Scope == Group
 			s.signal(o)
+			continue
 		case <-quit:
 			return reported
 		case <-s.childEnded:
-			empty := s.reap()
-			if s.ended && !reported {
-				_ = reports.Encode(exited{Code: s.code, Strays: s.strays(empty)})
-				reported = true
-			}
-			if s.ended && (empty || !linger) {
-				return reported
-			}
+		case <-again:
+		}
+		empty := s.reap()
+		if s.ended && s.draining && !empty && syscall.Kill(-s.pid, 0) == nil {
+			again = time.After(pollPause)
+			continue
+		}
+		if s.ended && !reported {
+			_ = reports.Encode(exited{Code: s.code, Strays: s.strays(empty)})
+			reported = true
+		}
+		if s.ended && (empty || !linger) {
+			return reported
 		}
 	}
 }
@@ -141,12 +157,18 @@ func (s *shim) reap() (empty bool) {
 		case pid == 0:
 			return false
 		case pid == s.pid && !s.ended:
-			s.ended, s.code = true, status.ExitStatus()
-			if status.Signaled() {
-				s.code = 128 + int(status.Signal())
-			}
+			s.ended, s.felled, s.code = true, status.Signaled(), exitCode(status)
+		case s.draining && s.felled:
+			s.code = exitCode(status)
 		}
 	}
+}
+
+func exitCode(status syscall.WaitStatus) int {
+	if status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return status.ExitStatus()
 }
 
 func (s *shim) below() []proc.Process {
@@ -186,7 +208,7 @@ func (s *shim) sweep() {
 		s.signal(order{syscall.SIGKILL, Tree})
 		select {
 		case <-s.childEnded:
-		case <-time.After(20 * time.Millisecond):
+		case <-time.After(pollPause):
 		}
 	}
 	if !s.ended {
