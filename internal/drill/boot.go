@@ -57,6 +57,11 @@ type boot struct {
 	culprit *actor
 }
 
+// answered reports whether any probe has passed, however late.
+func (b *boot) answered() bool {
+	return slices.ContainsFunc(b.probes[:], func(up ascent) bool { return up.standing >= late || up.after > 0 })
+}
+
 // startLimit leaves room to measure a start that is well past its budget.
 func (s *session) startLimit(a *actor) time.Duration {
 	const least, most = time.Minute, 30 * time.Minute

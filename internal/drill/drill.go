@@ -134,7 +134,7 @@ func (s *session) run(ctx context.Context, name Name, err error) error {
 		}
 		r.Took = time.Since(began)
 	}
-	if errors.Is(err, context.Canceled) {
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return nil
 	}
 	return err
@@ -162,7 +162,7 @@ func (s *session) reconcile() {
 		start, latency := s.result(Start, c.Name), s.result(Latency, c.Name)
 		if start != nil && start.onlyLate && latency != nil && latency.Outcome == Fail && latency.Suggestion != nil {
 			// One fault fails one drill.
-			start.block("it cannot be timed while " + start.Message + "; see latency")
+			start.block("it cannot be timed while a probe outlasts its timeout: see latency")
 			start.Suggestion, start.Hints, start.Output = nil, nil, nil
 		}
 		hang, shutdown := s.result(Hang, c.Name), s.result(Shutdown, c.Name)
@@ -205,6 +205,25 @@ func (s *session) explain(ctx context.Context, a *actor, kind health.Kind, seen 
 	last := &health.Attempt{Kind: kind, Result: seen.Result, Began: seen.began, Elapsed: seen.Elapsed}
 	doctor.Observe(s.spec, a.stage.box, pod.Event{Container: a.spec.Name, Reason: pod.Unhealthy, Attempt: last})
 	return doctor.Latest(s.spec, a.spec.Name, kind).Hint
+}
+
+// explainCrash returns a hint about a container that exited, or "".
+func (s *session) explainCrash(a *actor) string {
+	exited := a.event(pod.Exited)
+	if !s.Diagnose || exited == nil {
+		return ""
+	}
+	if exited.Exit.Code == 0 {
+		return "a container ends with its main process, so a server must stay in the foreground"
+	}
+	if a.boot != nil && a.boot.answered() {
+		return "" // diagnosis knows only of a port that could not be opened
+	}
+	doctor := pods.New(false)
+	defer doctor.Close()
+	doctor.Observe(s.spec, a.stage.box, pod.Event{Container: a.spec.Name, Reason: pod.Started})
+	doctor.Observe(s.spec, a.stage.box, *exited)
+	return doctor.Latest(s.spec, a.spec.Name, 0).Hint
 }
 
 // each calls f for every actor at once, and waits.

@@ -124,7 +124,7 @@ func (s series) slowest() (most time.Duration) {
 
 func (s *session) judgeLatency(ctx context.Context, a *actor, r *Result, seen *survey, origin time.Time) {
 	r.LowerBound = !a.stage.box.Traits().Image
-	var figures, faults, limits []string
+	var figures, faults []string
 	var worst time.Duration
 	attempts := 0
 	for _, kind := range kindsOf(a.spec) {
@@ -133,7 +133,6 @@ func (s *session) judgeLatency(ctx context.Context, a *actor, r *Result, seen *s
 		lane.Timeout = timeout
 		r.Timeline.Lanes = append(r.Timeline.Lanes, lane)
 		attempts += len(all)
-		limits = append(limits, fmt.Sprintf("%s %s", kind, text.Seconds(timeout/2)))
 
 		// The kubelet never asks a startup probe again, so it may fail by now.
 		if bad := slices.DeleteFunc(slices.Clone(all), attempt.passed); len(bad) > 0 && kind != health.Startup {
@@ -156,7 +155,7 @@ func (s *session) judgeLatency(ctx context.Context, a *actor, r *Result, seen *s
 		}
 		figures = append(figures, figure)
 		if slowest > timeout/2 {
-			faults = append(faults, fmt.Sprintf("its %s probe takes up to %s, with a timeout of %s", kind, text.Seconds(slowest), text.Seconds(timeout)))
+			faults = append(faults, fmt.Sprintf("its %s probe takes up to %s, over half of its timeout of %s", kind, text.Seconds(slowest), text.Seconds(timeout)))
 			r.suggest(longerTimeout(kind, timeout, slowest))
 		}
 	}
@@ -169,7 +168,6 @@ func (s *session) judgeLatency(ctx context.Context, a *actor, r *Result, seen *s
 	case s.died(a, r, "while its probes were timed"):
 	case len(faults) > 0:
 		r.fail(strings.Join(faults, "; "))
-		r.Computed = "half of each timeout is the most that leaves a margin: " + strings.Join(limits, ", ")
 	case s.Load == "":
 		r.pass("each probe answers within half of its timeout, when idle; --load CMD adds load")
 	default:
@@ -190,6 +188,7 @@ func (s *session) judgeLoad(a *actor, r *Result, seen *survey, failure *commandE
 	case len(kinds) == 0:
 		r.pass("its startup probe answers within half of its timeout, and never meets load")
 	case len(seen.loaded[kinds[0]]) < leastRounds:
-		r.hint(fmt.Sprintf("the load lasted for only %s of each probe; let it run for some seconds", text.Count(len(seen.loaded[kinds[0]]), "attempt")))
+		r.pass(fmt.Sprintf("each probe answers within half of its timeout, but the load lasted for only %s", text.Count(len(seen.loaded[kinds[0]]), "attempt")))
+		r.hint("let --load run for some seconds")
 	}
 }

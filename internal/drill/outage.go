@@ -3,6 +3,7 @@
 package drill
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -78,11 +79,11 @@ func (s *session) outage(ctx context.Context, open verdicts) error {
 	}
 	cast = slices.DeleteFunc(cast, func(a *actor) bool { return !s.fitForOutage(ctx, a, open[a.spec.Name]) })
 	if len(cast) == 0 || ctx.Err() != nil {
-		return nil
+		return ctx.Err()
 	}
 	v := &vigil{seen: map[*actor]*sample{}, origin: time.Now()}
 	stop := v.keep(ctx, cast)
-	beginFailure, endFailure := s.interrupt(ctx, v)
+	beginFailure, endFailure := s.holdOutage(ctx, v)
 	if beginFailure == nil && endFailure == nil {
 		s.step("waiting for it to recover, for up to " + text.Seconds(s.RecoverLimit))
 		v.await(ctx, s.RecoverLimit, v.recovered)
@@ -122,8 +123,8 @@ func (s *session) fitForOutage(ctx context.Context, a *actor, r *Result) bool {
 	return true
 }
 
-// interrupt holds the outage. Once it has tried to begin one it always ends it.
-func (s *session) interrupt(ctx context.Context, v *vigil) (beginFailure, endFailure *commandError) {
+// holdOutage always ends an outage that it has tried to begin.
+func (s *session) holdOutage(ctx context.Context, v *vigil) (beginFailure, endFailure *commandError) {
 	defer func() {
 		s.step("running --outage-end")
 		v.lifted = time.Now()
@@ -137,8 +138,14 @@ func (s *session) interrupt(ctx context.Context, v *vigil) (beginFailure, endFai
 	v.down = time.Now()
 	s.step("watching the outage for " + text.Seconds(s.OutageFor))
 	v.await(ctx, s.OutageFor, condemned)
-	// A dependency that hangs shows only when an attempt times out, and a probe
-	// that has just begun to fail may yet recover.
+	s.prolong(ctx, v)
+	return nil, nil
+}
+
+// prolong holds the outage until liveness has shown what it will do. A dependency
+// that hangs shows only when an attempt times out, and a probe that has just begun
+// to fail may yet recover.
+func (s *session) prolong(ctx context.Context, v *vigil) {
 	var longest time.Duration
 	for a := range v.seen {
 		if a.checks.Liveness != nil {
@@ -147,16 +154,15 @@ func (s *session) interrupt(ctx context.Context, v *vigil) (beginFailure, endFai
 	}
 	closing := time.Now()
 	v.await(ctx, s.OutageFor+2*longest, func(a *actor, seen *sample) bool {
-		spells := seen[health.Liveness].spells()
-		switch last := seen[health.Liveness].last(); {
+		spells, last := seen[health.Liveness].spells(), seen[health.Liveness].last()
+		switch {
 		case a.checks.Liveness == nil, condemned(a, seen):
 			return true
 		case last.passed():
 			return last.began.After(closing)
 		}
-		return len(spells) > 0 && seen[health.Liveness].last().end().Sub(spells[len(spells)-1].from) >= s.OutageFor/2
+		return len(spells) > 0 && last.end().Sub(spells[len(spells)-1].from) >= s.OutageFor/2
 	})
-	return nil, nil
 }
 
 // fatalSpell returns a spell in which liveness can reach its threshold, or nil.
@@ -178,10 +184,14 @@ func (v *vigil) recovered(a *actor, seen *sample) bool {
 
 func (v *vigil) back(seen series) bool { return seen.last().passed() && seen.last().began.After(v.up) }
 
-// lastingSpell returns the spell that went on until the outage was lifted, or nil.
-func (v *vigil) lastingSpell(seen series) *spell {
-	for _, spell := range seen.spells() {
-		if spell.from.Before(v.lifted) && (spell.open || spell.to.After(v.lifted)) {
+// lastingSpell returns a spell that a longer outage would make fatal, or nil: one
+// that had gone on for a while when the outage was lifted, or one that kept coming back.
+func (v *vigil) lastingSpell(seen series, while time.Duration) *spell {
+	const recurring = 3
+	for i, spell := range seen.spells() {
+		lasted := spell.outlasted(v.lifted) && v.lifted.Sub(spell.from) >= while
+		recurred := i+1 >= recurring && spell.outlasted(v.lifted.Add(-while))
+		if spell.from.Before(v.lifted) && (lasted || recurred) {
 			return &spell
 		}
 	}
@@ -194,11 +204,7 @@ func (s *session) judgeOutage(a *actor, r *Result, v *vigil, seen *sample, ended
 	if s.died(a, r, "in the outage") {
 		return
 	}
-	// Had the outage gone on, so would a spell that lasted until its end.
-	spell := fatalSpell(a, seen)
-	if lasting := v.lastingSpell(seen[health.Liveness]); spell == nil && lasting != nil && v.lifted.Sub(lasting.from) >= s.OutageFor/2 {
-		spell = lasting
-	}
+	spell := cmp.Or(fatalSpell(a, seen), v.lastingSpell(seen[health.Liveness], s.OutageFor/2))
 	unwell := slices.DeleteFunc(servingKinds(a), func(kind health.Kind) bool { return v.back(seen[kind]) })
 	a.stage.spoilt = a.stage.spoilt || len(unwell) > 0
 	switch {
@@ -240,12 +246,12 @@ func (v *vigil) describe(a *actor, r *Result, seen *sample) string {
 		r.time(kind.String()+"Failed", first.from.Sub(v.origin))
 		part := fmt.Sprintf("%s failed after %s", kind, text.Seconds(first.from.Sub(v.origin)))
 		switch {
-		case last.open:
-		case last.to.Before(v.lifted):
+		case last.over.IsZero():
+		case !last.outlasted(v.lifted):
 			part += " (back before its end)"
 		default:
-			r.time(kind.String()+"Recovery", last.to.Sub(v.lifted))
-			part += fmt.Sprintf(" (back %s after its end)", text.Seconds(last.to.Sub(v.lifted)))
+			r.time(kind.String()+"Recovery", last.over.Sub(v.lifted))
+			part += fmt.Sprintf(" (back %s after its end)", text.Seconds(last.over.Sub(v.lifted)))
 		}
 		parts = append(parts, part)
 	}

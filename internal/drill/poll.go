@@ -51,22 +51,26 @@ func errored(t attempt) bool { return t.Outcome == probe.Error }
 
 // A spell is a time in which no attempt passed.
 type spell struct {
+	// from and to are beginnings of attempts, since those decide what the kubelet sees.
 	from, to time.Time
-	// open is true if no attempt has passed since.
-	open bool
+	// over is when the next pass came in, which may have waited for the cure; zero if none has.
+	over time.Time
 	last attempt
 }
+
+// outlasted reports whether the spell was not over at that time.
+func (s spell) outlasted(t time.Time) bool { return s.over.IsZero() || s.over.After(t) }
 
 func (s series) spells() (spells []spell) {
 	for i, t := range s {
 		inSpell := i > 0 && !s[i-1].passed()
 		switch {
 		case t.passed() && inSpell:
-			spells[len(spells)-1].to, spells[len(spells)-1].open = t.began, false
+			spells[len(spells)-1].to, spells[len(spells)-1].over = t.began, t.end()
 		case inSpell:
 			spells[len(spells)-1].to, spells[len(spells)-1].last = t.began, t
 		case !t.passed():
-			spells = append(spells, spell{t.began, t.began, true, t})
+			spells = append(spells, spell{from: t.began, to: t.began, last: t})
 		}
 	}
 	return spells

@@ -66,7 +66,7 @@ func (s *session) shutdown(ctx context.Context, open verdicts) error {
 
 // fitToStop asks only for some sign that the app has started.
 func (s *session) fitToStop(a *actor, r *Result) bool {
-	if slices.ContainsFunc(a.boot.probes[:], func(up ascent) bool { return up.standing >= late || up.after > 0 }) {
+	if a.boot.answered() {
 		return s.fit(a, r, untried)
 	}
 	return s.fit(a, r, late, health.Liveness, health.Readiness)
@@ -80,10 +80,13 @@ func (a *actor) intercept() chan delivery {
 	a.onStop = func() {
 		d := a.look(a.alive)
 		signalled <- d
-		if a.stage.box.Traits().OwnCommand {
-			a.instance.Stop()
-		} else {
+		switch {
+		case !a.stage.box.Traits().OwnCommand:
 			go a.stopBelowWrappers(d)
+		case a.wouldBePID1() && d.unhandled() && a.toldByHook():
+			// The kernel would drop it, and leave the app to finish what the hook began.
+		default:
+			a.instance.Stop()
 		}
 	}
 	return signalled
@@ -118,14 +121,20 @@ func (a *actor) seeOut(outer context.Context, signalled <-chan delivery) (end en
 
 // deaf reports whether waiting out the grace period can only end in SIGKILL.
 func (a *actor) deaf(ctx context.Context, then delivery) bool {
-	if hooks := a.spec.Lifecycle; hooks != nil && hooks.PreStop != nil && hooks.PreStop.Sleep == nil {
-		return false // the hook may have told the app to go
+	if a.toldByHook() {
+		return false
 	}
 	now := a.look(ctx)
 	if !a.stage.box.Traits().OwnCommand {
 		then, now = then.unwrapped(), now.unwrapped()
 	}
 	return then.unheard() && now.unheard() && a.running()
+}
+
+// toldByHook is true if the preStop hook may have told the app to go.
+func (a *actor) toldByHook() bool {
+	hooks := a.spec.Lifecycle
+	return hooks != nil && hooks.PreStop != nil && hooks.PreStop.Sleep == nil
 }
 
 // wouldBePID1 is true for a host process that a container would run as PID 1.

@@ -17,6 +17,8 @@ import (
 
 var (
 	shells = []string{"sh", "bash", "ash", "dash", "ksh", "zsh", "busybox"}
+	// launchers exit on the signal without waiting for the app.
+	launchers = []string{"go", "npm", "make"}
 	// inits wait for signals with sigwait, which the process table does not show.
 	inits = []string{"tini", "tini-static", "dumb-init", "catatonit", "docker-init"}
 )
@@ -81,7 +83,8 @@ func (d delivery) unwrapped() delivery {
 		all := d.processes
 		d.processes = slices.DeleteFunc(slices.Clone(all), func(p proc.Process) bool {
 			hasChild := slices.ContainsFunc(all, func(child proc.Process) bool { return child.Parent == p.PID })
-			return hasChild && (p.Name == "go" || (!p.Handles(d.signal) && slices.Contains(shells, p.Name)))
+			program, _, _ := strings.Cut(p.Name, " ") // npm puts its arguments in its name
+			return hasChild && (slices.Contains(launchers, program) || (!p.Handles(d.signal) && slices.Contains(shells, p.Name)))
 		})
 	}
 	return d

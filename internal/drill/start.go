@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/diagnose"
 	"github.com/sonde/sonde/internal/explain"
 	"github.com/sonde/sonde/internal/text"
-	"github.com/sonde/sonde/pod"
 )
 
 // start times cold starts. It stops early at one that more starts cannot mend.
@@ -53,29 +53,22 @@ func (s *session) mentionBystanders(r *Result) {
 
 // cameUp reports whether every probe passed, and gives the verdict if not.
 func (s *session) cameUp(a *actor, r *Result) bool {
-	if b := a.boot; b.absent != "" {
-		if b.culprit != nil && b.culprit != a && b.culprit.boot != nil {
-			r.block(b.absent) // the culprit has a verdict of its own
-			return false
-		}
-		r.fail(b.absent)
-		if b.culprit != nil {
-			r.Output = b.culprit.output.lines(s.hide)
-		}
-		if e := a.event(pod.Exited); e != nil && e.Exit.Code == 0 && b.culprit == a {
-			r.hint("a container ends with its main process, so a server must stay in the foreground")
-		}
+	if a.boot.absent != "" {
+		s.judgeAbsence(a, r)
 		return false
 	}
 	var troubles []string
+	toldOfClosed := false
 	r.onlyLate = true
 	for _, kind := range kindsOf(a.spec) {
 		up, trouble := &a.boot.probes[kind], s.trouble(a, kind)
 		if trouble == "" {
 			continue
 		}
-		// Probes that fail alike are one fault.
-		if len(troubles) == 0 || up.standing == late || !strings.HasSuffix(troubles[0], "refused") {
+		// A closed port is one fault, however many probes knock on it.
+		closed := diagnose.Refused(up.seen.last().Err)
+		if !closed || !toldOfClosed {
+			toldOfClosed = toldOfClosed || closed
 			troubles = append(troubles, trouble)
 			r.hint(up.hint)
 		}
@@ -87,6 +80,9 @@ func (s *session) cameUp(a *actor, r *Result) bool {
 			r.Computed = "the kubelet discards an error, so that probe neither passes nor fails"
 		default:
 			r.time("limit", a.boot.limit)
+			if kind == killer(a.checks) {
+				r.Computed = describeBudget(a)
+			}
 			r.Output = a.output.lines(s.hide)
 		}
 	}
@@ -101,6 +97,19 @@ func (s *session) cameUp(a *actor, r *Result) bool {
 	return false
 }
 
+func (s *session) judgeAbsence(a *actor, r *Result) {
+	switch culprit := a.boot.culprit; {
+	case culprit == nil:
+		r.fail(a.boot.absent)
+	case culprit != a && culprit.boot != nil:
+		r.block(a.boot.absent) // the culprit has a verdict of its own
+	default:
+		r.fail(a.boot.absent)
+		r.Output = culprit.output.lines(s.hide)
+		r.hint(s.explainCrash(culprit))
+	}
+}
+
 // killer returns the probe that sets the start budget, or 0.
 func killer(checks health.Checks) health.Kind {
 	switch {
@@ -110,6 +119,10 @@ func killer(checks health.Checks) health.Kind {
 		return health.Liveness
 	}
 	return 0
+}
+
+func describeBudget(a *actor) string {
+	return fmt.Sprintf("a failing %s probe kills it %s after it starts", killer(a.checks), explain.Span(*a.forecast().StartBudget))
 }
 
 // overran reports whether the probe that sets the budget was still failing at its end.
@@ -163,7 +176,7 @@ func (s *session) judgeStarts(r *Result, takes []*actor) {
 	}
 	r.time("slowest", slowest[kind])
 	r.time("budget", budget.Min)
-	r.Computed = fmt.Sprintf("a failing %s probe kills it %s after it starts", kind, explain.Span(*budget))
+	r.Computed = describeBudget(a)
 	r.pass(fmt.Sprintf("it starts in %s, within its budget of %s", text.Seconds(slowest[kind]), text.Seconds(budget.Min)))
 	if slices.ContainsFunc(takes, func(a *actor) bool { return a.overran(budget.Min) }) {
 		r.fail(fmt.Sprintf("it needs %s to start, and its %s probe can kill it after %s", text.Seconds(slowest[kind]), kind, text.Seconds(budget.Min)))

@@ -60,6 +60,10 @@ func draw(t drill.Timeline) *picture {
 		return nil
 	}
 	marks := slices.SortedStableFunc(slices.Values(t.Marks), func(a, b drill.Mark) int { return cmp.Compare(a.At, b.At) })
+	// Marks past the axis have no line, and go on top, where none crosses them.
+	if i := slices.IndexFunc(marks, func(m drill.Mark) bool { return m.At > p.length }); i >= 0 {
+		marks = slices.Concat(marks[i:], marks[:i])
+	}
 	p.Top = lineHeight*float64(len(marks)+min(len(t.Bands), 1)) + laneGap
 	p.Bottom = p.Top + laneGap
 	for _, lane := range t.Lanes {
@@ -114,6 +118,7 @@ func (p *picture) lane(lane drill.Lane) {
 	height, scale := laneHeight, lane.Timeout
 	if lane.Timeout > 0 {
 		height = tallLane
+		p.Bottom += 2 * laneGap
 		for _, a := range lane.Attempts {
 			scale = max(scale, a.Elapsed)
 		}

@@ -24,7 +24,7 @@ const (
 )
 
 // A progress shows the current step: on a terminal as one line that changes, and
-// elsewhere as a log. Notes are written through it, so that they keep off that line.
+// elsewhere as a log.
 type progress struct {
 	out  io.Writer
 	live bool
@@ -33,31 +33,20 @@ type progress struct {
 	now         drill.Progress
 	since, told time.Time
 	drawn       bool
-	said        map[string]bool
-	quiet       bool
 }
 
 func newProgress(out io.Writer) *progress {
-	return &progress{out: out, live: cli.IsTerminal(out), said: map[string]bool{}}
+	return &progress{out: out, live: cli.IsTerminal(out)}
 }
 
-// Write passes on a line of a note.
-func (p *progress) Write(line []byte) (int, error) {
+// pause clears the line until the next step, so that others can write.
+func (p *progress) pause() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.quiet && p.said[string(line)] {
-		return len(line), nil
+	if p.drawn {
+		fmt.Fprint(p.out, "\r\x1b[K")
 	}
-	p.said[string(line)] = true
-	p.erase()
-	return p.out.Write(line)
-}
-
-// stopRepeats keeps each further cold start from giving the notes of the first.
-func (p *progress) stopRepeats() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.quiet = true
+	p.now, p.drawn = drill.Progress{}, false
 }
 
 func (p *progress) tell(news drill.Progress) {
@@ -73,7 +62,7 @@ func (p *progress) tell(news drill.Progress) {
 
 // start keeps the display fresh until the function that it returns is called.
 func (p *progress) start(ctx context.Context) (stop func()) {
-	unwatch := context.AfterFunc(ctx, func() { fmt.Fprintln(p, "interrupted; cleaning up") })
+	unwatch := context.AfterFunc(ctx, func() { p.tell(drill.Progress{Drill: "interrupted", Step: "cleaning up"}) })
 	ticking, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	wg.Go(func() {
@@ -89,10 +78,7 @@ func (p *progress) start(ctx context.Context) (stop func()) {
 		unwatch()
 		cancel()
 		wg.Wait()
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.erase()
-		p.now = drill.Progress{}
+		p.pause()
 	}
 }
 
@@ -120,13 +106,6 @@ func (p *progress) show() {
 	// With wrapping off, a narrow terminal cuts the line, and it stays one line.
 	fmt.Fprint(p.out, "\r\x1b[K\x1b[?7l", cli.Palette(p.out).Dim(text.Shorten(line, max(width(p.out)-1, 40))), "\x1b[?7h")
 	p.drawn = true
-}
-
-func (p *progress) erase() {
-	if p.drawn {
-		fmt.Fprint(p.out, "\r\x1b[K")
-		p.drawn = false
-	}
 }
 
 // width returns that of a terminal, or 0.

@@ -54,16 +54,17 @@ func (r *run) run(ctx context.Context) error {
 		return err
 	}
 	r.report = &report.Report{Spec: spec, Where: r.plan.Where(), Results: results}
-	fixing := r.fixing && err == nil && ctx.Err() == nil && r.apply(results)
+	changed := r.fixing && err == nil && ctx.Err() == nil && r.apply(results)
 	terminal := r.terminal()
 	terminal.Results(r.report)
-	if fixing {
+	switch {
+	case changed:
 		err = r.prove(ctx)
 		terminal.Fix(r.report)
-	} else if !r.fixing {
+	case !r.fixing:
 		terminal.Offer(r.report)
-	} else if slices.ContainsFunc(results, isFailure) && ctx.Err() == nil && err == nil {
-		r.streams.Note("--fix changed nothing: no setting of a probe would mend what failed")
+	case slices.ContainsFunc(results, isFailure) && ctx.Err() == nil && err == nil:
+		r.streams.Note("--fix changed nothing: Sonde has no setting to suggest for what failed")
 	}
 	return r.verdict(ctx, errors.Join(err, r.publish()))
 }
@@ -92,7 +93,7 @@ func (r *run) drill(ctx context.Context, spec *sandbox.Spec, names []drill.Name)
 	o := r.Options
 	o.Drills, o.Progress = names, r.progress.tell
 	o.Open = func(ctx context.Context) (sandbox.Sandbox, error) {
-		defer r.progress.stopRepeats()
+		r.progress.pause()
 		box, err := r.plan.Open(ctx, spec)
 		r.opened = r.opened || err == nil
 		return box, err

@@ -65,14 +65,13 @@ named in --drills and skipped.`,
 		if err := o.check(cmd, args); err != nil {
 			return err
 		}
-		progress := newProgress(streams.Err)
-		plan, err := flags.Plan(cmd, args, &cli.Streams{In: streams.In, Out: streams.Out, Err: progress})
+		plan, err := flags.Plan(cmd, args, streams)
 		if err != nil {
 			return err
 		}
 		stop, _, release := launch.Interruptible(cmd.Context())
 		defer release()
-		return (&run{options: o, streams: streams, plan: plan, progress: progress}).run(stop)
+		return (&run{options: o, streams: streams, plan: plan, progress: newProgress(streams.Err)}).run(stop)
 	}
 	return cmd
 }

@@ -1,0 +1,115 @@
+package fix_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/fix"
+	"github.com/sonde/sonde/internal/sandbox"
+	"github.com/sonde/sonde/manifest"
+)
+
+const head = "apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n  containers:\n"
+
+var (
+	startup = &drill.Result{Container: "app", Suggestion: &drill.Suggestion{
+		NewStartup: true, Changes: []drill.Change{{Probe: health.Startup, Field: drill.FailureThreshold, To: 9}},
+	}}
+	timeout = &drill.Result{Container: "app", Suggestion: &drill.Suggestion{
+		Changes: []drill.Change{{Probe: health.Liveness, Field: drill.Timeout, From: 1, To: 3}},
+	}}
+)
+
+func fixOf(t *testing.T, content string, results ...*drill.Result) (f *fix.Fix, name string) {
+	t.Helper()
+	name = filepath.Join(t.TempDir(), "pod.yaml")
+	if err := os.WriteFile(name, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	set := manifest.Load([]string{name}, nil)
+	if len(set.Errors) > 0 {
+		t.Fatal(set.Errors)
+	}
+	w := set.Workloads[0]
+	f = fix.New(&sandbox.Spec{Pod: w.Pod.DeepCopy(), Workload: w, Set: set})
+	f.Add(results...)
+	return f, name
+}
+
+func read(t *testing.T, name string) string {
+	t.Helper()
+	data, err := os.ReadFile(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
+}
+
+func TestWriteChangesOnlyThoseLines(t *testing.T) {
+	const before = head + `  - name: app # ours
+
+    livenessProbe:
+      tcpSocket:
+        port: 80
+      timeoutSeconds: 1 # the default
+`
+	const after = head + `  - name: app # ours
+    startupProbe:
+      tcpSocket:
+        port: 80
+      failureThreshold: 9
+      timeoutSeconds: 3
+
+    livenessProbe:
+      tcpSocket:
+        port: 80
+      timeoutSeconds: 3 # the default
+`
+	for _, eol := range []string{"\n", "\r\n"} {
+		f, name := fixOf(t, strings.ReplaceAll(before, "\n", eol), startup)
+		file := fix.Remember(name)
+		for range 2 { // a second round builds on the first
+			if err := file.Write(f); err != nil {
+				t.Fatal(err)
+			}
+			f.Add(timeout)
+		}
+		if got := read(t, name); got != strings.ReplaceAll(after, "\n", eol) {
+			t.Errorf("got\n%s", got)
+		}
+	}
+}
+
+func TestWriteRefusesAndLeavesTheFile(t *testing.T) {
+	const shared = head + "  - {name: app, livenessProbe: &p {tcpSocket: {port: 80}}, readinessProbe: *p}\n"
+	f, name := fixOf(t, shared, startup, timeout)
+	if err := fix.Remember(name).Write(f); err == nil || !strings.Contains(err.Error(), "anchor &p") || read(t, name) != shared {
+		t.Errorf("a shared probe: %v\n%s", err, read(t, name))
+	}
+
+	f, name = fixOf(t, shared, startup)
+	file := fix.Remember(name)
+	if err := os.WriteFile(name, []byte(shared+"# meanwhile\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if err := file.Write(f); err == nil || read(t, name) != shared+"# meanwhile\n" {
+		t.Errorf("a file that was edited meanwhile: %v\n%s", err, read(t, name))
+	}
+}
+
+func TestPatchShowsNoSecret(t *testing.T) {
+	for _, handler := range []string{
+		"httpGet: {port: 80, httpHeaders: [{name: X-Key, value: hunter2}]}",
+		"httpGet: {port: 80, path: '/?token=hunter2'}",
+		"exec: {command: [redis-cli, -a, hunter2, ping]}",
+	} {
+		f, _ := fixOf(t, head+"  - {name: app, livenessProbe: {"+handler+"}}\n", startup)
+		if patch := f.Patch(); patch.Type != fix.JSON || strings.Contains(patch.Text, "hunter2") || !strings.Contains(patch.Text, "op: copy") {
+			t.Errorf("%s gives %v", handler, patch)
+		}
+	}
+}
