@@ -315,7 +315,7 @@ func TestRefusals(t *testing.T) {
 		podWith(strings.Replace(h2c, "80", "15099", 1)):              "readinessProbe has port 15099, on which the relay would listen",
 		podWith(h2c + "\nlivenessProbe: {tcpSocket: {port: 15099}}"): "livenessProbe has port 15099",
 		podWith(h2c + "\nports: [{containerPort: 15099}]"):           `container "web" has port 15099`,
-		podWith(strings.Replace(h2c, "protocol", "proto", 1)):      "unknown field",
+		podWith(strings.Replace(h2c, "protocol", "proto", 1)):        "unknown field",
 		podWith(strings.Replace(h2c, "HTTP2", "h2c", 1)):             "Unsupported value",
 		podWith(h2c) + "  - {name: sonde-relay}\n":                   "this container is not a relay",
 		podWith(h2c) + "  - {name: web}\n":                           `two containers are named "web"`,
