@@ -3,6 +3,7 @@ package diagnose_test
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -58,6 +59,10 @@ func mutualTLS() *tls.Config {
 }
 
 func withMutualTLS(s *http.Server) { s.TLSConfig = mutualTLS() }
+
+func withNamesOnly(s *http.Server) {
+	s.TLSConfig = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return nil, errors.New("no such name") }}
+}
 
 func withTLSButNoHTTP2(l net.Listener) error {
 	return puppet.ServeHTTP(tls.NewListener(l, puppet.TLSConfig()))
@@ -117,6 +122,16 @@ func grpcApp(register func(*grpc.Server), options ...grpc.ServerOption) app {
 func noServices(*grpc.Server) {}
 
 func stockHealth(s *grpc.Server) { healthpb.RegisterHealthServer(s, health.NewServer()) }
+
+type namedHealth struct {
+	healthpb.UnimplementedHealthServer
+}
+
+func (namedHealth) Check(context.Context, *healthpb.HealthCheckRequest) (*healthpb.HealthCheckResponse, error) {
+	return nil, status.Error(codes.NotFound, "unknown service")
+}
+
+func healthByNameOnly(s *grpc.Server) { healthpb.RegisterHealthServer(s, namedHealth{}) }
 
 func grpcWithMutualTLS(l net.Listener) error {
 	return grpcApp(stockHealth, grpc.Creds(credentials.NewTLS(mutualTLS())))(l)

@@ -41,11 +41,15 @@ func TestListeningOnTheWrongAddress(t *testing.T) {
 	for _, tc := range []struct{ network, bound, dialled, want string }{
 		{"tcp4", "127.0.0.1", "127.0.0.2", "loopback only (127.0.0.1:|0.0.0.0"},
 		{"tcp6", "::1", "127.0.0.1", "loopback only ([::1]:"},
+		{"tcp4", "0.0.0.0", "::1", "listens on 0.0.0.0:|every address"},
 		{"tcp6", "::", "127.0.0.1", "IPv6 only"},
 	} {
 		t.Run(tc.bound, func(t *testing.T) {
 			port := freePort(t)
 			listen(t, tc.network, tc.bound, port)
+			if tc.dialled == "::1" {
+				listen(t, "tcp6", "::1", 0) // to skip without IPv6
+			}
 			if wantHint(t, refusal(t, tc.dialled, port), tc.want).Early {
 				t.Error("no later look can change that")
 			}

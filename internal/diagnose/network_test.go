@@ -90,9 +90,12 @@ func TestNetworkFaults(t *testing.T) {
 		{"gRPC to TLS without ALPN", "grpcs", withTLSButNoHTTP2, brief, "ALPN", ""},
 		{"not HTTP at all", "http", redisLike, 0, "not HTTP|tcpSocket", "tcp://"},
 		{"mutual TLS", "https", answering(200, withMutualTLS), 0, "client certificate|exec probe", "--cert"},
+		{"TLS that needs a server name", "https", answering(200, withNamesOnly), 0, "SNI", "--server-name"},
 		{"gRPC with mutual TLS", "grpcs", grpcWithMutualTLS, brief, "client certificate", "--cert"},
 
 		{"unknown service", "grpc shop.Cart", grpcApp(stockHealth), 0, `"shop.Cart" is not registered|grpc.service|leave the name out`, "not registered"},
+		{"no status for the server", "grpc", grpcApp(healthByNameOnly), 0, "the empty name|grpc.service", "PORT/SERVICE"},
+		{"frozen gRPC", "grpc", frozen, brief, "no HTTP/2 connection", ""},
 		{"no health service", "grpc", grpcApp(noServices), 0, "no health service|tcpSocket", "tcp://"},
 		{"gRPC login", "grpc", grpcWithLogin, 0, "credentials", ""},
 
@@ -114,6 +117,10 @@ func TestNetworkFaults(t *testing.T) {
 		{"two slashes", "http //status/500", puppet.ServeHTTP, 0, `requests "/500"|one slash`, ""},
 		{"a URL for a path", "http http://u:" + secret + "@app/live", answering(404), 0, `requests "/live"|path alone`, ""},
 		{"a stray percent", "http /100%?key=" + secret, answering(404), 0, "%25", ""},
+		{"a fragment", "http /app#live", answering(404), 0, `requests "/app"|%23`, ""},
+		{"a space in the query", "http /live?a=b c", puppet.ServeHTTP, 0, "%20", ""},
+		{"a colon in the path", "http health:live", puppet.ServeHTTP, 0, "cannot be requested", ""},
+		{"redirect to no URL", "http /redirect?to=http://[", puppet.ServeHTTP, 0, "not a URL", ""},
 		{"redirect elsewhere", "http /redirect?to=http://login.example/in?key=" + secret, puppet.ServeHTTP, 0, `does not follow this redirect to "http://login.example/in"`, ""},
 		{"redirect to nowhere", "http /status/304", puppet.ServeHTTP, 0, "no Location", ""},
 		{"redirect loop", "http /hops/20", puppet.ServeHTTP, 0, "in a loop", ""},
