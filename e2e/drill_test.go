@@ -1,0 +1,208 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+var exampleBinary = shared(func() (string, error) { return goBuild("examples/app", "CGO_ENABLED=0") })
+
+func readFile(t *testing.T, path string) string {
+	t.Helper()
+	data, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(data)
+}
+
+// example returns a copy of a file in examples/, with those old and new strings replaced.
+func example(t *testing.T, name string, oldNew ...string) string {
+	t.Helper()
+	return tempFile(t, filepath.Base(name), strings.NewReplacer(oldNew...).Replace(readFile(t, "../examples/"+name)))
+}
+
+// wantDrills checks the exit code and the outcomes of sonde test -o json.
+func wantDrills(t *testing.T, cmd *exec.Cmd, want string) *process {
+	t.Helper()
+	p := start(t, cmd)
+	code := p.wait()
+	var report struct{ Drills []struct{ Outcome string } }
+	if err := json.Unmarshal([]byte(p.stdout.String()), &report); err != nil {
+		t.Fatal(err)
+	}
+	var outcomes []string
+	for _, d := range report.Drills {
+		outcomes = append(outcomes, d.Outcome)
+	}
+	if got := strings.Join(outcomes, " "); got != want || code != min(strings.Count(want, "fail"), 1) {
+		t.Fatalf("exit code %d and %s, want %s", code, got, want)
+	}
+	return p
+}
+
+func TestEachFaultFailsItsOwnDrill(t *testing.T) {
+	fault := func(manifest, want string, flags ...string) func(*testing.T) {
+		return func(t *testing.T) {
+			port, backend := freePort(t), tempFile(t, "backend", "")
+			cmd := sonde(t, slices.Concat([]string{
+				"test", "../examples/" + manifest, "-o", "json", "--port", "8080=" + port, "--env", "PORT=" + port, "--starts", "1",
+				"--outage-for", "3s", "--recover-limit", "5s", "--outage-begin", `rm "$BACKEND"`, "--outage-end", `touch "$BACKEND"`,
+				"--", exampleBinary(t), "-backend", backend,
+			}, flags)...)
+			cmd.Env = append(cmd.Env, "BACKEND="+backend)
+			wantDrills(t, cmd, want)
+		}
+	}
+	runTogether(t, map[string]func(*testing.T){
+		"sound":           fault("sound.yaml", "pass pass pass pass pass"),
+		"slow start":      fault("sound.yaml", "fail pass pass pass pass", "-start-after=5s"),
+		"slow probe":      fault("sound.yaml", "pass fail pass pass pass", "-probe-delay=550ms"),
+		"tcp liveness":    fault("tcp-liveness.yaml", "pass pass fail pass pass"),
+		"deep liveness":   fault("sound.yaml", "pass pass pass fail pass", "-deep-liveness"),
+		"never reconnect": fault("sound.yaml", "pass pass pass fail pass", "-never-reconnect"),
+		"ignore SIGTERM":  fault("sound.yaml", "pass pass pass pass fail", "-ignore-term"),
+	})
+}
+
+func TestDrillsOnRealThings(t *testing.T) {
+	runTogether(t, map[string]func(*testing.T){
+		"kubelet":       testFixOnKubelet,
+		"patches":       testPatches,
+		"nginx":         testNginxOutage,
+		"image":         testDrillsOnImage,
+		"shell wrapper": testShellWrapperImage,
+	})
+}
+
+func testFixOnKubelet(t *testing.T) {
+	c := theCluster(t)
+	c.loadImage(t, "sonde-example:1", exampleBinary(t))
+	file, port := example(t, "slow-start.yaml", "./app", "app"), freePort(t)
+	broken := c.applyPod(t, readFile(t, file))
+
+	cmd := sonde(t, "test", file, "--local", "--fix", "--drills", "start", "--starts", "1", "--port", "8080="+port, "--env", "PORT="+port)
+	cmd.Env = append(cmd.Env, "PATH="+filepath.Dir(exampleBinary(t)))
+	p := start(t, cmd)
+	if p.wantExit(0); !strings.Contains(p.stdout.String(), "start     FAIL") {
+		t.Fatal("the manifest passed before its fix")
+	}
+	mended := c.applyPod(t, strings.Replace(readFile(t, file), "name: slow-start", "name: mended-start", 1))
+	mended.await("readiness", podIsReady)
+
+	broken.awaitEvent("Killing", "failed liveness probe")
+	// The BackOff event is lost among the warnings, which the kubelet thins out.
+	broken.await("CrashLoopBackOff", func(pod *corev1.Pod) bool {
+		waiting := pod.Status.ContainerStatuses[0].State.Waiting
+		return waiting != nil && waiting.Reason == "CrashLoopBackOff"
+	})
+	if pod := mended.get(); !podIsReady(pod) || podRestarts(pod, "app") != 0 {
+		t.Errorf("the pod with the fix: %+v", pod.Status)
+	}
+}
+
+// testPatches applies each kind of patch with kubectl patch and with kustomize.
+func testPatches(t *testing.T) {
+	const manifest = `apiVersion: %s
+kind: %s
+metadata: {name: web, namespace: shop}
+spec:
+  template:
+    spec:
+      containers:
+      - {name: first, image: web}
+      - name: app
+        image: web
+        livenessProbe: &probe
+          httpGet: {port: %s, path: /sleep/550ms, httpHeaders: %s}
+          failureThreshold: 1
+        readinessProbe: *probe
+`
+	c := theCluster(t)
+	for _, tt := range []struct{ apiVersion, kind, headers, patchType string }{
+		{"apps/v1", "Deployment", "[]", "strategic"},
+		{"apps/v1", "Deployment", "[{name: X-Key, value: hunter2}]", "json"},
+		{"argoproj.io/v1alpha1", "Rollout", "[]", "json"},
+	} {
+		port := freePort(t)
+		file := tempFile(t, "web.yaml", fmt.Sprintf(manifest, tt.apiVersion, tt.kind, port, tt.headers))
+		p := start(t, sonde(t, "test", file, "--fix", "--drills", "start,latency", "--starts", "1", "-c", "app",
+			"--", puppetBinary(t), "serve", "-http", port, "-delay", "300ms"))
+		p.wantExit(1)
+		dir := filepath.Dir(file)
+		for name, content := range map[string]string{
+			"patch.yaml":         p.stdout.String(),
+			"kustomization.yaml": "resources: [web.yaml]\npatches: [{path: patch.yaml, target: {name: web}}]\n",
+		} {
+			if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o644); err != nil {
+				t.Fatal(err)
+			}
+		}
+		patch := []string{"patch", "--local", "-o", "json", "--type", tt.patchType, "--patch-file", filepath.Join(dir, "patch.yaml"), "-f"}
+		wantMended(t, c.kubectl(t, "", append(patch, file)...))
+		wantMended(t, c.kubectl(t, c.kubectl(t, "", "kustomize", dir), "patch", "--local", "-o", "json", "--type", "merge", "-p", "{}", "-f", "-"))
+	}
+}
+
+func wantMended(t *testing.T, workload string) {
+	t.Helper()
+	var got struct {
+		Spec struct{ Template corev1.PodTemplateSpec }
+	}
+	if err := json.Unmarshal([]byte(workload), &got); err != nil {
+		t.Fatal(err)
+	}
+	app := got.Spec.Template.Spec.Containers[1]
+	if app.Image != "web" || app.StartupProbe == nil || app.StartupProbe.HTTPGet.String() != app.LivenessProbe.HTTPGet.String() ||
+		app.StartupProbe.TimeoutSeconds < 2 || app.LivenessProbe.TimeoutSeconds < 2 || app.ReadinessProbe.TimeoutSeconds < 2 {
+		t.Errorf("after the patch: %s", workload)
+	}
+}
+
+// testNginxOutage follows docs/outage.md, with a backend that hangs.
+func testNginxOutage(t *testing.T) {
+	port, backendPort := freePort(t), freePort(t)
+	backend := exec.Command(exampleBinary(t))
+	backend.Env = []string{"PORT=" + backendPort}
+	start(t, backend)
+	config := example(t, "nginx/nginx.conf", "8080", port, "8081", backendPort)
+	for path, want := range map[string]string{"/livez": "fail", "/nginx-alive": "pass"} {
+		wantDrills(t, sonde(t, "test", example(t, "nginx/pod.yaml", "8080", port, "/livez", path), "-o", "json", "--starts", "1", "--outage-for", "3s",
+			"--outage-begin", fmt.Sprint("kill -STOP ", backend.Process.Pid), "--outage-end", fmt.Sprint("kill -CONT ", backend.Process.Pid),
+			"--", "nginx", "-e", "stderr", "-p", looseDir(t), "-c", config,
+		), "pass pass pass "+want+" pass")
+	}
+}
+
+func testDrillsOnImage(t *testing.T) {
+	e := theEngine(t)
+	e.loadImage(t, "sonde-example:1", exampleBinary(t), "WORKDIR /bin")
+	p := wantDrills(t, e.out(sonde(t, "test", "../examples/sound.yaml", "-o", "json", "--starts", "2")), "pass pass pass skipped pass")
+	if strings.Contains(p.stdout.String(), `"lowerBound": true`) {
+		t.Error("times from an image are called lower bounds")
+	}
+}
+
+// The grace period is longer than the test's patience, so it must not be sat out.
+func testShellWrapperImage(t *testing.T) {
+	p := wantDrills(t, theEngine(t).out(sonde(t, "test", "-o", "json", "--drills", "hang,shutdown", "--hang-for", "1s", podFile(t, `
+  terminationGracePeriodSeconds: 3600
+  containers:
+  - name: app
+    image: puppet:1
+    command: [sh, -c, 'puppet serve -http 80; true']
+    livenessProbe: {exec: {command: [ls, /bin/puppet]}, timeoutSeconds: 10}`))), "fail fail")
+	if !strings.Contains(p.stdout.String(), "swallows SIGTERM") {
+		t.Error("the shell is not named")
+	}
+}
