@@ -186,7 +186,11 @@ func testNginxOutage(t *testing.T) {
 
 func testDrillsOnImage(t *testing.T) {
 	e := theEngine(t)
-	e.loadImage(t, "sonde-example:1", exampleBinary(t), "WORKDIR /bin")
+	context := filepath.Dir(tempFile(t, "Dockerfile", readFile(t, "../examples/app/Dockerfile")))
+	if err := os.WriteFile(filepath.Join(context, "app"), []byte(readFile(t, exampleBinary(t))), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	e.docker(t, "build", "-t", "sonde-example:1", context)
 	p := wantDrills(t, e.out(sonde(t, "test", "../examples/sound.yaml", "-o", "json", "--starts", "2")), "pass pass pass skipped pass")
 	if strings.Contains(p.stdout.String(), `"lowerBound": true`) {
 		t.Error("times from an image are called lower bounds")
