@@ -46,7 +46,8 @@ type Attempt struct {
 type Monitor struct {
 	Checks Checks
 	// Phase is the part of a period, up to 1, before each ticker's first tick; 0
-	// means a whole period. Monitors with different phases spread their load.
+	// means a whole period. Monitors with different phases spread their load. With
+	// a Pacer, it counts from the Pacer's start.
 	Phase float64
 	// Pacer, if set, bounds the attempts in flight across monitors.
 	Pacer *Pacer
@@ -54,6 +55,8 @@ type Monitor struct {
 	OnAttempt func(Attempt)
 	// OnChange is told of each change of Status.
 	OnChange func(Status)
+
+	runs sync.WaitGroup
 
 	mu        sync.Mutex // guards everything below, and the workers' state
 	workers   [Readiness + 1]*worker
@@ -69,19 +72,14 @@ type Monitor struct {
 func (m *Monitor) Start(ctx context.Context) (stop func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	var wg sync.WaitGroup
 	for _, kind := range Kinds() {
 		if check := m.Checks.Get(kind); check != nil {
-			// A context each, so that thousands of attempts do not share one lock.
-			ctx, cancel := context.WithCancel(ctx)
-			w := newWorker(m, kind, check.WithDefaults(), cancel)
-			m.workers[kind] = w
-			wg.Go(func() { w.loop(ctx) })
+			m.workers[kind] = startWorker(ctx, m, kind, check.WithDefaults())
 		}
 	}
 	return func() {
 		m.retire(Startup, Liveness, Readiness)
-		wg.Wait()
+		m.runs.Wait()
 	}
 }
 
@@ -138,6 +136,7 @@ func (m *Monitor) retire(kinds ...Kind) {
 	for _, kind := range kinds {
 		if w := m.workers[kind]; w != nil {
 			w.cancel()
+			w.timer.Stop()
 		}
 	}
 }
@@ -149,36 +148,19 @@ func (m *Monitor) stopLookLocked() {
 	}
 }
 
-// due returns the instance to probe, or false if this turn is skipped.
-func (m *Monitor) due(w *worker) (instance int, ok bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	switch {
-	case !m.running, m.status.Failed == w.kind:
-		return 0, false
-	case time.Since(m.startedAt) < w.check.InitialDelay:
-		// No timer marks the end of the delay: the first attempt is the next tick.
-		return 0, false
-	}
-	select {
-	case <-w.nudge: // this turn is the one that was asked for
-	default:
-	}
-	return m.instance, m.status.Started != (w.kind == Startup)
+// dueLocked reports whether the worker's turn makes a run, or is skipped.
+func (m *Monitor) dueLocked(w *worker) bool {
+	// No timer marks the end of the delay: the first attempt is the next tick.
+	return m.running && m.status.Failed != w.kind && m.status.Started != (w.kind == Startup) &&
+		time.Since(m.startedAt) >= w.check.InitialDelay
 }
 
-// record counts a finished run, unless its instance or its worker is gone.
-func (m *Monitor) record(ctx context.Context, w *worker, instance int, attempt Attempt) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if instance != m.instance || ctx.Err() != nil {
-		return
-	}
+func (m *Monitor) recordLocked(w *worker, attempt *Attempt) {
 	if attempt.Result.Outcome != probe.Error {
 		attempt.Streak, attempt.Threshold = w.count(attempt.Result.Outcome.Passed())
 	}
 	if m.OnAttempt != nil {
-		m.OnAttempt(attempt)
+		m.OnAttempt(*attempt)
 	}
 	if attempt.Streak > 0 && attempt.Streak >= attempt.Threshold {
 		m.concludeLocked(w, attempt.Result.Outcome.Passed())
@@ -215,9 +197,7 @@ func (m *Monitor) setLocked(next Status) (changed bool) {
 // as the kubelet's pkg/kubelet/prober does on a sync.
 func (m *Monitor) nudgeLocked() {
 	if w := m.workers[Readiness]; w != nil && m.status.Started && !m.status.Ready {
-		select {
-		case w.nudge <- struct{}{}:
-		default:
-		}
+		w.nudged = true
+		w.armLocked()
 	}
 }

@@ -22,14 +22,23 @@ const (
 // late (see [Attempt.Late]) and healthy targets still pass. Targets that hang
 // queue apart from those that answer. A nil Pacer lets everything through.
 type Pacer struct {
+	start time.Time
 	lanes [2]chan struct{}
 }
 
 // NewPacer returns a Pacer that has up to n attempts at work at a time, and as
-// many again for slow targets.
-func NewPacer(n int) *Pacer {
+// many again for slow targets. The phases of its monitors count from start.
+func NewPacer(n int, start time.Time) *Pacer {
 	n = max(n, 1)
-	return &Pacer{lanes: [2]chan struct{}{make(chan struct{}, n), make(chan struct{}, n)}}
+	return &Pacer{start: start, lanes: [2]chan struct{}{make(chan struct{}, n), make(chan struct{}, n)}}
+}
+
+// origin is what phases count from.
+func (p *Pacer) origin() time.Time {
+	if p == nil {
+		return time.Now()
+	}
+	return p.start
 }
 
 type slot struct {

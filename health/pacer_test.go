@@ -49,7 +49,7 @@ func TestUnderOverloadAttemptsRunLateAndPass(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			var pacer *Pacer
 			if paced {
-				pacer = NewPacer(4)
+				pacer = NewPacer(4, time.Now())
 			}
 			// A machine that makes 100 attempts a second, asked for 400.
 			core := make(chan struct{}, 1)
@@ -76,7 +76,7 @@ func TestUnderOverloadAttemptsRunLateAndPass(t *testing.T) {
 
 func TestTargetsThatHangDoNotStarveTheOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		pacer := NewPacer(8)
+		pacer := NewPacer(8, time.Now())
 		// After one round, the pacer knows which is which.
 		settled := time.Now().Add(10 * s)
 		var healthy, hanging crowd

@@ -9,33 +9,42 @@ import (
 // once, which costs far less than a wake-up each.
 const phaseStep = 10 * time.Millisecond
 
-// A worker takes the turns of one probe. Its runs never overlap.
+// A worker takes the turns of one probe. Its runs never overlap. Between them it
+// is only a timer: thousands of sleeping goroutines would cost their stacks, and
+// lengthen every garbage collection.
 type worker struct {
 	monitor *Monitor
 	kind    Kind
 	check   Check
+	ctx     context.Context
 	cancel  context.CancelFunc
-	nudge   chan struct{}
-
-	// Only loop uses these.
-	next time.Time
-	lane lane
 
 	// The monitor's lock guards these.
+	timer   *time.Timer
+	next    time.Time // the next tick
+	rested  time.Time // the end of the last run
+	busy    bool
+	nudged  bool
+	lane    lane
 	passing bool
 	streak  int
 }
 
-func newWorker(m *Monitor, kind Kind, check Check, cancel context.CancelFunc) *worker {
+func startWorker(ctx context.Context, m *Monitor, kind Kind, check Check) *worker {
 	// The kubelet's first turn comes before the container exists, so the first
 	// that counts is a period later.
-	first := time.Now().Add(check.Period)
+	w := &worker{monitor: m, kind: kind, check: check, next: time.Now().Add(check.Period)}
 	if m.Phase > 0 {
-		first = time.Now().Add(spread(m.Phase, check.Period))
-		// Round up by hand, since Time.Truncate drops the monotonic clock.
-		first = first.Add((phaseStep - time.Duration(first.UnixNano())%phaseStep) % phaseStep)
+		// Monitors start one after another, and would bunch up without a common origin.
+		w.next = m.Pacer.origin().Add((spread(m.Phase, check.Period) + phaseStep - 1).Truncate(phaseStep))
+		if now := time.Now(); w.next.Before(now) {
+			w.tickPast(now)
+		}
 	}
-	return &worker{monitor: m, kind: kind, check: check, cancel: cancel, nudge: make(chan struct{}, 1), next: first}
+	// A context each, so that thousands of attempts do not share one lock.
+	w.ctx, w.cancel = context.WithCancel(ctx)
+	w.timer = time.AfterFunc(time.Until(w.next), w.turn)
+	return w
 }
 
 // spread returns the part of a period that a phase stands for.
@@ -43,46 +52,81 @@ func spread(phase float64, period time.Duration) time.Duration {
 	return time.Duration(min(max(phase, 0), 1) * float64(period))
 }
 
-func (w *worker) loop(ctx context.Context) {
-	timer := time.NewTimer(time.Until(w.next))
-	defer timer.Stop()
-	due := w.next
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-timer.C:
-			// Like a time.Ticker: keep the phase, and drop the ticks that were missed.
-			w.next = w.next.Add((time.Since(w.next)/w.check.Period + 1) * w.check.Period)
-		case <-w.nudge:
-			// An extra turn resets the ticker, as in the kubelet's pkg/kubelet/prober.
-			due = time.Now()
-			w.next = due.Add(w.check.Period)
-		}
-		w.turn(ctx, due)
-		now := time.Now()
-		if due = w.next; due.Before(now) {
-			due = now
-		}
-		timer.Reset(due.Sub(now))
-	}
+// A claim is the right to make one run.
+type claim struct {
+	instance int
+	due      time.Time
+	lane     lane
 }
 
-func (w *worker) turn(ctx context.Context, due time.Time) {
-	instance, ok := w.monitor.due(w)
+func (w *worker) turn() {
+	m := w.monitor
+	c, ok := w.claim()
 	if !ok {
 		return
 	}
-	slot, ok := w.monitor.Pacer.acquire(ctx, w.lane)
+	defer m.runs.Done()
+	slot, ok := m.Pacer.acquire(w.ctx, c.lane)
 	if !ok {
 		return
 	}
-	began := time.Now()
-	result := run(ctx, w.check.Prober, w.check.Timeout)
-	w.lane = slot.release()
-	w.monitor.record(ctx, w, instance, Attempt{
-		Kind: w.kind, Result: result, Began: began, Elapsed: time.Since(began), Late: max(began.Sub(due), 0),
-	})
+	attempt := Attempt{Kind: w.kind, Began: time.Now()}
+	attempt.Result = run(w.ctx, w.check.Prober, w.check.Timeout)
+	attempt.Elapsed, attempt.Late = time.Since(attempt.Began), attempt.Began.Sub(c.due)
+	lane := slot.release()
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if c.instance == m.instance && w.ctx.Err() == nil {
+		m.recordLocked(w, &attempt)
+	}
+	w.busy, w.rested, w.lane = false, time.Now(), lane
+	w.armLocked()
+}
+
+// claim moves the ticker on, and reports whether this turn makes a run.
+func (w *worker) claim() (claim, bool) {
+	m := w.monitor
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now := time.Now()
+	c := claim{m.instance, now, w.lane}
+	switch {
+	case w.busy || w.ctx.Err() != nil:
+		return c, false
+	case w.nudged:
+		// An extra turn resets the ticker, as in the kubelet's pkg/kubelet/prober.
+		w.nudged, w.next = false, now.Add(w.check.Period)
+	case now.Before(w.next):
+		return c, false // a tick and a nudge came together, and have had their turn
+	default:
+		if c.due = w.next; w.rested.After(c.due) {
+			c.due = w.rested
+		}
+		w.tickPast(now)
+	}
+	if w.busy = m.dueLocked(w); w.busy {
+		m.runs.Add(1)
+	} else {
+		w.armLocked()
+	}
+	return c, w.busy
+}
+
+// tickPast keeps the phase, and drops the ticks that were missed, like a time.Ticker.
+func (w *worker) tickPast(now time.Time) {
+	w.next = w.next.Add((now.Sub(w.next)/w.check.Period + 1) * w.check.Period)
+}
+
+// armLocked sets the timer for the next turn. A run does that when it ends.
+func (w *worker) armLocked() {
+	switch {
+	case w.busy || w.ctx.Err() != nil:
+	case w.nudged:
+		w.timer.Reset(0)
+	default:
+		w.timer.Reset(time.Until(w.next))
+	}
 }
 
 // count adds a verdict to the streak, and returns it with its threshold.

@@ -42,10 +42,9 @@ type HTTP struct {
 	// OnStatus, if set, is given the final status before the body is read.
 	OnStatus func(code int)
 
-	once     sync.Once
-	request  *http.Request
-	wire     []byte // the request as sent, or nil if it needs a full Transport
-	buildErr error
+	once    sync.Once
+	wire    []byte // the request as sent, or nil if it needs a full Transport
+	address string
 }
 
 // These are net/http's words for a Client.Timeout, which the kubelet passes on.
@@ -57,9 +56,6 @@ var (
 // Probe implements [Prober].
 func (p *HTTP) Probe(ctx context.Context, timeout time.Duration) Result {
 	p.once.Do(p.prepare)
-	if p.buildErr != nil {
-		return errored(p.buildErr)
-	}
 	a := &httpAttempt{HTTP: p, watch: stopwatch{began: time.Now()}}
 	a.deadline = deadlineAfter(a.watch.began, timeout)
 	result := a.run(ctx)
@@ -83,7 +79,7 @@ func (a *httpAttempt) run(ctx context.Context) Result {
 		return a.noResponse(ctx, a.urlError(err))
 	}
 	defer direct.release()
-	resp, err := direct.exchange(a.wire, a.request)
+	resp, err := direct.exchange(a.wire)
 	if err != nil {
 		return a.noResponse(ctx, a.urlError(err))
 	}
@@ -94,7 +90,7 @@ func (a *httpAttempt) run(ctx context.Context) Result {
 }
 
 func (a *httpAttempt) urlError(err error) error {
-	return &url.Error{Op: "Get", URL: a.request.URL.String(), Err: err}
+	return &url.Error{Op: "Get", URL: a.URL().String(), Err: err}
 }
 
 func (a *httpAttempt) noResponse(ctx context.Context, err error) Result {

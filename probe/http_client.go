@@ -46,10 +46,14 @@ func (a *httpAttempt) viaClient(parent context.Context, first *http.Response) Re
 			return resp, nil
 		}),
 	}
-	resp, err := client.Do(a.request.WithContext(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+	req, err := a.newRequest(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		TLSHandshakeStart: func() { a.watch.enter(handshaking) },
 		GotConn:           func(httptrace.GotConnInfo) { a.watch.enter(awaiting) },
-	})))
+	}))
+	if err != nil {
+		return errored(err)
+	}
+	resp, err := client.Do(req)
 	if err != nil {
 		return a.noResponse(parent, err)
 	}

@@ -29,7 +29,7 @@ type directConn struct {
 }
 
 func (a *httpAttempt) dialDirect(ctx context.Context) (*directConn, error) {
-	conn, err := a.Dial.until(ctx, a.deadline, "tcp", a.request.URL.Host)
+	conn, err := a.Dial.until(ctx, a.deadline, "tcp", a.address)
 	if err != nil {
 		return nil, err
 	}
@@ -46,7 +46,7 @@ func (a *httpAttempt) dialDirect(ctx context.Context) (*directConn, error) {
 }
 
 // exchange sends the request and reads the headers of the final response.
-func (d *directConn) exchange(wire []byte, req *http.Request) (*http.Response, error) {
+func (d *directConn) exchange(wire []byte) (*http.Response, error) {
 	if _, err := d.conn.Write(wire); err != nil {
 		return nil, err
 	}
@@ -54,7 +54,7 @@ func (d *directConn) exchange(wire []byte, req *http.Request) (*http.Response, e
 		return nil, err
 	}
 	for {
-		resp, err := http.ReadResponse(d.buffered, req)
+		resp, err := http.ReadResponse(d.buffered, nil)
 		if err != nil {
 			if d.limited.N <= 0 {
 				err = fmt.Errorf("net/http: server response headers exceeded %d bytes; aborted", maxHeaderBytes)

@@ -2,6 +2,7 @@ package probe
 
 import (
 	"bytes"
+	"context"
 	"maps"
 	"net/http"
 	"net/url"
@@ -31,12 +32,22 @@ func (p *HTTP) URL() *url.URL {
 	return u
 }
 
+// prepare leaves an error to the attempt, which builds the request again.
 func (p *HTTP) prepare() {
-	p.request, p.buildErr = http.NewRequest(http.MethodGet, p.URL().String(), nil)
-	if p.buildErr != nil {
+	if p.Scheme != Plain {
 		return
 	}
-	header := p.request.Header
+	if req, err := p.newRequest(context.Background()); err == nil {
+		p.wire, p.address = serialize(req), req.URL.Host
+	}
+}
+
+func (p *HTTP) newRequest(ctx context.Context) (*http.Request, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, p.URL().String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	header := req.Header
 	for _, name := range slices.Sorted(maps.Keys(p.Header)) {
 		for _, value := range p.Header[name] {
 			header.Add(name, value)
@@ -50,10 +61,8 @@ func (p *HTTP) prepare() {
 	} else if header.Get("Accept") == "" {
 		header.Del("Accept")
 	}
-	p.request.Host = header.Get("Host")
-	if p.Scheme == Plain {
-		p.wire = serialize(p.request)
-	}
+	req.Host = header.Get("Host")
+	return req, nil
 }
 
 // serialize returns the bytes that a Transport without keep-alives sends for

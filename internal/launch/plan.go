@@ -61,7 +61,10 @@ func (f *Flags) Plan(cmd *cobra.Command, args []string, streams *cli.Streams) (*
 			continue
 		}
 		completeKnative(w)
-		spec := &sandbox.Spec{Pod: w.Pod.DeepCopy(), Workload: w, Set: set, Overrides: overrides}
+		spec := &sandbox.Spec{Pod: w.Pod, Workload: w, Set: set, Overrides: overrides}
+		if mode != Attached { // which drops no container, edits no file, and may have thousands of pods
+			spec.Pod = w.Pod.DeepCopy()
+		}
 		spec.Pod.UID = uuid.NewUUID()
 		p.Specs = append(p.Specs, spec)
 		errs = append(errs, p.prepare(spec, gates, ports))

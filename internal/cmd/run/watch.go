@@ -30,6 +30,10 @@ import (
 // the cores busy, and too few for an attempt to wait long for one.
 const maxAtWork = 128
 
+// setUp is about what each pod takes to set up. Attempts begin after that, and do
+// not compete with it.
+const setUp = 100 * time.Microsecond
+
 // A subject is one pod of the run.
 type subject struct {
 	box    sandbox.Sandbox
@@ -181,7 +185,7 @@ func (w *watch) introduce(out io.Writer) {
 
 func (w *watch) prepare() (stories []*view.Story) {
 	attached := w.plan.Mode == launch.Attached
-	pacer := health.NewPacer(maxAtWork)
+	pacer := health.NewPacer(maxAtWork, time.Now().Add(time.Duration(len(w.subjects))*setUp))
 	for i, s := range w.subjects {
 		spec := w.plan.Specs[i]
 		s.story = view.NewStory(spec)
