@@ -80,12 +80,8 @@ func (a *actor) intercept() chan delivery {
 	a.onStop = func() {
 		d := a.look(a.alive)
 		signalled <- d
-		switch {
-		case !a.stage.box.Traits().OwnCommand:
-			go a.stopBelowWrappers(d)
-		case a.wouldBePID1() && d.unhandled() && a.toldByHook():
-			// The kernel would drop it, and leave the app to finish what the hook began.
-		default:
+		// The kernel would drop such a signal, and leave the app to finish what the hook began.
+		if dropped := a.wouldBePID1() && d.unhandled() && a.toldByHook(); !dropped {
 			a.instance.Stop()
 		}
 	}

@@ -89,24 +89,3 @@ func (d delivery) unwrapped() delivery {
 	}
 	return d
 }
-
-// stopBelowWrappers signals the app first, and the wrappers around it when it has
-// gone. A wrapper would die at once, and take with it an app that never would.
-func (a *actor) stopBelowWrappers(d delivery) {
-	defer a.instance.Stop()
-	app := d.unwrapped().processes
-	if len(app) == len(d.processes) || app[0].PID == d.processes[0].PID {
-		return
-	}
-	for _, p := range app {
-		_ = syscall.Kill(p.PID, d.signal) // it may have ended by now
-	}
-	isApp := func(p proc.Process) bool {
-		return slices.ContainsFunc(app, func(q proc.Process) bool { return q.PID == p.PID })
-	}
-	for sleep(a.alive, 50*time.Millisecond) {
-		if !slices.ContainsFunc(a.look(a.alive).processes, isApp) {
-			return
-		}
-	}
-}
