@@ -16,12 +16,28 @@ import (
 
 const grpcHealthProbe = "github.com/grpc-ecosystem/grpc-health-probe@v0.4.63"
 
-func (l *lab) buildSondelet() error { return l.release("-tags", "grpcnotrace", module+"/cmd/sondelet") }
+func (l *lab) buildSondelet() error {
+	return errors.Join(l.release("-tags", "grpcnotrace", module+"/cmd/sondelet"), l.copyAs("sondelet", "ours"))
+}
+
+// copyAs installs a program as a package would. A file that the linker has
+// written through a mapping is cached in small pages, and starts more slowly.
+func (l *lab) copyAs(program, name string) error {
+	data, err := os.ReadFile(l.path(program))
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(l.path(name), data, 0o700) //nolint:gosec // it is a program
+}
 
 func (l *lab) wholeProcess() error {
 	const runs = 300
 	heading("One check, whole process (median of %d runs, in turn)", runs)
-	if err := errors.Join(l.buildSondelet(), l.release(grpcHealthProbe)); err != nil {
+	if err := errors.Join(
+		l.buildSondelet(),
+		l.release(grpcHealthProbe), l.copyAs("grpc-health-probe", "static"),
+		l.goTool(nil, "install", grpcHealthProbe), l.copyAs("grpc-health-probe", "installed"),
+	); err != nil {
 		return err
 	}
 	port, err := puppet.FreePort()
@@ -36,10 +52,11 @@ func (l *lab) wholeProcess() error {
 
 	address := local + ":" + strconv.Itoa(port)
 	commands := [][]string{
-		{l.path("sondelet"), "check", l.url()},
+		{l.path("ours"), "check", l.url()},
 		{"curl", "-q", "--fail", "--silent", "--noproxy", "*", "--max-time", "1", l.url()},
-		{l.path("sondelet"), "check", "grpc://" + address},
-		{l.path("grpc-health-probe"), "-addr", address},
+		{l.path("ours"), "check", "grpc://" + address},
+		{l.path("installed"), "-addr", address},
+		{l.path("static"), "-addr", address},
 	}
 	times := make([][]time.Duration, len(commands))
 	for range runs {
@@ -52,20 +69,21 @@ func (l *lab) wholeProcess() error {
 			times[i] = append(times[i], time.Since(began))
 		}
 	}
-	compare := func(first int, what, peer string, limit float64) {
-		ours, theirs := median(times[first]).Seconds()*1000, median(times[first+1]).Seconds()*1000
-		row("sondelet check, "+what, "%.1f ms; %s %.1f ms; ours is %.2f of it", ours, peer, theirs, ours/theirs)
-		l.target(ours/theirs <= limit, "at most %v of %s", limit, peer)
+	ratio := func(ours, theirs int, what, peer string) float64 {
+		a, b := median(times[ours]).Seconds()*1000, median(times[theirs]).Seconds()*1000
+		row("sondelet check, "+what, "%.1f ms; %s %.1f ms; ours is %.2f of it", a, peer, b, a/b)
+		return a / b
 	}
-	compare(0, "HTTP", "curl", 0.5)
-	compare(2, "gRPC", "grpc-health-probe", 0.8)
+	l.target(ratio(0, 1, "HTTP", "curl") <= 0.5, "at most 0.5 of curl")
+	l.target(ratio(2, 3, "gRPC", "grpc-health-probe from go install") <= 0.8, "at most 0.8 of that")
+	ratio(2, 4, "gRPC", "grpc-health-probe built static and stripped")
 
-	ours, err := os.Stat(l.path("sondelet"))
-	theirs, theirErr := os.Stat(l.path("grpc-health-probe"))
+	ours, err := os.Stat(l.path("ours"))
+	theirs, theirErr := os.Stat(l.path("static"))
 	if err := errors.Join(err, theirErr); err != nil {
 		return err
 	}
-	row("size", "%.1f MB; grpc-health-probe %.1f MB", float64(ours.Size())/1e6, float64(theirs.Size())/1e6)
+	row("size", "%.1f MB; the static grpc-health-probe %.1f MB", float64(ours.Size())/1e6, float64(theirs.Size())/1e6)
 	l.target(ours.Size() < theirs.Size(), "smaller than grpc-health-probe")
 	return nil
 }
@@ -82,7 +100,7 @@ func (l *lab) relayMemory() error {
 	}
 	const route = "/app-health/app/livez"
 	env := []string{"INSTANCE_IP=" + local, fmt.Sprintf(`SONDE_PROBERS={%q:{"httpGet":{"path":"/","port":%d},"timeoutSeconds":1}}`, route, l.port)}
-	relay, err := l.serve(port, env, l.path("sondelet"), "relay", "--listen", local+":"+strconv.Itoa(port))
+	relay, err := l.serve(port, env, l.path("ours"), "relay", "--listen", local+":"+strconv.Itoa(port))
 	if err != nil {
 		return err
 	}
