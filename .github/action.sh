@@ -3,7 +3,7 @@
 set -uo pipefail
 
 manifests=() arguments=()
-while read -r line; do [[ -z $line ]] || manifests+=("$line"); done <<<"$MANIFESTS"
+while read -r line; do [[ -z $line ]] || manifests+=("$line"); done <<<"${MANIFESTS:?name the manifests}"
 while read -r line; do [[ -z $line ]] || arguments+=("$line"); done <<<"$TEST_ARGS"
 
 # A misspelt switch must not turn the checks off.

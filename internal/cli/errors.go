@@ -43,7 +43,7 @@ func Join[E error](errs []E) error {
 // PrintError writes err and its hint to standard error. Errors made by
 // errors.Join get a line each.
 func (s *Streams) PrintError(err error) {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok && isJoin(err, joined.Unwrap()) { //nolint:errorlint // only the outermost counts
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && isJoin(err, joined.Unwrap()) {
 		for _, each := range joined.Unwrap() {
 			s.PrintError(each)
 		}
