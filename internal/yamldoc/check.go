@@ -1,10 +1,7 @@
 package yamldoc
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"slices"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -73,12 +70,7 @@ func (c *checker) alias(n *yaml.Node, depth int) (extent, *Error) {
 			Hint:    "a value cannot contain itself; write it out",
 		}
 	case c.added > c.allowed:
-		return size, &Error{
-			Line: n.Line, Column: n.Column,
-			Message:   "aliases add more than the limit of 1,000,000 nodes",
-			Hint:      "look for anchors that repeat other aliases, which multiplies them",
-			WholeFile: true, limit: true,
-		}
+		return size, tooManyAliases(n.Line, n.Column)
 	case depth+size.depth > MaxDepth:
 		return size, tooDeep(n.Line, n.Column)
 	}
@@ -109,49 +101,15 @@ func tooDeep(line, column int) *Error {
 		Line: line, Column: column,
 		Message:   fmt.Sprintf("nested deeper than the limit of %d levels", MaxDepth),
 		Hint:      "look for brackets that are never closed",
-		WholeFile: true, limit: true,
+		WholeFile: true,
 	}
 }
 
-// checkOpening holds the first part of a long document to the limits by itself.
-// The parser gives no tree until it has all of it, which for a document that is
-// past a limit from the start is a long wait for a refusal.
-func (d Document) checkOpening() *Error {
-	const opening = 256 << 10
-	text := d.text()
-	if d.JSON || len(text) < 4*opening {
-		return nil
+func tooManyAliases(line, column int) *Error {
+	return &Error{
+		Line: line, Column: column,
+		Message:   "aliases add more than the limit of 1,000,000 nodes",
+		Hint:      "look for anchors that repeat other aliases, which multiplies them",
+		WholeFile: true,
 	}
-	cut := bytes.LastIndexByte(text[:opening], '\n')
-	if cut < opening/2 {
-		cut = bytes.LastIndexAny(text[:opening], ",[{\n")
-	}
-	text = text[:cut+1]
-	part := &File{Text: slices.Concat(text, closers(text)), aliasNodesAt: map[int]int{}}
-	_, err := Document{file: part, start: cursor{0, 1, 1}, end: len(part.Text), depth: d.depth}.Root()
-	// Any other fault may come from the cut.
-	if fault, ok := errors.AsType[*Error](err); ok && fault.limit {
-		if fault.Line == 1 {
-			fault.Column += d.start.column - 1
-		}
-		fault.Line += d.start.line - 1
-		return fault
-	}
-	return nil
-}
-
-// closers returns the brackets that would close those left open in text.
-func closers(text []byte) (open []byte) {
-	for _, c := range text {
-		switch c {
-		case '[':
-			open = append(open, ']')
-		case '{':
-			open = append(open, '}')
-		case ']', '}':
-			open = open[:max(len(open)-1, 0)]
-		}
-	}
-	slices.Reverse(open)
-	return open
 }

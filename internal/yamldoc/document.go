@@ -88,9 +88,6 @@ func isBlank(line []byte) bool {
 // The tree is within the limits, its aliases form no cycle, its keys are
 // scalars and its merge keys hold mappings.
 func (d Document) Root() (*yaml.Node, error) {
-	if err := d.checkOpening(); err != nil {
-		return nil, err
-	}
 	root, err := d.parse()
 	if err == nil && root != nil {
 		err = d.check(root)

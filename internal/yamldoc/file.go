@@ -34,8 +34,6 @@ type Error struct {
 	// WholeFile means that the file's later documents are not worth reading:
 	// it is a template, or past a limit.
 	WholeFile bool
-
-	limit bool // on nesting or aliases
 }
 
 func (e *Error) Error() string {
@@ -94,6 +92,11 @@ func Open(data []byte) (*File, error) {
 			Message:   "not text: it holds a NUL byte",
 			Hint:      "manifests are YAML or JSON, in UTF-8, or in UTF-16 with a byte order mark; unpack an archive first",
 			WholeFile: true,
+		}
+	}
+	if len(f.Text) >= surveyFrom {
+		if err := f.survey(MaxDepth, MaxAliasNodes); err != nil {
+			return nil, err
 		}
 	}
 	return f, nil
