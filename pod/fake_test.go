@@ -66,11 +66,25 @@ type process struct {
 func (p *process) age() time.Duration { return time.Since(p.began) }
 
 func (p *process) exitAfter(d time.Duration, code int) {
+	if p.lasts(p.alive, d) {
+		p.exitOnce.Do(func() { p.code = code; p.die() })
+	}
+}
+
+// lasts reports whether the process and ctx outlast d. It makes no timer for 0:
+// in a bubble, a timer that is due at once runs beside the others on the same
+// state of the race detector, which can crash it.
+func (p *process) lasts(ctx context.Context, d time.Duration) bool {
+	if d == 0 {
+		return true
+	}
 	select {
 	case <-time.After(d):
-		p.exitOnce.Do(func() { p.code = code; p.die() })
+		return true
+	case <-ctx.Done():
 	case <-p.alive.Done():
 	}
+	return false
 }
 
 func (p *process) Stop() {
@@ -107,11 +121,7 @@ func (p *process) Exec(ctx context.Context, argv []string, _, _ io.Writer) (func
 		return nil, errors.New("no such program")
 	}
 	return func() (int, error) {
-		select {
-		case <-time.After(time.Duration(takes) * s):
-		case <-ctx.Done():
-			return 137, nil
-		case <-p.alive.Done():
+		if !p.lasts(ctx, time.Duration(takes)*s) {
 			return 137, nil
 		}
 		if passed {

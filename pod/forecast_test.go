@@ -33,8 +33,8 @@ func TestForecastHoldsForTheEngine(t *testing.T) {
 			startup = settings("startup", 1)
 		}
 		liveness, readiness := settings("liveness", 1), settings("readiness", between(1, 3))
-		grace := between(0, 20)
-		preStop := [...]string{"", fmt.Sprintf("lifecycle: {preStop: {sleep: {seconds: %d}}}", between(0, grace)), "lifecycle: {preStop: {exec: {command: [sleep, '99']}}}"}[between(0, 2)]
+		grace := between(1, 20)
+		preStop := [...]string{"", fmt.Sprintf("lifecycle: {preStop: {sleep: {seconds: %d}}}", between(1, grace)), "lifecycle: {preStop: {exec: {command: [sleep, '99']}}}"}[between(0, 2)]
 		phase, hangs, linger := moment(12*s), between(0, 1) == 0, [...]time.Duration{0, never}[between(0, 1)]
 		const settled = 200 * s
 		turn := settled + moment(12*s)

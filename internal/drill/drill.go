@@ -237,9 +237,11 @@ func each(actors []*actor, f func(*actor)) {
 
 // sleep reports whether it slept the whole time.
 func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
+	if d > 0 {
+		select {
+		case <-ctx.Done():
+		case <-time.After(d):
+		}
 	}
 	return ctx.Err() == nil
 }

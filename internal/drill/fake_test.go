@@ -169,10 +169,8 @@ func (i *instance) Exec(ctx context.Context, argv []string, _, _ io.Writer) (fun
 		passes = time.Since(*since) < i.heartbeat
 	}
 	return func() (int, error) {
-		select {
-		case <-ctx.Done():
+		if !sleep(ctx, takes) {
 			return 137, nil
-		case <-time.After(takes):
 		}
 		if passes {
 			return 0, nil

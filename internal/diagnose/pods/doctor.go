@@ -128,12 +128,13 @@ func (d *Doctor) Latest(spec *sandbox.Spec, container string, kind health.Kind) 
 
 // awaitLocked lets go of the lock until the look is over, or until the deadline.
 func (d *Doctor) awaitLocked(looking <-chan struct{}, deadline time.Time) {
-	if looking == nil {
+	wait := time.Until(deadline)
+	if looking == nil || wait <= 0 {
 		return
 	}
 	d.mu.Unlock()
 	defer d.mu.Lock()
-	timer := time.NewTimer(time.Until(deadline))
+	timer := time.NewTimer(wait)
 	defer timer.Stop()
 	select {
 	case <-looking:

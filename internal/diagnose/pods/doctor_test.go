@@ -58,9 +58,11 @@ func (p *patient) Strays(string) []string { return nil }
 
 func (p *patient) look(ctx context.Context) {
 	p.looks.Add(1)
-	select {
-	case <-time.After(p.delay):
-	case <-ctx.Done():
+	if p.delay > 0 { // in a bubble, a timer that is due at once can crash the race detector
+		select {
+		case <-time.After(p.delay):
+		case <-ctx.Done():
+		}
 	}
 }
 
