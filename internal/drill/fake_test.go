@@ -169,8 +169,12 @@ func (i *instance) Exec(ctx context.Context, argv []string, _, _ io.Writer) (fun
 		passes = time.Since(*since) < i.heartbeat
 	}
 	return func() (int, error) {
-		if !sleep(ctx, takes) {
-			return 137, nil
+		if takes > 0 { // in a bubble, a timer that is due at once can crash the race detector
+			select {
+			case <-ctx.Done():
+				return 137, nil
+			case <-time.After(takes):
+			}
 		}
 		if passes {
 			return 0, nil
