@@ -60,12 +60,21 @@ func (t *tally) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// An opening keeps the start of what is written to it.
+type opening []byte
+
+func (o *opening) Write(p []byte) (int, error) {
+	*o = append(*o, p[:min(len(p), 500-len(*o))]...)
+	return len(p), nil
+}
+
 // runPod is sonde run --local, in this process.
 func runPod(t *testing.T, container string, life time.Duration, format string, out io.Writer) {
 	manifest := `{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {terminationGracePeriodSeconds: 2, containers: [{name: app, ` + container + `}]}}`
-	streams := &cli.Streams{In: strings.NewReader(manifest), Out: out, Err: io.Discard}
+	var complaint opening
+	streams := &cli.Streams{In: strings.NewReader(manifest), Out: out, Err: &complaint}
 	if code := cli.Execute(context.Background(), run.New(streams), streams, []string{"--local", "-o", format, "--for", life.String(), "-"}); code > 1 {
-		t.Errorf("exit %d for %s", code, container)
+		t.Errorf("exit %d for %s: %s", code, container, complaint)
 	}
 }
 

@@ -6,14 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -110,18 +107,10 @@ func (s *Sandbox) checkPorts(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
+// taken knocks, and does not listen: that needs privilege for a low port, and a
+// child that is forked meanwhile would keep the port until it has started.
 func (s *Sandbox) taken(ctx context.Context, port int) bool {
-	// macOS lets a wildcard and a specific address share a port, so try both.
-	for _, host := range []string{"", s.IP()} {
-		l, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port)))
-		switch {
-		case err == nil:
-			_ = l.Close()
-		case errors.Is(err, syscall.EADDRINUSE):
-			return true
-		case errors.Is(err, syscall.EACCES): // we may not bind it, so knock
-			return (&probe.TCP{Host: s.IP(), Port: port}).Probe(ctx, time.Second).Outcome.Passed()
-		}
-	}
-	return false
+	return slices.ContainsFunc([]string{s.IP(), "127.0.0.1", "::1"}, func(host string) bool {
+		return (&probe.TCP{Host: host, Port: port}).Probe(ctx, time.Second).Outcome.Passed()
+	})
 }
