@@ -2,6 +2,7 @@ package health
 
 import (
 	"context"
+	"runtime"
 	"time"
 )
 
@@ -70,6 +71,7 @@ func (w *worker) turn() {
 	if !ok {
 		return
 	}
+	growStack()
 	attempt := Attempt{Kind: w.kind, Began: time.Now()}
 	attempt.Result = run(w.ctx, w.check.Prober, w.check.Timeout)
 	attempt.Elapsed, attempt.Late = time.Since(attempt.Began), attempt.Began.Sub(c.due)
@@ -82,6 +84,15 @@ func (w *worker) turn() {
 	}
 	w.busy, w.rested, w.lane = false, time.Now(), lane
 	w.armLocked()
+}
+
+// growStack takes at once the stack that a dial needs. Growing in steps, from deep
+// inside it, was a twelfth of an HTTP probe's cost.
+//
+//go:noinline
+func growStack() {
+	var frame [6 << 10]byte
+	runtime.KeepAlive(&frame)
 }
 
 // claim moves the ticker on, and reports whether this turn makes a run.
