@@ -79,13 +79,14 @@ func testSecurityContext(t *testing.T) {
 }
 
 func testLimits(t *testing.T) {
+	// The shell waits, because the engine can miss an OOM kill that comes together with the exit.
 	p := runImages(t, theEngine(t), `
   restartPolicy: Never
   containers:
   - name: app
     image: puppet:1
     resources: {limits: {cpu: 750m, memory: 32Mi}}
-    command: [sh, -c, 'cat /sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us; exec dd if=/dev/zero of=/dev/null bs=200M count=1']`, "--for", "2m")
+    command: [sh, -c, 'cat /sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us; dd if=/dev/zero of=/dev/null bs=200M count=1; code=$?; sleep 2; exit $code']`, "--for", "2m")
 	p.wantExit(1)
 	p.await("Exited", "code 137 (OOMKilled)")
 	p.awaitOutput("75000")
