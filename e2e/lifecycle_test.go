@@ -131,14 +131,60 @@ var scenarios = map[string]scenario{
 			p.await("Unhealthy", "Readiness probe failed: gone")
 		},
 	},
-	"a probe's child does not hold up its verdict": {
+	"a probe's child holds up its verdict until the timeout": {
 		spec: `
   containers:
   - name: app
     image: puppet:1
     command: [puppet, pause]
-    readinessProbe: {exec: {command: [sh, -c, 'sleep 600 & echo left; exit 1']}, OFTEN}`,
-		check: func(_ *testing.T, p *process) { p.await("Unhealthy", "Readiness probe failed: left") },
+    readinessProbe: {exec: {command: [sh, -c, 'sleep 600 & echo left; exit 1']}, periodSeconds: 1, timeoutSeconds: 4}`,
+		check: func(t *testing.T, p *process) {
+			if got := p.await("Unhealthy", "Readiness probe failed: left"); !strings.Contains(got.Hint, `"sleep" still held its output`) {
+				t.Errorf("the hint is %q", got.Hint)
+			}
+		},
+	},
+	"a pass whose output is held is no pass of the run": {
+		spec: `
+  containers:
+  - name: app
+    image: puppet:1
+    command: [puppet, pause]
+    readinessProbe: {exec: {command: [sh, -c, 'sleep 600 &']}, periodSeconds: 1, timeoutSeconds: 4}`,
+		flags: []string{"--until-ready"},
+		check: func(_ *testing.T, p *process) {
+			p.wantExit(1)
+			p.awaitOutput("a cluster may never get its pass")
+		},
+	},
+	"a child that holds a hook's output holds up the pod": {
+		// It writes more than a pipe holds, and for longer than Docker listens.
+		spec: `
+  containers:
+  - name: app
+    image: puppet:1
+    command: [puppet, pause]
+    volumeMounts: [{name: work, mountPath: DIR}]
+    lifecycle:
+      postStart: {exec: {command: [sh, -c, '(set -e; for i in 1 2 3 4 5 6 7 8; do sleep 1; seq 9000; done; touch DIR/done) &']}}
+    readinessProbe: {exec: {command: [test, -e, DIR/done]}, OFTEN}`,
+		check: func(t *testing.T, p *process) {
+			if got := p.await("SlowHook", "postStart"); !strings.Contains(got.Hint, "holds its output open") {
+				t.Errorf("the hint is %q", got.Hint)
+			}
+			wantOutcomes(t, p.attempts("readiness", 1), "success")
+		},
+	},
+	"a hook's child that lets go of the output lives on": {
+		spec: `
+  containers:
+  - name: app
+    image: puppet:1
+    command: [puppet, pause]
+    lifecycle:
+      postStart: {exec: {command: [sh, -c, '(puppet serve -http PORT | cat) >/dev/null 2>&1 &']}}
+    readinessProbe: {httpGet: {port: PORT}, OFTEN}`,
+		check: func(_ *testing.T, p *process) { p.await("Ready", "") },
 	},
 	"hooks run in the container": {
 		spec: `

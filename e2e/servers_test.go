@@ -105,7 +105,7 @@ func TestRedisUnderTCPAndExecProbes(t *testing.T) {
 func TestSondeAsPID1(t *testing.T) {
 	t.Parallel()
 	manifest := tempFile(t, "pod.yaml", `{apiVersion: v1, kind: Pod, metadata: {name: one}, spec: {containers: [{name: app,
-		command: [sh, -c, 'while :; do (true &); sleep 0.1; done'], readinessProbe: {exec: {command: [sh, -c, 'sleep 600 &']}, periodSeconds: 1, timeoutSeconds: 10}}]}}`)
+		command: [sh, -c, 'while :; do (true &); sleep 0.1; done'], readinessProbe: {exec: {command: [sh, -c, 'sleep 600 >/dev/null 2>&1 &']}, periodSeconds: 1, timeoutSeconds: 10}}]}}`)
 	run := start(t, exec.Command("unshare", "--pid", "--fork", "--mount-proc", "--kill-child", sondeBinary(t), "run", "--local", "-o", "json", manifest))
 	run.await("Ready", "")
 	pid := below(t, run.cmd.Process.Pid, "sonde")[0]

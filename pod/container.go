@@ -54,6 +54,9 @@ type instance struct {
 	alive  context.Context
 	killed sync.Once
 
+	// creating is true until its postStart hook has ended. The Runner's mu guards it.
+	creating bool
+
 	// Only the sync uses these.
 	stopping  bool        // a kill is under way
 	condemned health.Kind // the probe for whose sake the pod is stopped
@@ -127,7 +130,7 @@ func (r *Runner) start(ctx context.Context, c *container) *instance {
 		return nil
 	}
 	alive, ended := context.WithCancel(context.Background())
-	inst := &instance{Instance: started, startedAt: time.Now(), alive: alive}
+	inst := &instance{Instance: started, startedAt: time.Now(), alive: alive, creating: c.postStart() != nil}
 	r.update(func() {
 		c.begin(inst)
 		r.outbox = append(r.outbox, Event{Container: name, Reason: Started, Message: "Started container " + name})
@@ -138,6 +141,13 @@ func (r *Runner) start(ctx context.Context, c *container) *instance {
 		r.watch(c, inst)
 	})
 	return inst
+}
+
+func (c *container) postStart() *corev1.LifecycleHandler {
+	if c.spec.Lifecycle == nil {
+		return nil
+	}
+	return c.spec.Lifecycle.PostStart
 }
 
 func (c *container) begin(inst *instance) {

@@ -30,6 +30,7 @@ const (
 	Signalled Reason = "Signalled" // the stop signal was sent
 	Killed    Reason = "Killed"    // SIGKILL was sent, because time ran out
 	Exited    Reason = "Exited"    // an instance ended
+	SlowHook  Reason = "SlowHook"  // a postStart hook is still running, 5 s on
 )
 
 // Type is the severity of an [Event].

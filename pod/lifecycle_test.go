@@ -234,6 +234,19 @@ func TestHooks(t *testing.T) {
 		r.expect("0 a Started, 15 Ready, 15 b Started, 20 a Probed", Started, Ready, Probed)
 		r.expectMessage(hookRan, "sleep 15 $(V)")
 	})
+	virtual(t, "a pod is being created for as long as postStart runs", func(t *testing.T) {
+		r := newRig(t, `containers: [{name: a, lifecycle: {postStart: {exec: {command: [sleep, "600"]}}}}]`, nil).run()
+		r.at(599 * s)
+		r.expect("5 a SlowHook", SlowHook, Ready)
+		status := r.Status()
+		if waiting := status.ContainerStatuses[0].State.Waiting; status.Phase != corev1.PodPending || waiting == nil || waiting.Reason != "ContainerCreating" {
+			t.Errorf("phase %s, and waiting for %v", status.Phase, waiting)
+		}
+		r.at(601 * s)
+		if status = r.Status(); status.Phase != corev1.PodRunning || status.ContainerStatuses[0].State.Running == nil {
+			t.Errorf("after the hook: %+v", status)
+		}
+	})
 	virtual(t, "a failed postStart kills", func(t *testing.T) {
 		r := newRig(t, `containers: [{name: a, lifecycle: {postStart: {exec: {command: ["false"]}}}}]`, nil).run()
 		r.at(5 * s)

@@ -29,10 +29,10 @@ type Runtime interface {
 // use, and harmless once it has ended.
 type Instance interface {
 	// Exec starts a probe's command, as a [probe.ExecFunc]. Whatever the command
-	// leaves running ends with it.
+	// leaves running ends with the attempt.
 	Exec(ctx context.Context, argv []string, stdout, stderr io.Writer) (wait func() (int, error), err error)
 	// ExecHook is Exec for a lifecycle hook. Whatever the command leaves running
-	// lives as long as the instance.
+	// lives as long as the instance, and holds up the hook while it has its output.
 	ExecHook(ctx context.Context, argv []string, stdout, stderr io.Writer) (wait func() (int, error), err error)
 	// Stop sends the stop signal, and does not wait.
 	Stop()

@@ -44,6 +44,9 @@ func (r *Runner) containerStatusLocked(c *container) corev1.ContainerStatus {
 	}
 	previous := c.last
 	switch {
+	case c.creating():
+		// The kubelet reports nothing new until the hook has returned.
+		status.State.Waiting = &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}
 	case c.current != nil:
 		status.State.Running = &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(c.current.startedAt)}
 	case c.held && !r.state.finished:
@@ -62,6 +65,8 @@ func (r *Runner) containerStatusLocked(c *container) corev1.ContainerStatus {
 	return status
 }
 
+func (c *container) creating() bool { return c.current != nil && c.current.creating }
+
 func (c *container) succeeded() bool { return !c.due && c.current == nil && c.last.ExitCode == 0 }
 
 func (c *container) ready() bool {
@@ -76,7 +81,7 @@ func (r *Runner) phaseLocked() corev1.PodPhase {
 	waiting, failed := false, false
 	for _, c := range r.containers {
 		if c.role == regular {
-			waiting, failed = waiting || c.due, failed || !c.succeeded()
+			waiting, failed = waiting || c.due || (c.creating() && c.starts == 1), failed || !c.succeeded()
 		}
 	}
 	switch {

@@ -88,12 +88,32 @@ func (r *Runner) podID() string {
 	return fmt.Sprintf("%s_%s(%s)", r.Pod.Name, r.Pod.Namespace, r.Pod.UID)
 }
 
+// slowHook is how long a postStart hook may hold up the pod without a word. The
+// kubelet says nothing, and waits for ever.
+const slowHook = 5 * time.Second
+
 // postStart runs the hook, if any, and kills the instance if it fails.
 func (r *Runner) postStart(ctx context.Context, c *container, inst *instance) bool {
-	if c.spec.Lifecycle == nil || c.spec.Lifecycle.PostStart == nil {
+	hook := c.postStart()
+	if hook == nil {
 		return true
 	}
-	err := r.runHook(ctx, c, inst, c.spec.Lifecycle.PostStart)
+	var err error
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		err = r.runHook(ctx, c, inst, hook)
+	}()
+	select {
+	case <-ended:
+	case <-time.After(slowHook):
+		if hook.Sleep == nil {
+			message := fmt.Sprintf("Container %s is still in its postStart hook after %v, and is not probed until that ends", c.spec.Name, slowHook)
+			r.emit(Event{Container: c.spec.Name, Reason: SlowHook, Message: message})
+		}
+		<-ended
+	}
+	r.update(func() { inst.creating = false })
 	if err != nil && !r.abandon(err) && ctx.Err() == nil {
 		r.emit(Event{Container: c.spec.Name, Reason: FailedPostStartHook, Message: "PostStartHook failed", Err: err})
 		r.stopAndWait(ctx, c, inst, Event{Message: string(FailedPostStartHook), Delay: manifest.Grace(&r.Pod.Spec, nil)})

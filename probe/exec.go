@@ -12,12 +12,19 @@ import (
 // startLimit is the kubelet's timeout for a request to its container runtime.
 const startLimit = 2 * time.Minute
 
+// ErrOutputHeld says that a command ended in time, and left a child that still had
+// its output open at the timeout. containerd would go on waiting for that child,
+// and the kubelet would fail the probe if it lasted another two minutes. An [Exec]
+// gives the verdict of the exit code, with this as its [Result.Err].
+var ErrOutputHeld = errors.New("a child of the command holds its output open")
+
 // ExecFunc starts a command with no shell and no standard input, and returns
 // once it runs. An error means that it could not be started.
 //
-// wait blocks until the command has ended and its output is written, and gives
+// wait blocks until the command has ended and its output is closed, and gives
 // its exit code: 128 plus the signal if one killed it. When ctx ends, the
-// command is killed, and wait returns soon after.
+// command is killed, and wait returns soon after. If by then it was waiting only
+// for the output, it may return the code with [ErrOutputHeld].
 type ExecFunc func(ctx context.Context, argv []string, stdout, stderr io.Writer) (wait func() (code int, err error), err error)
 
 // Exec passes if a command exits with 0. A command that cannot be started is
@@ -61,6 +68,7 @@ func (p *Exec) attempt(ctx context.Context, timeout time.Duration) Result {
 	}
 	code, err := wait()
 	switch {
+	case errors.Is(err, ErrOutputHeld):
 	case ctx.Err() != nil:
 		return Result{
 			Outcome: Failure,
@@ -73,7 +81,7 @@ func (p *Exec) attempt(ctx context.Context, timeout time.Duration) Result {
 
 	// The kubelet's pkg/kubelet/kuberuntime puts all of stdout before stderr.
 	_, _ = stdout.Write(stderr.kept)
-	result := Result{Outcome: Failure, Message: string(stdout.kept), Code: code, Truncated: len(stdout.kept) == maxOutput}
+	result := Result{Outcome: Failure, Message: string(stdout.kept), Err: err, Code: code, Truncated: len(stdout.kept) == maxOutput}
 	if code == 0 {
 		result.Outcome = Success
 	}

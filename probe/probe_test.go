@@ -130,6 +130,7 @@ func TestExec(t *testing.T) {
 		stdout, stderr string
 		code           int
 		startErr       error
+		held           bool // toRun is spent by a child that has the output
 	}
 	big := strings.Repeat("x", 10000)
 	for name, tc := range map[string]struct {
@@ -142,6 +143,8 @@ func TestExec(t *testing.T) {
 		"output is capped":         {command{stdout: big, stderr: strings.ToUpper(big), code: 1}, Failure, big + strings.Repeat("X", 240)},
 		"just in time":             {command{toRun: time.Second - 1}, Success, ""},
 		"timeout loses the output": {command{toRun: time.Second + 1, stdout: "lost"}, Failure, `command timed out: "sh -c a b" timed out after 1s`},
+		"a child holds the output": {command{toRun: time.Hour, held: true, stdout: "fine"}, Success, "fine"},
+		"and the command failed":   {command{toRun: time.Hour, held: true, stdout: "no", code: 1}, Failure, "no"},
 		"the start is not timed":   {command{toStart: time.Minute}, Success, ""},
 		"cannot start":             {command{startErr: errors.New("no such program")}, Error, "no such program"},
 	} {
@@ -156,11 +159,18 @@ func TestExec(t *testing.T) {
 						case <-time.After(tc.toRun):
 							return tc.code, nil
 						case <-ctx.Done():
+							if tc.held {
+								return tc.code, ErrOutputHeld
+							}
 							return 137, nil
 						}
 					}, tc.startErr
 				}
-				want(t, (&Exec{Command: []string{"sh", "-c", "a b"}, Start: start}).Probe(t.Context(), time.Second), tc.outcome, 0, tc.message)
+				result := (&Exec{Command: []string{"sh", "-c", "a b"}, Start: start}).Probe(t.Context(), time.Second)
+				want(t, result, tc.outcome, 0, tc.message)
+				if errors.Is(result.Err, ErrOutputHeld) != tc.held {
+					t.Errorf("the cause is %v", result.Err)
+				}
 			})
 		})
 	}

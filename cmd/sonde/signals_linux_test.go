@@ -25,8 +25,8 @@ spec:
   containers:
     - name: app
       command: [sh, -c, 'trap %q TERM; sleep 600 & (setsid sleep 600 &); while :; do sleep 0.1; done']
-      lifecycle: {postStart: {exec: {command: [sh, -c, 'sleep 600 &']}}}
-      readinessProbe: {exec: {command: [sh, -c, 'sleep 600 & exit 0']}, periodSeconds: 1, timeoutSeconds: 60}
+      lifecycle: {postStart: {exec: {command: [sh, -c, 'sleep 600 >/dev/null 2>&1 &']}}}
+      readinessProbe: {exec: {command: [sh, -c, 'sleep 600 >/dev/null 2>&1 & exit 0']}, periodSeconds: 1, timeoutSeconds: 60}
       livenessProbe: {exec: {command: [sh, -c, 'sleep 600; :']}, periodSeconds: 1, timeoutSeconds: 600}
 `
 

@@ -104,6 +104,8 @@ func (c Case) Explain(ctx context.Context) Finding {
 		return c.unexpanded()
 	case strays:
 		return c.strays()
+	case heldOutput:
+		return c.heldOutput()
 	case none:
 	}
 	return Finding{}

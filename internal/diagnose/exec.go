@@ -27,6 +27,8 @@ func (c Case) execSymptom(p *probe.Exec) Symptom {
 		return Symptom{notRun, r.Code}
 	case r.Outcome == probe.Error:
 		return Symptom{}
+	case errors.Is(r.Err, probe.ErrOutputHeld):
+		return Symptom{heldOutput, int(r.Outcome)}
 	case len(c.Strays) > 0:
 		return Symptom{strays, int(r.Outcome)}
 	case timedOut(r.Err):
@@ -124,21 +126,48 @@ func (c Case) unexpanded() Finding {
 		"write -- sh -c 'THE LINE'"))
 }
 
-func (c Case) strays() Finding {
-	names := slices.Compact(slices.Sorted(slices.Values(c.Strays)))
+// children words a list of processes, which is empty where they cannot be seen.
+func children(names []string) string {
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	for i, name := range names {
 		names[i] = quote(name)
 	}
-	const effect = "Sonde killed it, but in a cluster each attempt leaves one more, and one that holds the output open delays the verdict"
+	if len(names) == 0 {
+		return "a child"
+	}
+	return "its child " + shortList(names)
+}
+
+func (c Case) strays() Finding {
 	if timedOut(c.Result.Err) {
 		return found("the command timed out, and left a child running",
-			"the command timed out, and its child %s outlived it, since only the command itself is killed; %s; start the last program with exec, and give it a time limit below %s",
-			shortList(names), effect, c.words("timeoutSeconds", "--timeout"))
+			"the command timed out, and %s outlived it, since only the command itself is killed; Sonde killed it, but in a cluster each attempt leaves one more, "+
+				"and one that holds the output open delays the verdict by up to two minutes; start the last program with exec, and give it a time limit below %s",
+			children(c.Strays), c.words("timeoutSeconds", "--timeout"))
 	}
-	f := found("the command left a child running",
-		"a child of an exec probe, %s, outlived it; %s; make the command wait for all that it starts", shortList(names), effect)
+	return c.aside(found("the command left a child running",
+		"the command ended, and %s outlived it; Sonde killed it, but in a cluster each attempt leaves one more; make the command wait for all that it starts", children(c.Strays)))
+}
+
+func (c Case) heldOutput() Finding {
+	return c.aside(found("a child of the command held its output open",
+		"the command ended, but %s still held its output at the timeout; Sonde killed it, but containerd would wait for it, "+
+			"and the kubelet would fail the probe two minutes later; make the command wait for all that it starts", children(c.Strays)))
+}
+
+// aside keeps a finding from passing for the reason why a command failed.
+func (c Case) aside(f Finding) Finding {
 	if !c.Result.Outcome.Passed() {
-		f.Cause = "" // that is not why it failed
+		f.Cause = ""
 	}
 	return f
+}
+
+// HeldHook explains a hook that waits for these children, or finds nothing if there are none.
+func HeldHook(holders []string) Finding {
+	if len(holders) == 0 {
+		return Finding{}
+	}
+	return found("a child of its hook holds the hook's output open",
+		"the hook's command has ended, but %s holds its output open, and containerd waits for that; start it with >/dev/null 2>&1 before the &", children(holders))
 }

@@ -33,6 +33,7 @@ const (
 	notRun
 	unexpanded
 	strays
+	heldOutput
 )
 
 // A Symptom is a kind of trouble. Attempts of one probe with equal symptoms need

@@ -4,11 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -26,9 +24,9 @@ const (
 	watchInterval = 50 * time.Millisecond
 	// reportLimit is how long the engine may take to report on a command that has ended.
 	reportLimit = time.Second
-	// markVariable is in a probe's environment, and so in that of what it leaves
+	// markVariable is in a command's environment, and so in that of what it leaves
 	// behind: nothing else tells that from a daemon that the app has just started.
-	markVariable = "SONDE_PROBE"
+	markVariable = "SONDE_EXEC"
 )
 
 // An execution is one command in an instance.
@@ -37,7 +35,8 @@ type execution struct {
 	watcher  *watcher
 	execID   string
 	attached client.HijackedResponse
-	// mark is the entry in a probe's environment; a hook has none.
+	hook     bool
+	// mark is the entry in its environment.
 	mark string
 	// pid is 0 if the command had ended when we looked.
 	pid int
@@ -47,11 +46,12 @@ type execution struct {
 }
 
 func (i *instance) Exec(ctx context.Context, argv []string, stdout, stderr io.Writer) (func() (int, error), error) {
-	return (&execution{instance: i, mark: fmt.Sprintf("%s=%d", markVariable, i.sandbox.serial())}).run(ctx, argv, stdout, stderr)
+	return (&execution{instance: i}).run(ctx, argv, stdout, stderr)
 }
 
 func (i *instance) ExecHook(ctx context.Context, argv []string, stdout, stderr io.Writer) (func() (int, error), error) {
-	return (&execution{instance: i}).run(ctx, argv, stdout, stderr)
+	i.hookHolders.Store(nil)
+	return (&execution{instance: i, hook: true}).run(ctx, argv, stdout, stderr)
 }
 
 func (e *execution) run(ctx context.Context, argv []string, stdout, stderr io.Writer) (wait func() (int, error), err error) {
@@ -61,6 +61,7 @@ func (e *execution) run(ctx context.Context, argv []string, stdout, stderr io.Wr
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	e.mark = fmt.Sprintf("%s=%d", markVariable, e.sandbox.serial())
 	output, err := e.begin(argv)
 	if err != nil {
 		return nil, err
@@ -77,7 +78,7 @@ func (e *execution) run(ctx context.Context, argv []string, stdout, stderr io.Wr
 		code, waitErr = e.wait(ctx, copied)
 		e.attached.Close()
 		<-copied
-		if e.mark != "" {
+		if !e.hook {
 			e.strays.Store(&e.killed)
 		}
 	}()
@@ -106,7 +107,7 @@ func (e *execution) begin(argv []string) (output io.Reader, err error) {
 	if e.skip, err = e.watcher.PIDs(); err != nil {
 		return nil, errNotRunning
 	}
-	made, err := s.engine.ExecCreate(ctx, e.id, client.ExecCreateOptions{Cmd: argv, Env: strings.Fields(e.mark), AttachStdout: true, AttachStderr: true})
+	made, err := s.engine.ExecCreate(ctx, e.id, client.ExecCreateOptions{Cmd: argv, Env: []string{e.mark}, AttachStdout: true, AttachStderr: true})
 	if err != nil {
 		return nil, s.failure(err, "exec in the container")
 	}
@@ -175,22 +176,24 @@ func (g *gatedReader) Read(p []byte) (int, error) {
 func (e *execution) wait(ctx context.Context, copied <-chan struct{}) (int, error) {
 	s := e.sandbox
 	e.awaitExit(ctx, copied)
-	// The output ends when the last child does. One that is between two programs
-	// shows no mark, so there can be several rounds.
-	for open := true; open && ctx.Err() == nil && s.alive.Err() == nil; {
+	held := ctx.Err() == nil && e.awaitOutput(ctx, copied)
+	var outcome error
+	if held {
+		// Its time is up, but its verdict is there to be had.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(s.alive, connectLimit)
+		defer cancel()
+		outcome = probe.ErrOutputHeld
+	}
+	if ctx.Err() == nil {
 		if err := e.kill(false); err != nil {
 			return 0, err
-		}
-		select {
-		case <-copied:
-			open = false
-		case <-time.After(watchInterval):
 		}
 	}
 	for ctx.Err() == nil {
 		state, err := s.engine.ExecInspect(ctx, e.execID, client.ExecInspectOptions{})
 		if ctx.Err() == nil && (err != nil || !state.Running) {
-			return state.ExitCode, s.failure(err, "get the command's exit code")
+			return state.ExitCode, cmp.Or(s.failure(err, "get the command's exit code"), outcome)
 		}
 		time.Sleep(inspectInterval)
 	}
@@ -211,41 +214,4 @@ func (e *execution) awaitExit(ctx context.Context, copied <-chan struct{}) {
 			return
 		}
 	}
-}
-
-// kill ends what a probe's command has started, and with itself the command too.
-func (e *execution) kill(itself bool) error {
-	for {
-		newer, err := e.watcher.processes(e.skip)
-		victims := slices.DeleteFunc(slices.Clone(newer), func(p proc.Process) bool {
-			if p.PID == e.pid {
-				return !itself
-			}
-			return e.mark == "" || !e.owns(p, newer)
-		})
-		if err = cmp.Or(err, e.watcher.signal(victims, agent.SIGKILL)); errors.Is(err, probe.ErrLocal) {
-			return nil // the watcher has ended with the container, and so has all else
-		} else if err != nil || len(victims) == 0 {
-			return err
-		}
-		for _, p := range victims {
-			if e.skip = append(e.skip, p.PID); p.PID != e.pid {
-				e.killed = append(e.killed, p.Name)
-			}
-		}
-	}
-}
-
-// owns reports whether p came from the command: it is below it, in its session, or has its mark.
-func (e *execution) owns(p proc.Process, among []proc.Process) bool {
-	if e.pid != 0 {
-		stat, _ := e.watcher.read(p.PID, "stat") // the next listing meets the error again
-		const sessionField = 3                   // counted from the end of the name
-		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-		if (len(fields) > sessionField && fields[sessionField] == strconv.Itoa(e.pid)) || slices.Contains(proc.Descendants(among, e.pid, 0), p) {
-			return true
-		}
-	}
-	environment, _ := e.watcher.read(p.PID, "environ")
-	return slices.Contains(strings.Split(string(environment), "\x00"), e.mark)
 }

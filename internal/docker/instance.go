@@ -30,7 +30,7 @@ type instance struct {
 	exit  pod.Exit
 	err   error
 
-	strays atomic.Pointer[[]string]
+	strays, hookHolders atomic.Pointer[[]string]
 
 	execMu sync.Mutex // held while an exec starts, so that the new process is known to be it
 

@@ -206,3 +206,13 @@ func (s *Sandbox) Strays(container string) []string {
 	}
 	return nil
 }
+
+// HookHolders implements [sandbox.Sandbox].
+func (s *Sandbox) HookHolders(container string) []string {
+	if i := s.current(container); i != nil {
+		if names := i.hookHolders.Load(); names != nil {
+			return *names
+		}
+	}
+	return nil
+}

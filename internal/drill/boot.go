@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
@@ -29,10 +31,11 @@ const (
 type standing uint8
 
 const (
-	untried standing = iota
-	failing          // until the limit
-	broken           // it errors
-	late             // it passes, but not within its timeout
+	untried  standing = iota
+	failing           // until the limit
+	broken            // it errors
+	withheld          // it exits with 0, and a child keeps its output, and so its verdict
+	late              // it passes, but not within its timeout
 	passing
 )
 
@@ -78,47 +81,69 @@ func (s *session) startLimit(a *actor) time.Duration {
 	return min(max(min(allowed, most)*3/2, least), most)
 }
 
-// awaitBoot returns when each subject is up, or will not be.
+// awaitBoot returns when each container is up, or will not be.
 func (s *session) awaitBoot(ctx context.Context) {
 	st := s.stage
 	// stuck ends when no more containers are going to start.
 	stuck, giveUp := context.WithCancel(ctx)
 	defer giveUp()
 	defer context.AfterFunc(st.over, giveUp)()
+
 	var wg sync.WaitGroup
 	var queue time.Duration
 	for _, a := range st.actors {
 		limit := s.startLimit(a)
 		if slices.Contains(s.subjects, a.spec) {
 			a.boot = &boot{limit: limit}
-			wait := queue + limit
-			wg.Go(func() {
-				select {
-				case <-a.started:
-				case <-a.alive.Done():
-				case <-stuck.Done():
-				case <-time.After(wait):
-				}
-				if a.hasStarted() {
-					s.climb(ctx, a)
-				}
-				if a.init && a.spec.StartupProbe != nil && a.boot.probes[health.Startup].standing < late {
-					giveUp()
-				}
-			})
 		}
-		if a.init {
+		wait := queue + limit
+		wg.Go(func() {
+			select {
+			case <-a.started:
+			case <-a.alive.Done():
+			case <-stuck.Done():
+			case <-time.After(wait):
+			}
+			if !s.bringUp(ctx, a, limit) {
+				giveUp()
+			}
+		})
+		if a.init || (a.spec.Lifecycle != nil && a.spec.Lifecycle.PostStart != nil) {
 			queue += limit
 		}
 	}
 	wg.Wait()
 	sleep(ctx, settle)
+	heldUp := slices.ContainsFunc(st.actors, func(a *actor) bool { return a.stuck > 0 })
 	for _, a := range st.actors {
-		if a.boot != nil && !a.running() {
+		if a.boot != nil && (heldUp || !a.running()) {
 			reason, culprit := st.whyAbsent(a)
 			a.boot.absent, a.boot.culprit = s.hide(reason), culprit
 		}
 	}
+}
+
+// bringUp follows a container's start, and reports whether those after it can start.
+func (s *session) bringUp(ctx context.Context, a *actor, limit time.Duration) bool {
+	if a.hasStarted() && a.boot != nil {
+		s.climb(ctx, a)
+	}
+	// The kubelet probes none of the containers that it has just started until the hook ends.
+	for a.running() && a.inHook() && sleep(ctx, 50*time.Millisecond) {
+		if time.Since(a.startedAt) >= limit {
+			a.stuck = limit
+			return false
+		}
+	}
+	return !a.init || a.spec.StartupProbe == nil || a.boot.probes[health.Startup].standing >= late
+}
+
+// inHook reports whether a container that runs is yet to finish its postStart hook.
+func (a *actor) inHook() bool {
+	status := a.stage.runner.Status()
+	return slices.ContainsFunc(slices.Concat(status.InitContainerStatuses, status.ContainerStatuses), func(c corev1.ContainerStatus) bool {
+		return c.Name == a.spec.Name && c.State.Waiting != nil
+	})
 }
 
 func (st *stage) whyAbsent(a *actor) (reason string, culprit *actor) {
@@ -126,7 +151,9 @@ func (st *stage) whyAbsent(a *actor) (reason string, culprit *actor) {
 		return "it " + mishap, a
 	}
 	fate := "it never started"
-	if a.hasStarted() {
+	if a.running() {
+		fate = "it would never be probed"
+	} else if a.hasStarted() {
 		fate = "it was stopped"
 	}
 	for _, other := range st.actors {
@@ -197,8 +224,7 @@ func (s *session) ascend(ctx context.Context, a *actor, kind health.Kind, up *as
 			return
 		case failed(t) && t.timedOut():
 			if timeouts++; timeouts%2 == 0 {
-				if up.slowest = a.lateness(ctx, kind); up.slowest > 0 {
-					up.standing = late
+				if a.tryPatiently(ctx, kind, up); up.standing != failing {
 					return
 				}
 			}
@@ -255,17 +281,21 @@ func (a *actor) beyondHope(kind health.Kind, seen series) bool {
 	return time.Since(a.startedAt) >= a.checks.Get(kind).InitialDelay || time.Since(seen[len(seen)-n].began) >= errorPatience
 }
 
-// lateness tells a slow probe from an app that is not answering yet. It returns
-// how long the probe takes if it passes late twice in a row, or else 0.
-func (a *actor) lateness(ctx context.Context, kind health.Kind) (took time.Duration) {
+// tryPatiently tells a slow probe from an app that is not answering yet. The probe
+// is late if it passes after its timeout twice in a row.
+func (a *actor) tryPatiently(ctx context.Context, kind health.Kind, up *ascent) {
+	var took time.Duration
 	for range 2 {
 		t, ok := a.try(ctx, kind, a.patience(kind))
+		if ok && t.held() && t.timedOut() {
+			up.seen, up.standing = append(up.seen, t), withheld
+		}
 		if !ok || !t.passed() || t.Elapsed <= a.timeout(kind) {
-			return 0
+			return
 		}
 		took = t.Elapsed
 	}
-	return took
+	up.standing, up.slowest = late, took
 }
 
 // trouble says why a probe is not passing, or returns "".
@@ -276,6 +306,8 @@ func (s *session) trouble(a *actor, kind health.Kind) string {
 		return ""
 	case up.standing == late:
 		return fmt.Sprintf("its %s probe takes %s, past its timeout of %s", kind, text.Seconds(up.slowest), text.Seconds(a.timeout(kind)))
+	case up.standing == withheld:
+		return fmt.Sprintf("its %s probe gives no verdict: %s", kind, s.quote(up.seen.last()))
 	case up.standing == broken:
 		return fmt.Sprintf("its %s probe errors: %s", kind, s.quote(up.seen.last()))
 	case up.after > 0:

@@ -12,10 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/diagnose/pods"
 	"github.com/sonde/sonde/internal/sandbox"
 	"github.com/sonde/sonde/manifest"
-	"github.com/sonde/sonde/pod"
 )
 
 // Options say which drills run, and for how long.
@@ -78,7 +76,9 @@ type session struct {
 	current Name
 	stage   *stage // the pod that runs now, or nil
 	results []*Result
-	errs    []error // what went wrong in cleaning up
+	// bystanders holds the first instance to fall of each container that has no probes.
+	bystanders []*bystander
+	errs       []error // what went wrong in cleaning up
 }
 
 // Run runs the drills, and returns one result for each drill and subject. If ctx
@@ -121,6 +121,7 @@ func (s *session) run(ctx context.Context, name Name, err error) error {
 		}[name](ctx, open)
 		if s.stage != nil {
 			err = errors.Join(err, s.stage.lost())
+			s.judgeBystanders(open)
 		}
 	}
 	for _, r := range open {
@@ -193,37 +194,6 @@ func (s *session) tell(p Progress) {
 		p.Drill = s.current
 		s.Progress(p)
 	}
-}
-
-// explain returns a hint about an attempt that did not pass.
-func (s *session) explain(ctx context.Context, a *actor, kind health.Kind, seen attempt) string {
-	if !s.Diagnose || ctx.Err() != nil {
-		return ""
-	}
-	doctor := pods.New(false)
-	defer doctor.Close()
-	last := &health.Attempt{Kind: kind, Result: seen.Result, Began: seen.began, Elapsed: seen.Elapsed}
-	doctor.Observe(s.spec, a.stage.box, pod.Event{Container: a.spec.Name, Reason: pod.Unhealthy, Attempt: last})
-	return doctor.Latest(s.spec, a.spec.Name, kind).Hint
-}
-
-// explainCrash returns a hint about a container that exited, or "".
-func (s *session) explainCrash(a *actor) string {
-	exited := a.event(pod.Exited)
-	if !s.Diagnose || exited == nil {
-		return ""
-	}
-	if exited.Exit.Code == 0 {
-		return "a container ends with its main process, so a server must stay in the foreground"
-	}
-	if a.boot != nil && a.boot.answered() {
-		return "" // diagnosis knows only of a port that could not be opened
-	}
-	doctor := pods.New(false)
-	defer doctor.Close()
-	doctor.Observe(s.spec, a.stage.box, pod.Event{Container: a.spec.Name, Reason: pod.Started})
-	doctor.Observe(s.spec, a.stage.box, *exited)
-	return doctor.Latest(s.spec, a.spec.Name, 0).Hint
 }
 
 // each calls f for every actor at once, and waits.

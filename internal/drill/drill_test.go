@@ -21,9 +21,15 @@ import (
 )
 
 const (
-	s    = time.Second
-	both = "livenessProbe: {LIVE}, readinessProbe: {READY}"
+	s      = time.Second
+	both   = "livenessProbe: {LIVE}, readinessProbe: {READY}"
+	hooked = ", lifecycle: {postStart: {exec: {command: [setup]}}}"
 )
+
+// two is a pod whose second container has no probes, and these fields.
+func two(fields string) string {
+	return "  containers: [{name: app, image: x, " + both + "}, {name: logs, image: x" + fields + "}]\n"
+}
 
 var (
 	wrapped   = []proc.Process{{PID: 1, Name: "sh"}, {PID: 2, Parent: 1, Name: "app", Handled: ^uint64(0)}}
@@ -34,11 +40,12 @@ var (
 
 func TestVerdicts(t *testing.T) {
 	tests := map[string]struct {
-		spec   string
-		app    app
-		others map[string]app
-		traits *sandbox.Traits
-		drills []drill.Name
+		spec     string
+		app      app
+		others   map[string]app
+		traits   *sandbox.Traits
+		drills   []drill.Name
+		diagnose bool
 		// want has an outcome for each of start, latency, hang, outage and shutdown.
 		want, says string
 		// mended is true if no drill fails once the suggestions are taken.
@@ -95,19 +102,40 @@ func TestVerdicts(t *testing.T) {
 		"no handler, not PID 1":    {spec: one(both) + "  shareProcessNamespace: true", app: app{exitCode: 143, processes: unhandled}, traits: local, want: "pass pass pass skipped pass"},
 		"no handler in a command":  {spec: one(both), app: app{exitCode: 143, processes: unhandled}, traits: &sandbox.Traits{}, want: "pass pass pass skipped pass", says: "as a container's PID 1 it would need SIGKILL"},
 
+		"postStart never ends": {spec: one(both + hooked), app: app{hookTakes: never, holders: []string{"daemon"}}, diagnose: true,
+			want: "fail blocked blocked skipped blocked", says: `still in its postStart hook after 60 s |  |  [the hook's command has ended, but its child "daemon" holds`, within: 65 * s},
+		"postStart is slow":       {spec: one(both + hooked), app: app{hookTakes: 40 * s}, want: "pass pass pass skipped pass"},
+		"postStart fails at last": {spec: one(both + hooked), app: app{hookTakes: 40 * s, hookCode: 1}, drills: []drill.Name{drill.Start}, want: "fail", says: "postStart hook failed"},
+		"another's postStart never ends": {spec: two(hooked), others: map[string]app{"logs": {hookTakes: never}}, drills: []drill.Name{drill.Start},
+			want: "fail", says: `never be probed, because container "logs" was still in its postStart hook`},
+		"a child holds the output":           {spec: one(both), app: app{takes: never, holds: true}, want: "fail blocked blocked skipped blocked", says: "a child still held its output after 10 s", within: 30 * s},
+		"a child holds the output for a bit": {spec: one(both), app: app{takes: 3 * s, holds: true}, want: "blocked fail blocked skipped pass", mended: true},
+
+		"a container without probes crashes": {spec: two(""), others: map[string]app{"logs": {exitAfter: s / 4, exitCode: 1, says: "no token"}},
+			want: "fail pass pass skipped pass", says: "leave it out with --skip logs] [no token]"},
+		"it crashes later":      {spec: two(""), others: map[string]app{"logs": {exitAfter: 2 * s, exitCode: 1}}, want: "pass fail pass skipped pass", says: `container "logs" exited with code 1`},
+		"it exits with 0":       {spec: two(""), others: map[string]app{"logs": {exitAfter: s / 4}}, drills: []drill.Name{drill.Start}, want: "fail"},
+		"it completes in a Job": {spec: two("") + "  restartPolicy: Never", others: map[string]app{"logs": {exitAfter: s / 4}}, want: "pass pass pass skipped pass"},
+		"the image's user may not bind": {spec: one("readinessProbe: {httpGet: {port: 80}}"), app: app{exitAfter: s, exitCode: 1, says: "bind() failed: Permission denied"},
+			diagnose: true, drills: []drill.Name{drill.Start}, want: "fail", says: "port 80 is privileged"},
+		"an unmarked kill for memory": {spec: one(both + ", resources: {limits: {memory: 64Mi}}"), app: app{exitAfter: s / 4, exitCode: 137},
+			diagnose: true, drills: []drill.Name{drill.Start}, want: "fail", says: "probably went past its memory limit of 64Mi"},
+
 		"slow sidecar": {spec: one(both) + "  initContainers: [{name: proxy, image: x, restartPolicy: Always, startupProbe: {UP}}]",
 			others: map[string]app{"proxy": {startAfter: 25 * s}}, want: "fail pass pass pass skipped pass skipped skipped pass pass", mended: true},
 		"sidecar never up": {spec: one(both) + "  initContainers: [{name: proxy, image: x, restartPolicy: Always, startupProbe: {UP}}]",
 			others: map[string]app{"proxy": {startAfter: never}}, drills: []drill.Name{drill.Start}, want: "fail blocked", says: `waiting for container "proxy"`, within: 65 * s},
 		"init container fails": {spec: one(both) + "  initContainers: [{name: migrate, image: x}]",
 			others: map[string]app{"migrate": {exitAfter: s, exitCode: 2, says: "no such table"}}, want: "fail blocked blocked skipped blocked", says: "no such table", within: 5 * s},
+		"init container hangs behind a sidecar": {spec: one("args: [x]") + "  initContainers: [{name: proxy, image: x, restartPolicy: Always, readinessProbe: {READY}}, {name: wait, image: x}]",
+			drills: []drill.Name{drill.Start}, want: "fail", says: `container "wait" had not finished after`},
 		"slow init container": {spec: one(both) + "  initContainers: [{name: migrate, image: x}]", others: map[string]app{"migrate": {exitAfter: 50 * s}}, want: "pass pass pass skipped pass"},
 	}
 	for name, tt := range tests {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				newWorld := func() *world {
-					w := &world{apps: map[string]app{"app": tt.app}, traits: inImage}
+					w := &world{apps: map[string]app{"app": tt.app}, traits: inImage, diagnose: tt.diagnose}
 					for name, other := range tt.others {
 						w.apps[name] = other
 					}

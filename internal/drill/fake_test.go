@@ -23,6 +23,7 @@ import (
 	"github.com/sonde/sonde/internal/sandbox"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
+	"github.com/sonde/sonde/probe"
 )
 
 const never = 1000 * time.Hour
@@ -43,14 +44,22 @@ type app struct {
 	exitCode  int
 	says      string
 	drain     time.Duration // from the stop signal to its exit
+	// hookTakes, if set, is how long each hook runs before it exits with hookCode.
+	hookTakes time.Duration
+	hookCode  int
+	// holds is true if the time to answer is spent by a child that has the output.
+	holds bool
+	// holders are the children that its hooks wait for.
+	holders []string
 	// processes are what runs in it; nil is one that handles SIGTERM.
 	processes []proc.Process
 }
 
 // A world is every sandbox of one run.
 type world struct {
-	apps   map[string]app
-	traits sandbox.Traits
+	apps     map[string]app
+	traits   sandbox.Traits
+	diagnose bool
 
 	mu        sync.Mutex
 	instances []*instance
@@ -75,6 +84,8 @@ func (w *world) Close() error {
 func (w *world) IP() string             { return "10.0.0.1" }
 func (w *world) Traits() sandbox.Traits { return w.traits }
 func (w *world) Strays(string) []string { return nil }
+
+func (w *world) HookHolders(name string) []string { return w.apps[name].holders }
 
 func (w *world) Dial(context.Context, string, string) (net.Conn, error) {
 	return nil, syscall.ECONNREFUSED
@@ -151,7 +162,17 @@ func (i *instance) Wait() (pod.Exit, error) { return pod.Exit{Code: <-i.exit}, n
 func (i *instance) StopSignal() syscall.Signal { return syscall.SIGTERM }
 
 func (i *instance) ExecHook(ctx context.Context, argv []string, stdout, stderr io.Writer) (func() (int, error), error) {
-	return i.Exec(ctx, argv, stdout, stderr)
+	if i.hookTakes == 0 {
+		return i.Exec(ctx, argv, stdout, stderr)
+	}
+	return func() (int, error) {
+		select {
+		case <-ctx.Done():
+			return 137, nil
+		case <-time.After(i.hookTakes):
+			return i.hookCode, nil
+		}
+	}, nil
 }
 
 func (i *instance) Exec(ctx context.Context, argv []string, _, _ io.Writer) (func() (int, error), error) {
@@ -172,6 +193,9 @@ func (i *instance) Exec(ctx context.Context, argv []string, _, _ io.Writer) (fun
 		if takes > 0 { // in a bubble, a timer that is due at once can crash the race detector
 			select {
 			case <-ctx.Done():
+				if i.holds && i.frozen.Load() == nil {
+					return 0, probe.ErrOutputHeld
+				}
 				return 137, nil
 			case <-time.After(takes):
 			}
@@ -207,7 +231,7 @@ func rehearse(ctx context.Context, t *testing.T, spec *sandbox.Spec, w *world, n
 	}
 	w.starts = map[string]int{}
 	results, err := drill.Run(ctx, spec, drill.Options{
-		Drills: names, Starts: 3, HangFor: 10 * time.Second, ShutdownLimit: 2 * time.Minute, Open: w.Open,
+		Drills: names, Starts: 3, HangFor: 10 * time.Second, ShutdownLimit: 2 * time.Minute, Open: w.Open, Diagnose: w.diagnose,
 	})
 	if err != nil {
 		t.Fatal(err)

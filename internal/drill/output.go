@@ -2,6 +2,7 @@ package drill
 
 import (
 	"cmp"
+	"io"
 	"slices"
 	"strings"
 	"sync"
@@ -29,6 +30,13 @@ func (t *tail) Write(p []byte) (int, error) {
 		t.kept, t.cut = slices.Clone(t.kept[len(t.kept)-tailBytes:]), true
 	}
 	return len(p), nil
+}
+
+// replay writes what was kept to w, which does not fail.
+func (t *tail) replay(w io.Writer) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, _ = w.Write(t.kept)
 }
 
 // lines returns the last few lines that are not blank.

@@ -26,6 +26,7 @@ type attempt struct {
 
 func (t attempt) passed() bool   { return t.Outcome.Passed() }
 func (t attempt) timedOut() bool { return errors.Is(t.Err, context.DeadlineExceeded) }
+func (t attempt) held() bool     { return errors.Is(t.Err, probe.ErrOutputHeld) }
 func (t attempt) end() time.Time { return t.began.Add(t.Elapsed) }
 
 // A series is one probe's attempts, in order.
@@ -79,7 +80,12 @@ func (s series) spells() (spells []spell) {
 // try makes one attempt. It reports false if ctx ended, when the attempt says nothing.
 func (a *actor) try(ctx context.Context, kind health.Kind, timeout time.Duration) (attempt, bool) {
 	t := attempt{time.Now(), a.checks.Get(kind).Prober.Probe(ctx, timeout)}
-	if t.passed() {
+	switch {
+	case t.passed() && t.held():
+		// In a cluster the pass would come no sooner than this, and perhaps never.
+		t.Outcome, t.Err = probe.Failure, errors.Join(t.Err, context.DeadlineExceeded)
+		t.Message = fmt.Sprintf("the command exited with 0, but a child still held its output after %s", text.Seconds(timeout))
+	case t.passed():
 		t.Message = ""
 	}
 	return t, ctx.Err() == nil

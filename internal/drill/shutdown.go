@@ -146,6 +146,7 @@ func (s *session) judgeShutdown(a *actor, r *Result, end ending, origin time.Tim
 	if e := a.event(pod.FailedPreStopHook); e != nil {
 		r.hint("its preStop hook failed, which the kubelet reports and then ignores: " + text.Shorten(s.hide(e.Err.Error()), 200))
 	}
+	r.hint(s.explainHook(a))
 	if end.unfinished {
 		r.block(fmt.Sprintf("it was still running after %s, with a grace period of %s", text.Seconds(s.ShutdownLimit), text.Seconds(grace)))
 		r.hint("raise --shutdown-limit to see it out")

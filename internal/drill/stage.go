@@ -44,6 +44,8 @@ type actor struct {
 	checks health.Checks
 	output tail
 	boot   *boot // nil unless it is a subject
+	// stuck is how long its postStart hook was waited for in vain, or 0.
+	stuck time.Duration
 
 	started   chan struct{} // closed once startedAt and instance are set
 	startedAt time.Time
@@ -204,6 +206,9 @@ func (a *actor) mishap() string {
 	if e := a.event(pod.FailedPostStartHook); e != nil {
 		return "was killed because its postStart hook failed: " + e.Err.Error()
 	}
+	if a.stuck > 0 {
+		return "was still in its postStart hook after " + text.Seconds(a.stuck)
+	}
 	e := a.event(pod.Exited)
 	switch {
 	case e == nil, a.event(pod.Killing) != nil:
@@ -239,6 +244,7 @@ func (st *stage) close() error {
 // strike ends the current stage, if there is one.
 func (s *session) strike() {
 	if s.stage != nil {
+		s.noteBystanders()
 		s.errs = append(s.errs, s.stage.close())
 		s.stage = nil
 	}

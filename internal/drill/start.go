@@ -3,6 +3,7 @@
 package drill
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -34,21 +35,11 @@ func (s *session) start(ctx context.Context, open verdicts) error {
 		if r.Outcome == "" {
 			s.judgeStarts(r, takes[name])
 		}
-		s.mentionBystanders(r)
 		if s.Compiles {
 			r.hint("your command compiles the app, and that counts as start time: compile with --build CMD, and give the binary after --")
 		}
 	}
 	return nil
-}
-
-// mentionBystanders tells of a crash in a container that has no probes, and so no verdict.
-func (s *session) mentionBystanders(r *Result) {
-	for _, a := range s.stage.actors {
-		if mishap := a.mishap(); a.boot == nil && mishap != "" && r.Outcome == Pass {
-			r.hint(s.hide(fmt.Sprintf("container %q has no probes and is not judged, but it %s", a.spec.Name, mishap)))
-		}
-	}
 }
 
 // cameUp reports whether every probe passed, and gives the verdict if not.
@@ -76,6 +67,8 @@ func (s *session) cameUp(a *actor, r *Result) bool {
 		switch up.standing {
 		case late:
 			r.suggest(longerTimeout(kind, a.timeout(kind), up.slowest))
+		case withheld:
+			r.Computed = "containerd waits for that child, and the kubelet fails the attempt two minutes after its timeout"
 		case broken:
 			r.Computed = "the kubelet discards an error, so that probe neither passes nor fails"
 		default:
@@ -107,6 +100,9 @@ func (s *session) judgeAbsence(a *actor, r *Result) {
 		r.fail(a.boot.absent)
 		r.Output = culprit.output.lines(s.hide)
 		r.hint(s.explainCrash(culprit))
+		if culprit.stuck > 0 {
+			r.hint(cmp.Or(s.explainHook(culprit), "if the hook only needs longer, raise --start-limit"))
+		}
 	}
 }
 

@@ -56,6 +56,7 @@ func (attached) Processes(context.Context, string) ([]proc.Process, error) {
 }
 
 func (attached) Strays(string) []string               { return nil }
+func (attached) HookHolders(string) []string          { return nil }
 func (attached) Freeze(context.Context, string) error { return errors.ErrUnsupported }
 func (attached) Thaw(context.Context, string) error   { return errors.ErrUnsupported }
 func (attached) Close() error                         { return nil }

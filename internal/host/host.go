@@ -154,6 +154,16 @@ func (s *Sandbox) Strays(container string) []string {
 	return nil
 }
 
+// HookHolders implements sandbox.Sandbox.
+func (s *Sandbox) HookHolders(container string) []string {
+	if inst, err := s.latest(container); err == nil {
+		if names := inst.holders.Load(); names != nil {
+			return *names
+		}
+	}
+	return nil
+}
+
 // Freeze implements sandbox.Sandbox.
 func (s *Sandbox) Freeze(_ context.Context, container string) error {
 	return s.signalAll(container, syscall.SIGSTOP)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/sonde/sonde/internal/proc"
@@ -28,6 +29,8 @@ type instance struct {
 	alive  context.Context
 	end    context.CancelFunc
 	probes sync.WaitGroup
+
+	holders atomic.Pointer[[]string] // of the latest hook's output
 
 	mu    sync.Mutex // guards hooks, and orders the start of a command against the end
 	hooks []*spawn.Process
@@ -78,13 +81,18 @@ func (i *instance) ExecHook(ctx context.Context, argv []string, stdout, _ io.Wri
 		return nil, err
 	}
 	i.hooks = append(i.hooks, hook)
+	i.holders.Store(nil)
 	unwatch := context.AfterFunc(ctx, func() { hook.Signal(syscall.SIGKILL, spawn.Main) })
 	return func() (int, error) {
 		defer unwatch()
 		defer output.detach()
 		exit := hook.Exited()
-		if len(exit.Strays) == 0 {
-			hook.Wait()
+		// containerd waits for the output, so a child that keeps it holds up the hook.
+		i.holders.Store(&exit.Strays)
+		select {
+		case <-hook.OutputClosed():
+			i.holders.Store(nil)
+		case <-ctx.Done():
 		}
 		return exit.Code, nil
 	}, nil

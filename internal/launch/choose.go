@@ -123,6 +123,26 @@ func (p *Plan) keepOneContainer(spec *sandbox.Spec) error {
 	return nil
 }
 
+// skipContainers takes out of the pod those that --skip names.
+func (p *Plan) skipContainers(spec *sandbox.Spec) error {
+	names, pod := p.flags.skipped, &spec.Pod.Spec
+	if len(names) == 0 {
+		return nil
+	}
+	for _, name := range names {
+		if _, err := pick(spec, name, "--skip NAME"); err != nil {
+			return err
+		}
+	}
+	skipped := func(c corev1.Container) bool { return slices.Contains(names, c.Name) }
+	pod.InitContainers, pod.Containers = slices.DeleteFunc(pod.InitContainers, skipped), slices.DeleteFunc(pod.Containers, skipped)
+	if len(pod.Containers) == 0 {
+		return spec.Errorf(manifest.Path{}.Key("containers"), "a pod needs one that is not an init container", "--skip leaves no container")
+	}
+	p.streams.Note("skipped: %s", text.QuotedList(names))
+	return nil
+}
+
 func (p *Plan) setImages(spec *sandbox.Spec) error {
 	for _, arg := range p.flags.images {
 		name, ref, named := strings.Cut(arg, "=")

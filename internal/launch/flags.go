@@ -29,6 +29,7 @@ type Flags struct {
 	workload   string
 	container  string
 	podIP      string
+	skipped    []string
 	images     []string
 	env        []string
 	envFiles   []string
@@ -45,6 +46,7 @@ func AddFlags(cmd *cobra.Command) *Flags {
 	set.BoolVar(&f.local, "local", false, "run the manifest's own commands, exec probes and hooks on this host")
 	set.StringVar(&f.workload, "workload", "", "the workload to run, as `NAME`, KIND/NAME or NAMESPACE/NAME")
 	set.StringVarP(&f.container, "container", "c", "", "the container that -- CMD… replaces, by `NAME`")
+	set.StringSliceVar(&f.skipped, "skip", nil, "leave out a container that cannot run here, by `NAME` (repeatable)")
 	set.StringVar(&f.podIP, "pod-ip", "", "the `address` at which host processes are probed")
 	set.StringArrayVar(&f.images, "image", nil, "run another image, as `[CONTAINER=]REF` (repeatable)")
 	set.StringArrayVar(&f.env, "env", nil, "set a variable in every container, as `NAME=VALUE` (repeatable)")
@@ -97,6 +99,7 @@ func (f *Flags) mode(cmd *cobra.Command, command []string) (Mode, error) {
 	}
 	return mode, errors.Join(
 		only(mode == Images, "to images, and not with --local, --attach or -- CMD…", append(f.image.names(), "image")...),
+		only(mode == Images || mode == Local, "to images and to --local", "skip"),
 		only(mode == Command, "with -- CMD…", "container"),
 		only(mode == Command || mode == Local, "to host processes, with --local or -- CMD…", "pod-ip"),
 	)

@@ -76,7 +76,7 @@ func (f *Flags) Plan(cmd *cobra.Command, args []string, streams *cli.Streams) (*
 }
 
 func (p *Plan) prepare(spec *sandbox.Spec, gates gates, ports *portMap) error {
-	if err := errors.Join(p.keepOneContainer(spec), p.setImages(spec)); err != nil {
+	if err := errors.Join(p.keepOneContainer(spec), p.skipContainers(spec), p.setImages(spec)); err != nil {
 		return err
 	}
 	var errs []error

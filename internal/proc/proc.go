@@ -30,6 +30,14 @@ type Process struct {
 // drops any other signal that is sent to the PID 1 of a container.
 func (p Process) Handles(signal syscall.Signal) bool { return p.Handled&(1<<(signal-1)) != 0 }
 
+// Names returns the name of each process.
+func Names(processes []Process) (names []string) {
+	for _, p := range processes {
+		names = append(names, p.Name)
+	}
+	return names
+}
+
 // Descendants returns the living processes below root, parents first. Members
 // of group count too: without a subreaper, that is all that marks an orphan.
 func Descendants(all []Process, root, group int) []Process {

@@ -24,6 +24,10 @@ type Sandbox interface {
 	// Strays returns the names of the processes that the container's latest exec
 	// probe left running, and that were killed for it.
 	Strays(container string) []string
+	// HookHolders names the processes that the container's latest exec hook is
+	// waiting for, or was when it was cut short: its command has ended, and they
+	// have its output open.
+	HookHolders(container string) []string
 	// Freeze stops the container's processes with SIGSTOP. Exec still works.
 	Freeze(ctx context.Context, container string) error
 	// Thaw undoes Freeze.

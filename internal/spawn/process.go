@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"sync"
 	"syscall"
-	"time"
 
 	"github.com/sonde/sonde/internal/proc"
 	"github.com/sonde/sonde/probe"
@@ -42,8 +41,9 @@ type Exit struct {
 
 // A Process is a running command and all that it starts.
 type Process struct {
-	pid  int
-	shim *exec.Cmd
+	pid    int
+	shim   *exec.Cmd
+	output *output
 
 	mu     sync.Mutex // guards orders
 	orders *os.File
@@ -92,6 +92,10 @@ func (p *Process) startShim(c Command) (reports *os.File, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if p.output, err = newOutput(c.Stdout, c.Stderr); err != nil {
+		return nil, err
+	}
+	defer p.output.handOver()
 	theirOrders, orders, err := os.Pipe()
 	if err != nil {
 		return nil, err
@@ -107,11 +111,9 @@ func (p *Process) startShim(c Command) (reports *os.File, err error) {
 		Path: path, Args: []string{shimName},
 		// A shim needs one thread, and a race-detecting one must not linger at exit.
 		Env:    []string{"GOMAXPROCS=1", "GORACE=atexit_sleep_ms=0"},
-		Stdout: c.Stdout, Stderr: c.Stderr, ExtraFiles: []*os.File{theirOrders, theirReports},
+		Stdout: p.output.theirs[0], Stderr: p.output.theirs[1], ExtraFiles: []*os.File{theirOrders, theirReports},
 		// Its own session keeps it from the terminal's signals and from a kill of our group.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
-		// Only a process that escaped the shim can hold the output open.
-		WaitDelay: time.Second,
 	}
 	if err := p.shim.Start(); err != nil {
 		return nil, errors.Join(err, orders.Close(), reports.Close())
@@ -131,6 +133,7 @@ func (p *Process) watch(decoder *json.Decoder, reports io.Closer) {
 	p.exit = Exit(report)
 	close(p.exited)
 	_ = p.shim.Wait() // the report has all that there is to know
+	p.output.finish()
 	_ = reports.Close()
 	p.Kill()
 	close(p.gone)
@@ -151,6 +154,10 @@ func (p *Process) Exited() Exit {
 	<-p.exited
 	return p.exit
 }
+
+// OutputClosed is closed once no process has the output open any more, and all
+// of it is written. Output that goes straight to a file does not count.
+func (p *Process) OutputClosed() <-chan struct{} { return p.output.closed }
 
 // Wait blocks until every process is reaped and all output is written.
 func (p *Process) Wait() Exit {

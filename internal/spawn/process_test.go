@@ -146,19 +146,30 @@ func TestAKilledShimTakesItsCommandAlong(t *testing.T) {
 	}
 }
 
-func TestExecProbesLeaveNoStrays(t *testing.T) {
+func TestExecProbesWaitForTheirOutputAndLeaveNoStrays(t *testing.T) {
 	for script, want := range map[string]struct {
 		timeout time.Duration
+		outcome probe.Outcome
 		message string
+		held    bool
 	}{
-		"sleep 600 & echo no; exit 1": {time.Minute, "no\n"}, // the child holds the output open
-		"sleep 600 & wait":            {2 * time.Second, `command timed out: "sh -c sleep 600 & wait" timed out after 2s`},
+		"sleep 600 & echo no; exit 1":                          {2 * time.Second, probe.Failure, "no\n", true},
+		"sleep 600 >/dev/null &":                               {2 * time.Second, probe.Success, "", true},
+		"sleep 600 >/dev/null 2>&1 &":                          {time.Minute, probe.Success, "", false},
+		"sleep 600 & wait":                                     {2 * time.Second, probe.Failure, `command timed out: "sh -c sleep 600 & wait" timed out after 2s`, false},
+		"{ sleep 0.2; echo late; exec sleep 600 >&- 2>&-; } &": {time.Minute, probe.Success, "late\n", false},
 	} {
-		var e Execer
-		result := (&probe.Exec{Command: sh(script), Start: e.Exec}).Probe(context.Background(), want.timeout)
-		// The child may not have become sleep yet.
-		if strays := e.Strays(); result.Outcome != probe.Failure || result.Message != want.message || len(strays) != 1 || !slices.Contains([]string{"sh", "sleep"}, strays[0]) {
-			t.Errorf("%s: %v %q, strays %q", script, result.Outcome, result.Message, strays)
-		}
+		t.Run(script, func(t *testing.T) {
+			t.Parallel()
+			var e Execer
+			got := (&probe.Exec{Command: sh(script), Start: e.Exec}).Probe(context.Background(), want.timeout)
+			if got.Outcome != want.outcome || got.Message != want.message || errors.Is(got.Err, probe.ErrOutputHeld) != want.held {
+				t.Errorf("%v %q, because %v", got.Outcome, got.Message, got.Err)
+			}
+			// The child may not have become sleep yet.
+			if strays := e.Strays(); len(strays) != 1 || !slices.Contains([]string{"sh", "sleep"}, strays[0]) {
+				t.Errorf("strays %q", strays)
+			}
+		})
 	}
 }

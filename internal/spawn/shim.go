@@ -70,6 +70,8 @@ func runShim(orders *json.Decoder, reports *json.Encoder) {
 		return
 	}
 	_ = reports.Encode(started{PID: s.pid})
+	// The output must end with the last of the command's own processes.
+	_, _ = os.Stdout.Close(), os.Stderr.Close()
 
 	next := make(chan order)
 	go func() {
@@ -176,13 +178,11 @@ func (s *shim) below() []proc.Process {
 	return proc.Descendants(all, os.Getpid(), s.pid)
 }
 
-func (s *shim) strays(empty bool) (names []string) {
-	if !empty {
-		for _, p := range s.below() {
-			names = append(names, p.Name)
-		}
+func (s *shim) strays(empty bool) []string {
+	if empty {
+		return nil
 	}
-	return names
+	return proc.Names(s.below())
 }
 
 // signal ignores errors, which mean that the process has just ended.

@@ -56,6 +56,8 @@ type chapter struct {
 	forced    bool      // the pod's deletion needed SIGKILL
 	probes    [health.Readiness + 1]probeTale
 	endings   []*ending
+	// hook is the latest advice on a hook that did not end.
+	hook *trouble
 	// doubt is the latest advice on a probe that passed, by its kind.
 	doubt [health.Readiness + 1]*trouble
 }
@@ -65,6 +67,8 @@ type probeTale struct {
 	outcome           probe.Outcome
 	streak, threshold int
 	errors            int
+	// held is true once an attempt has passed whose verdict a cluster would have waited for.
+	held bool
 	// current is true once this instance has had an attempt.
 	current bool
 	// opened is true once an attempt at this instance was not refused.
@@ -138,6 +142,7 @@ func (t *probeTale) record(a *health.Attempt) (news bool) {
 	t.outcome, t.streak, t.threshold = result.Outcome, a.Streak, a.Threshold
 	t.opened = t.opened || !refused
 	t.current = true
+	t.held = t.held || (result.Outcome == probe.Success && errors.Is(result.Err, probe.ErrOutputHeld))
 	if result.Outcome == probe.Success {
 		return news
 	}
@@ -221,6 +226,7 @@ func (s *Story) advise(e pod.Event, advice Advice) {
 			}
 		}
 	case a == nil:
+		c.hook = &trouble{advice: advice}
 	case a.Result.Outcome == probe.Success:
 		c.doubt[a.Kind] = &trouble{advice: advice}
 	default:

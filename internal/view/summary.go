@@ -32,7 +32,7 @@ func statuses(status corev1.PodStatus) []corev1.ContainerStatus {
 }
 
 // Blemished reports whether a container was restarted or killed by a probe, or a
-// probe errored.
+// probe errored, or passed in a way that a cluster may not.
 func (s *Story) Blemished() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -43,7 +43,7 @@ func (s *Story) blemishedLocked() bool {
 	return slices.ContainsFunc(s.chapters, func(c *chapter) bool {
 		return c.starts > 1 ||
 			slices.ContainsFunc(c.endings, func(e *ending) bool { return e.reason != pod.Exited }) ||
-			slices.ContainsFunc(c.probes[:], func(t probeTale) bool { return t.errors > 0 })
+			slices.ContainsFunc(c.probes[:], func(t probeTale) bool { return t.errors > 0 || t.held })
 	})
 }
 
@@ -135,6 +135,8 @@ func (s *Story) tell(c *chapter, status corev1.ContainerStatus, say func(string,
 		case tale.errors > 0:
 			say(fmt.Sprintf("its %s probe errored %s, which the kubelet counts as neither pass nor failure: %s",
 				kind, times(tale.errors), brief(tale.broken.message)), tale.broken)
+		case tale.held:
+			say(fmt.Sprintf("its %s probe left a child holding its output past the timeout, so a cluster may never get its pass", kind), c.doubt[kind])
 		case tale.outcome == probe.Warning:
 			say(fmt.Sprintf("its %s probe passes only because a redirect is not followed", kind), tale.trouble)
 		case tale.outcome == probe.Failure && status.State.Running != nil && !c.condemned:
@@ -146,8 +148,12 @@ func (s *Story) tell(c *chapter, status corev1.ContainerStatus, say func(string,
 	if status.State.Running != nil && !status.Ready && len(c.endings) == 0 {
 		s.tellUntried(c, status, say)
 	}
-	if status.State.Waiting != nil && status.State.Waiting.Reason == "CrashLoopBackOff" {
+	switch waiting := status.State.Waiting; {
+	case waiting == nil:
+	case waiting.Reason == "CrashLoopBackOff":
 		say("was in CrashLoopBackOff", nil)
+	case waiting.Reason == "ContainerCreating" && c.starts > 0:
+		say("was still in its postStart hook, for which the kubelet waits without limit", c.hook)
 	}
 	if c.forced {
 		say("was still running at the end of its shutdown, and needed SIGKILL", nil)

@@ -3,6 +3,7 @@
 package pods
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"slices"
@@ -85,6 +86,8 @@ func (d *Doctor) Observe(spec *sandbox.Spec, box sandbox.Sandbox, e pod.Event) f
 		d.started(key, box)
 	case e.Reason == pod.Killing:
 		d.killing(key, box)
+	case e.Reason == pod.SlowHook, e.Reason == pod.Signalled:
+		return d.hooked(key, box)
 	case e.Reason == pod.Exited:
 		return d.exited(key, box, e.Exit)
 	}
@@ -173,6 +176,14 @@ func (d *Doctor) killing(key chartKey, box sandbox.Sandbox) {
 	c.life.end()
 }
 
+// hooked explains a hook that is slow to end, or was cut short.
+func (d *Doctor) hooked(key chartKey, box sandbox.Sandbox) func() view.Advice {
+	n := &note{finding: diagnose.HeldHook(box.HookHolders(key.container))}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.adviseLocked(d.chartLocked(key, box), n, false)
+}
+
 func (d *Doctor) exited(key chartKey, box sandbox.Sandbox, exit *pod.Exit) func() view.Advice {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -182,7 +193,7 @@ func (d *Doctor) exited(key chartKey, box sandbox.Sandbox, exit *pod.Exit) func(
 	if !crashed {
 		return nil
 	}
-	n := &note{finding: c.explainCrash(c.life.open, c.output.sawDenial())}
+	n := &note{finding: cmp.Or(c.explainKill(exit), c.explainCrash(c.life.open, c.output.sawDenial()))}
 	c.latest[0] = n
 	return d.adviseLocked(c, n, false)
 }

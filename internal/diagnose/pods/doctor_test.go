@@ -56,6 +56,8 @@ func (p *patient) IP() string             { return "10.0.0.2" }
 func (p *patient) Traits() sandbox.Traits { return sandbox.Traits{Image: p.image} }
 func (p *patient) Strays(string) []string { return nil }
 
+func (p *patient) HookHolders(string) []string { return nil }
+
 func (p *patient) look(ctx context.Context) {
 	p.looks.Add(1)
 	if p.delay > 0 { // in a bubble, a timer that is due at once can crash the race detector

@@ -16,6 +16,7 @@ import (
 	"github.com/sonde/sonde/internal/sandbox"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
+	"github.com/sonde/sonde/pod"
 )
 
 // A subject is a container and its surroundings. It does not change.
@@ -126,6 +127,24 @@ func (s *subject) explainManifest(a *health.Attempt) diagnose.Finding {
 		}
 	}
 	return diagnose.Finding{}
+}
+
+// explainKill names the likely cause of a SIGKILL that Sonde did not send. Podman,
+// and now and then Docker on cgroup v1, fail to mark a kill for memory.
+func (s *subject) explainKill(exit *pod.Exit) diagnose.Finding {
+	const killed = 128 + 9
+	limit := s.container.Resources.Limits.Memory()
+	if limit.IsZero() && s.pod.Resources != nil {
+		limit = s.pod.Resources.Limits.Memory()
+	}
+	if exit.Code != killed || s.place != diagnose.InImage || limit.IsZero() {
+		return diagnose.Finding{}
+	}
+	return diagnose.Finding{
+		Cause: "it probably went past its memory limit",
+		Hint: fmt.Sprintf("exit 137 is SIGKILL, which Sonde did not send, so it probably went past its memory limit of %s, "+
+			"and the engine did not mark that; raise resources.limits.memory, or make the app use less", limit),
+	}
 }
 
 func (s *subject) unknownPort(name string, kind health.Kind) diagnose.Finding {

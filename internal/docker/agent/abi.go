@@ -21,6 +21,7 @@ const (
 	sysOpenat
 	sysPpoll
 	sysRead
+	sysReadlinkat
 	sysSendto
 	sysSetsockopt
 	sysSigaction
@@ -30,12 +31,12 @@ const (
 
 var amd64Numbers = [syscallCount]int64{
 	sysClose: 3, sysConnect: 42, sysGetdents: 217, sysGetpid: 39, sysGetsockname: 51, sysGetsockopt: 55, sysKill: 62,
-	sysOpenat: 257, sysPpoll: 271, sysRead: 0, sysSendto: 44, sysSetsockopt: 54, sysSigaction: 13, sysSocket: 41,
+	sysOpenat: 257, sysPpoll: 271, sysRead: 0, sysReadlinkat: 267, sysSendto: 44, sysSetsockopt: 54, sysSigaction: 13, sysSocket: 41,
 }
 
 var arm64Numbers = [syscallCount]int64{
 	sysClose: 57, sysConnect: 203, sysGetdents: 61, sysGetpid: 172, sysGetsockname: 204, sysGetsockopt: 209, sysKill: 129,
-	sysOpenat: 56, sysPpoll: 73, sysRead: 63, sysSendto: 206, sysSetsockopt: 208, sysSigaction: 134, sysSocket: 198,
+	sysOpenat: 56, sysPpoll: 73, sysRead: 63, sysReadlinkat: 78, sysSendto: 206, sysSetsockopt: 208, sysSigaction: 134, sysSocket: 198,
 }
 
 const (
@@ -43,6 +44,7 @@ const (
 	afInet6      = 10
 	sockStream   = 1
 	sockNonblock = 0x800
+	oNonblock    = 0x800
 	solSocket    = 1
 	soError      = 4
 	ipprotoTCP   = 6

@@ -288,6 +288,39 @@ func TestFilesAndProcesses(t *testing.T) {
 	})
 }
 
+func TestTakingOverAPipe(t *testing.T) {
+	onEachArch(t, func(t *testing.T, c child) {
+		r, w, err := os.Pipe()
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer w.Close()
+		fd := int(w.Fd())
+		path := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), fd)
+		if fds := must(c.Descriptors(os.Getpid()))(t); !slices.Contains(fds, fd) {
+			t.Errorf("%d is not among %v", fd, fds)
+		}
+		if got, want := must(c.ReadLink(path))(t), must(os.Readlink(path))(t); got != want {
+			t.Errorf("the link is %q, want %q", got, want)
+		}
+		pipe := must(c.OpenPipe(path))(t)
+		defer pipe.Close()
+		_ = r.Close()
+		for range 4 { // more than fits in it
+			must(w.Write(make([]byte, 30<<10)))(t)
+			if pipe.Drain() {
+				t.Fatal("it ended while it had a writer")
+			}
+		}
+		_ = w.Close()
+		for deadline := time.Now().Add(time.Minute); !pipe.Drain(); {
+			if time.Now().After(deadline) {
+				t.Fatal("it never ended")
+			}
+		}
+	})
+}
+
 func TestAgentExitsWhenItsStreamCloses(t *testing.T) {
 	onEachArch(t, func(t *testing.T, c child) {
 		c.Close()

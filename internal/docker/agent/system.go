@@ -31,25 +31,49 @@ func (a *Agent) ReapOrphans() error {
 // ReadFile returns the content of a file.
 func (a *Agent) ReadFile(path string) ([]byte, error) { return a.readAll(path, sysRead) }
 
+// ReadLink returns the target of a symbolic link.
+func (a *Agent) ReadLink(path string) (string, error) {
+	_, target, err := a.do(request{
+		name: sysReadlinkat, args: [6]int64{atFdcwd, bufferAddress, bufferAddress, bufferSize},
+		in: append([]byte(path), 0), outSize: sizedByResult,
+	})
+	return string(target), err
+}
+
 // PIDs returns the processes that the agent can see.
-func (a *Agent) PIDs() ([]int, error) {
-	entries, err := a.readAll("/proc", sysGetdents)
+func (a *Agent) PIDs() ([]int, error) { return a.numbersIn("/proc") }
+
+// Descriptors returns those that a process has open.
+func (a *Agent) Descriptors(pid int) ([]int, error) {
+	return a.numbersIn("/proc/" + strconv.Itoa(pid) + "/fd")
+}
+
+func (a *Agent) numbersIn(folder string) (numbers []int, err error) {
+	entries, err := a.readAll(folder, sysGetdents)
 	const sizeOffset, nameOffset = 16, 19 // in struct linux_dirent64
-	var pids []int
 	for len(entries) > nameOffset {
 		name, _, _ := bytes.Cut(entries[nameOffset:], []byte{0})
-		if pid, err := strconv.Atoi(string(name)); err == nil {
-			pids = append(pids, pid)
+		if n, err := strconv.Atoi(string(name)); err == nil {
+			numbers = append(numbers, n)
 		}
 		entries = entries[le.Uint16(entries[sizeOffset:]):]
 	}
-	return pids, err
+	return numbers, err
+}
+
+// open opens a file for reading.
+func (a *Agent) open(path string, flags int64) (fd int64, err error) {
+	fd, _, err = a.do(request{name: sysOpenat, args: [6]int64{atFdcwd, bufferAddress, flags}, in: append([]byte(path), 0)})
+	if err != nil {
+		return 0, &fs.PathError{Op: "open", Path: path, Err: err}
+	}
+	return fd, nil
 }
 
 func (a *Agent) readAll(path string, read syscallName) ([]byte, error) {
-	fd, _, err := a.do(request{name: sysOpenat, args: [6]int64{atFdcwd, bufferAddress}, in: append([]byte(path), 0)})
+	fd, err := a.open(path, 0)
 	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: path, Err: err}
+		return nil, err
 	}
 	defer a.closeFD(fd)
 	var all []byte
