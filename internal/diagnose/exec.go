@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os/exec"
 	"path"
@@ -128,14 +129,13 @@ func (c Case) unexpanded() Finding {
 
 // children words a list of processes, which is empty where they cannot be seen.
 func children(names []string) string {
-	names = slices.Compact(slices.Sorted(slices.Values(names)))
-	for i, name := range names {
-		names[i] = quote(name)
-	}
-	if len(names) == 0 {
+	switch len(names) {
+	case 0:
 		return "a child"
+	case 1:
+		return "its child " + quote(names[0])
 	}
-	return "its child " + shortList(names)
+	return fmt.Sprintf("its child %s (and %d more)", quote(names[0]), len(names)-1)
 }
 
 func (c Case) strays() Finding {

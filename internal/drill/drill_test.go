@@ -93,6 +93,8 @@ func TestVerdicts(t *testing.T) {
 		"ignores the signal": {spec: one(both), app: app{drain: never}, want: "pass pass pass skipped fail", says: "still running 30 s after"},
 		"preStop takes the grace": {spec: one(both + ", lifecycle: {preStop: {sleep: {seconds: 25}}}"), app: app{drain: 10 * s},
 			want: "pass pass pass skipped fail", says: "only 5 s after the signal"},
+		"preStop never ends": {spec: one(both + ", lifecycle: {preStop: {exec: {command: [quit]}}}"), app: app{hookTakes: never, drain: s}, drills: []drill.Name{drill.Shutdown},
+			want: "pass", says: "exits in 31 s: its grace period of 30 s was used up"},
 		"drains past the limit": {spec: one("readinessProbe: {READY}") + "  terminationGracePeriodSeconds: 3600", app: app{drain: never}, want: "pass pass skipped skipped blocked"},
 		"shell wrapper": {spec: one(both) + "  terminationGracePeriodSeconds: 3600", app: app{drain: never, processes: wrapped},
 			want: "pass pass pass skipped fail", says: "a shell (sh), which swallows SIGTERM", within: 15 * s},

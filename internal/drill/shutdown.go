@@ -176,6 +176,10 @@ func (s *session) judgeShutdown(a *actor, r *Result, end ending, origin time.Tim
 		r.time("exit", took)
 		r.Measurements["exitCode"] = float64(exited.Exit.Code)
 		r.pass(fmt.Sprintf("it exits in %s, within its grace period of %s", text.Seconds(took), text.Seconds(grace)))
+		if took > grace {
+			r.pass(fmt.Sprintf("it exits in %s: its grace period of %s was used up, and the kubelet allows %s more after the signal",
+				text.Seconds(took), text.Seconds(grace), text.Seconds(health.MinGrace)))
+		}
 		if !a.stage.box.Traits().OwnCommand {
 			r.hint(entrypointCaveat(end, diedOfIt))
 		}

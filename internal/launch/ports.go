@@ -3,7 +3,6 @@
 package launch
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -90,8 +89,7 @@ func (m *portMap) unused() error {
 	return errors.Join(errs...)
 }
 
-// completeKnative does what Knative Serving does before the kubelet sees the pod:
-// a probe without a port gets the container's, which the app learns from PORT.
+// completeKnative tells the app its port in PORT, as Knative Serving does.
 func completeKnative(w *manifest.Workload) {
 	if !w.Knative() {
 		return
@@ -104,9 +102,6 @@ func completeKnative(w *manifest.Workload) {
 		}
 		if len(c.Ports) > 0 || len(containers) == 1 {
 			c.Env = append(c.Env, corev1.EnvVar{Name: "PORT", Value: strconv.Itoa(int(serving))})
-		}
-		for _, port := range numericPorts(c) {
-			*port = cmp.Or(*port, serving)
 		}
 	}
 }

@@ -2,13 +2,13 @@ package relay
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"sync/atomic"
 	"time"
 
+	"github.com/sonde/sonde/internal/hook"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/probe"
 )
@@ -113,17 +113,10 @@ func (rt *route) abandoned(cut probe.Result) probe.Result {
 // serveHook differs from a probe as the kubelet's pkg/kubelet/lifecycle does:
 // any status passes, so a failure is told by hanging up without one.
 func (r *Relay) serveHook(w http.ResponseWriter, req *http.Request, rt *route) {
-	header := rt.hookHeader(req)
-	result := rt.attempt(req.Context(), rt.prober(header), rt.timeout)
-	if errors.Is(result.Err, http.ErrSchemeMismatch) && rt.HTTPGet != nil {
-		// The kubelet too falls back from HTTPS, and keeps credentials off clear text.
-		header.Del("Authorization")
-		plain := &probe.HTTP{Host: rt.host, Port: rt.Port(), Dial: rt.dial, Path: rt.HTTPGet.Path, Header: header}
-		result = rt.attempt(req.Context(), plain, rt.timeout)
-	}
+	result := hook.Send(rt.prober(rt.hookHeader(req)), func(p probe.Prober) probe.Result { return rt.attempt(req.Context(), p, rt.timeout) })
 	status := http.StatusOK
 	if result.Code != 0 {
-		status, result.Outcome = replyStatus(result.Code, probe.Plain), probe.Success
+		status = replyStatus(result.Code, probe.Plain)
 	}
 	r.report(rt, result)
 	if !result.Outcome.Passed() {
