@@ -87,7 +87,7 @@ func (w *worker) turn() {
 }
 
 // growStack takes at once the stack that a dial needs. Growing in steps, from deep
-// inside it, was a twelfth of an HTTP probe's cost.
+// inside it, adds about 4% to an HTTP probe's cost.
 //
 //go:noinline
 func growStack() {

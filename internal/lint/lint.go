@@ -124,6 +124,7 @@ func (p *pod) check() {
 			}
 		}
 		c.checkTimings()
+		c.checkPostStart()
 	}
 }
 

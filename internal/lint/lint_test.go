@@ -43,7 +43,11 @@ func ready(fields string) string { return "readinessProbe: {" + fields + "}, " }
 func start(fields string) string { return "startupProbe: {" + fields + "}, " }
 func run(argv string) string     { return live("timeoutSeconds: 5, exec: {command: [" + argv + "]}") }
 func sh(script string) string    { return run(fmt.Sprintf("sh, -c, %q", script)) }
-func fetch(p string) string      { return live(fmt.Sprintf("httpGet: {port: 80, path: %q}", p)) }
+func postStart(script string) string {
+	return fmt.Sprintf("lifecycle: {postStart: {exec: {command: [sh, -c, %q]}}}", script)
+}
+
+func fetch(p string) string { return live(fmt.Sprintf("httpGet: {port: 80, path: %q}", p)) }
 
 var scenarios = []scenario{
 	{name: "default liveness guarantees 20 s", container: live(get), want: "note:no-startup-probe", says: "20 to 30 s, so only 20 s is guaranteed"},
@@ -118,6 +122,11 @@ var scenarios = []scenario{
 	{name: "halved process ID", container: sh("check >/tmp/out.$$"), want: "warning:broken-script"},
 	{name: "or true", container: run("sh, -ec, check || true"), want: "warning:masked-failure"},
 	{name: "final echo", container: sh("set -x; check\necho done"), want: "warning:masked-failure"},
+	{name: "a daemon in postStart", container: postStart("cron -f &"), want: "warning:held-hook", says: "not Ready for as long"},
+	{name: "a daemon that keeps stderr", container: postStart("nohup worker >log & echo ok"), want: "warning:held-hook"},
+	{name: "redirections in the wrong order", container: postStart("worker 2>&1 >/dev/null &"), want: "warning:held-hook"},
+	{name: "daemons that let go", container: postStart("a >/dev/null 2>&1 & (b; c) &>>log & d >&- 2>log & e 2>&1 | tee log >/proc/1/fd/1 2>&1 &")},
+	{name: "a hook that waits", container: postStart("a & b & wait")},
 	{name: "background", container: sh("check &"), want: "warning:masked-failure"},
 	{name: "grep finds itself", container: sh("ps aux | grep worker"), want: "warning:masked-failure"},
 	{name: "grep that does not", container: sh("ps aux | grep '[w]orker'")},

@@ -61,6 +61,7 @@ var (
 	maskedFailure      = &Rule{"masked-failure", Warning, "A script exits 0 whatever its check finds."}
 	shellNotInImage    = &Rule{"shell-not-in-image", Warning, "A probe needs a shell, and the image is distroless."}
 	innerTimeout       = &Rule{"inner-timeout", Warning, "A command's own timeout is not below the probe's."}
+	heldHook           = &Rule{"held-hook", Warning, "A background command keeps a postStart hook from ending."}
 	curlWithoutFail    = &Rule{"curl-without-fail", Note, "Without --fail, curl passes on any HTTP status."}
 
 	killBeforeUnready = &Rule{"kill-before-unready", Warning, "Liveness can kill no later than readiness removes traffic."}
@@ -86,7 +87,7 @@ var (
 var Rules = []*Rule{
 	invalidValue, wrongType, unknownField, unfilledVariable, noHandler, strayField, duplicateKey, partialPatch,
 	unknownPort, unsendableRequest, nodeLoopback, foreignHost, misreadPath, literalVariable, nonTCPPort, undeclaredPort, siblingPort, relativePath,
-	shellLine, emptyVariable, unexpandedVariable, noShell, brokenScript, maskedFailure, shellNotInImage, innerTimeout, curlWithoutFail,
+	shellLine, emptyVariable, unexpandedVariable, noShell, brokenScript, maskedFailure, shellNotInImage, innerTimeout, heldHook, curlWithoutFail,
 	killBeforeUnready, killBeforeReady, slowReady, slowRecovery, spentDelay, noStartupProbe, shortTimeout, sharedEndpoint,
 	droppedField, meshTCP, meshHost, knativeReadiness, tcpLiveness, unprobedServicePort, noProbes, unknownRule,
 }

@@ -1,0 +1,58 @@
+package lint
+
+import (
+	"slices"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+)
+
+// checkPostStart looks for a background command that keeps the hook's output.
+// containerd ends an exec only when that is closed, and a hook has no timeout.
+func (c *container) checkPostStart() {
+	if c.Lifecycle == nil || c.Lifecycle.PostStart == nil || c.Lifecycle.PostStart.Exec == nil {
+		return
+	}
+	argv := c.Lifecycle.PostStart.Exec.Command
+	i := scriptIndex(argv)
+	if i < 0 || len(argv[i]) > maxScript {
+		return
+	}
+	file, err := syntax.NewParser(syntax.Variant(syntax.LangBash)).Parse(strings.NewReader(argv[i]), "")
+	if err != nil {
+		return
+	}
+	// With these, the script may see to its children or their output in another way.
+	if slices.ContainsFunc(callsIn(file), func(call []string) bool { return slices.Contains([]string{"wait", "kill", "trap", "exec"}, call[0]) }) {
+		return
+	}
+	if slices.ContainsFunc(file.Stmts, func(s *syntax.Stmt) bool { return s.Background && keepsOutput(s) }) {
+		c.pod.flag(heldHook, c.at.Key("lifecycle", "postStart", "exec", "command").Index(i),
+			"the postStart hook starts a background command that keeps the hook's output; containerd waits for it, so the pod is not Ready for as long as it runs",
+			"put >/dev/null 2>&1 before the &, or >/proc/1/fd/1 2>&1 for the container's log")
+	}
+}
+
+// keepsOutput reports whether a statement keeps standard output or standard error.
+// In a pipeline or a list, only the last command is judged.
+func keepsOutput(s *syntax.Stmt) bool {
+	if list, ok := s.Cmd.(*syntax.BinaryCmd); ok {
+		return keepsOutput(list.Y)
+	}
+	moved := map[string]bool{}
+	for _, r := range s.Redirs {
+		fd := "1"
+		if r.N != nil {
+			fd = r.N.Value
+		}
+		switch to := r.Word.Lit(); {
+		case r.Op == syntax.DplOut && (to == "1" || to == "2"):
+			moved[fd] = moved[to]
+		case r.Op == syntax.RdrAll, r.Op == syntax.AppAll, r.Op == syntax.DplOut && r.N == nil && to != "-":
+			return false
+		case r.Op == syntax.RdrOut, r.Op == syntax.AppOut, r.Op == syntax.DplOut:
+			moved[fd] = true
+		}
+	}
+	return !moved["1"] || !moved["2"]
+}
