@@ -3,7 +3,7 @@
 // Bench measures Sonde and its peers side by side, against nginx on loopback,
 // and prints the ratios. It exits 1 if a target is missed.
 //
-//	go run ./bench [cpu] [scale] [overload] [hanging] [check] [relay]
+//	go run ./bench [check] [relay] [cpu] [scale] [hanging] [overload]
 //
 // It needs nginx, curl and Prometheus's blackbox exporter on PATH, and builds the rest.
 package main
@@ -23,13 +23,14 @@ type scenario struct {
 	run  func(*lab) error
 }
 
+// The lightest come first: for a while after a heavy load, processes start more slowly.
 var scenarios = []scenario{
-	{"cpu", (*lab).cpuPerProbe},
-	{"scale", (*lab).scale},
-	{"overload", (*lab).overload},
-	{"hanging", (*lab).hanging},
 	{"check", (*lab).wholeProcess},
 	{"relay", (*lab).relayMemory},
+	{"cpu", (*lab).cpuPerProbe},
+	{"scale", (*lab).scale},
+	{"hanging", (*lab).hanging},
+	{"overload", (*lab).overload},
 }
 
 func main() {
