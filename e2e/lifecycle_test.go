@@ -166,13 +166,28 @@ var scenarios = map[string]scenario{
     command: [puppet, pause]
     volumeMounts: [{name: work, mountPath: DIR}]
     lifecycle:
-      postStart: {exec: {command: [sh, -c, '(set -e; for i in 1 2 3 4 5 6 7 8; do sleep 1; seq 9000; done; touch DIR/done) &']}}
+      postStart: {exec: {command: [sh, -c, '(set -e; for i in 1 2 3 4 5; do sleep 1; seq 9000; done; touch DIR/done) &']}}
     readinessProbe: {exec: {command: [test, -e, DIR/done]}, OFTEN}`,
+		check: func(t *testing.T, p *process) { wantOutcomes(t, p.attempts("readiness", 1), "success") },
+	},
+	"a daemon in postStart keeps the pod unready, and is named": {
+		spec: `
+  terminationGracePeriodSeconds: 2
+  containers:
+  - name: app
+    image: puppet:1
+    command: [sh, -c, 'until test -e DIR/up; do sleep 0.1; done; echo forked; exec puppet pause']
+    volumeMounts: [{name: work, mountPath: DIR}]
+    lifecycle:
+      postStart: {exec: {command: [sh, -c, '(sleep 3; touch DIR/up; sleep 600) &']}}`,
 		check: func(t *testing.T, p *process) {
-			if got := p.await("SlowHook", "postStart"); !strings.Contains(got.Hint, "holds its output open") {
-				t.Errorf("the hint is %q", got.Hint)
+			p.await("SlowHook", "postStart")
+			p.awaitOutput("forked")
+			p.interrupt()
+			p.awaitOutput("holds its output open")
+			if len(p.events("Ready")) > 0 {
+				t.Error("the pod turned ready")
 			}
-			wantOutcomes(t, p.attempts("readiness", 1), "success")
 		},
 	},
 	"a hook's child that lets go of the output lives on": {

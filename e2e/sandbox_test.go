@@ -75,6 +75,12 @@ func TestSandbox(t *testing.T) {
 		}
 	}
 	tests["probes come from another address"] = testSourceAddress
+	tests["a hook's child may write to the container's log"] = func(t *testing.T) {
+		_, app := openSandbox(t, "\n  containers: [{name: app, image: 'puppet:1', args: [pause]}]")
+		if got := shell(app.ExecHook, "sleep 600 >/proc/1/fd/1 2>&1 &").Probe(t.Context(), patience); !got.Outcome.Passed() || got.Err != nil {
+			t.Errorf("%v, because %v", got.Outcome, got.Err)
+		}
+	}
 	runTogether(t, tests)
 }
 
@@ -144,9 +150,8 @@ func testFreeze(t *testing.T, box *docker.Sandbox, app pod.Instance) {
 
 func testStrays(t *testing.T, box *docker.Sandbox, app pod.Instance) {
 	for script, want := range map[string]int{
-		"sleep 600 >/dev/null 2>&1 &":                   1,
-		"(sleep 600 | cat) >/dev/null 2>&1 & sleep 0.3": 3,
-		"setsid sleep 600 >/dev/null 2>&1 & sleep 0.3":  1,
+		"sleep 600 >/dev/null 2>&1 &":                  1,
+		"setsid sleep 600 >/dev/null 2>&1 & sleep 0.3": 1,
 		"true": 0,
 	} {
 		if got := shell(app.Exec, script).Probe(t.Context(), patience); !got.Outcome.Passed() || got.Err != nil || len(box.Strays("app")) != want {
@@ -160,6 +165,13 @@ func testStrays(t *testing.T, box *docker.Sandbox, app pod.Instance) {
 
 	if got := shell(app.ExecHook, "puppet pause >/dev/null 2>&1 &").Probe(t.Context(), patience); !got.Outcome.Passed() {
 		t.Errorf("a hook: %s", got.Message)
+	}
+	// Pipes among the children are not the command's output.
+	const script = "(sleep 600 | cat | cat) >/dev/null 2>&1 &"
+	for range 5 {
+		if got := shell(app.Exec, script).Probe(t.Context(), patience); !got.Outcome.Passed() || got.Err != nil {
+			t.Errorf("%s: %v, because %v", script, got.Outcome, got.Err)
+		}
 	}
 	shell(app.Exec, "true").Probe(t.Context(), patience)
 	wantProcesses(t, box, "sh", "puppet", "puppet")
