@@ -44,7 +44,8 @@ func startWorker(ctx context.Context, m *Monitor, kind Kind, check Check) *worke
 	}
 	// A context each, so that thousands of attempts do not share one lock.
 	w.ctx, w.cancel = context.WithCancel(ctx)
-	w.timer = time.AfterFunc(time.Until(w.next), w.turn)
+	w.timer = time.AfterFunc(check.Period, w.turn)
+	w.armLocked()
 	return w
 }
 
@@ -131,13 +132,17 @@ func (w *worker) tickPast(now time.Time) {
 
 // armLocked sets the timer for the next turn. A run does that when it ends.
 func (w *worker) armLocked() {
-	switch {
-	case w.busy || w.ctx.Err() != nil:
-	case w.nudged:
-		w.timer.Reset(0)
-	default:
-		w.timer.Reset(time.Until(w.next))
+	if w.busy || w.ctx.Err() != nil {
+		return
 	}
+	if wait := time.Until(w.next); wait > 0 && !w.nudged {
+		w.timer.Reset(wait)
+		return
+	}
+	// Not Reset(0): under testing/synctest, a timer that is due at once runs beside
+	// the others on one state of the race detector, which can crash it.
+	w.timer.Stop()
+	go w.turn()
 }
 
 // count adds a verdict to the streak, and returns it with its threshold.

@@ -27,6 +27,8 @@ func (r *Runner) runHook(ctx context.Context, c *container, inst *instance, hand
 		return result.Err
 	case handler.HTTPGet != nil:
 		return r.httpHook(ctx, c, handler.HTTPGet.DeepCopy())
+	case handler.Sleep != nil && handler.Sleep.Seconds == 0:
+		return nil
 	case handler.Sleep != nil:
 		select {
 		case <-time.After(time.Duration(handler.Sleep.Seconds) * time.Second):

@@ -156,7 +156,7 @@ func TestExec(t *testing.T) {
 						_, _ = io.WriteString(stderr, tc.stderr)
 						_, _ = io.WriteString(stdout, tc.stdout)
 						select {
-						case <-time.After(tc.toRun):
+						case <-time.After(max(tc.toRun, 1)): // in a bubble, a timer that is due at once can crash the race detector
 							return tc.code, nil
 						case <-ctx.Done():
 							if tc.held {
