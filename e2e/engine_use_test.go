@@ -12,6 +12,7 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -37,13 +38,16 @@ func TestEngine(t *testing.T) {
 	})
 }
 
-// inventory lists the engine's containers, volumes and images.
+// inventory lists the engine's containers, volumes and images. It sorts them, as
+// the engine orders those of the same second by chance.
 func (e *engine) inventory(t *testing.T) string {
-	return strings.Join([]string{
-		e.docker(t, "ps", "--all", "--format", "{{.Names}} {{.State}}"),
-		e.docker(t, "volume", "ls", "--quiet"),
-		e.docker(t, "images", "--all", "--format", "{{.Repository}}"),
-	}, "\n")
+	lines := slices.Concat(
+		strings.Split(e.docker(t, "ps", "--all", "--format", "container {{.Names}} {{.State}}"), "\n"),
+		strings.Split(e.docker(t, "volume", "ls", "--format", "volume {{.Name}}"), "\n"),
+		strings.Split(e.docker(t, "images", "--all", "--format", "image {{.Repository}}"), "\n"),
+	)
+	slices.Sort(lines)
+	return strings.Join(lines, "\n")
 }
 
 func (e *engine) wantInventory(t *testing.T, when, want string) {
