@@ -93,10 +93,11 @@ const maxTries = 3
 
 // run repeats an error at once, and never a failure, as the kubelet's
 // pkg/kubelet/prober does.
-func run(ctx context.Context, p probe.Prober, timeout time.Duration) probe.Result {
-	result := p.Probe(ctx, timeout)
+func run(ctx context.Context, c Check) Attempt {
+	began := time.Now()
+	result := c.Prober.Probe(ctx, c.Timeout)
 	for try := 1; try < maxTries && result.Outcome == probe.Error && ctx.Err() == nil; try++ {
-		result = p.Probe(ctx, timeout)
+		result = c.Prober.Probe(ctx, c.Timeout)
 	}
-	return result
+	return Attempt{Result: result, Began: began, Elapsed: time.Since(began)}
 }

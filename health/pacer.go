@@ -20,10 +20,12 @@ const (
 // A Pacer makes attempts wait their turn when more are due than the machine can
 // make. A timeout starts when its attempt does, so under overload attempts run
 // late (see [Attempt.Late]) and healthy targets still pass. Targets that hang
-// queue apart from those that answer. A nil Pacer lets everything through.
+// queue apart from those that answer. A run that used up its timeout while this
+// process stood still is made again. A nil Pacer lets everything through.
 type Pacer struct {
-	start time.Time
-	lanes [2]chan struct{}
+	start  time.Time
+	lanes  [2]chan struct{}
+	stalls stallWatch
 }
 
 // NewPacer returns a Pacer that has up to n attempts at work at a time, and as
@@ -39,6 +41,21 @@ func (p *Pacer) origin() time.Time {
 		return time.Now()
 	}
 	return p.start
+}
+
+// run makes one run of a check. One that a stall took past its timeout says
+// nothing of the target, whatever its outcome. Stall after stall, the last counts.
+func (p *Pacer) run(ctx context.Context, check Check) Attempt {
+	if p == nil {
+		return run(ctx, check)
+	}
+	for try := 1; ; try++ {
+		mark := p.stalls.begin()
+		attempt := run(ctx, check)
+		if !p.stalls.end(mark) || attempt.Elapsed < check.Timeout || try == maxTries || ctx.Err() != nil {
+			return attempt
+		}
+	}
 }
 
 type slot struct {

@@ -91,3 +91,37 @@ func TestTargetsThatHangDoNotStarveTheOthers(t *testing.T) {
 		}
 	})
 }
+
+func TestARunThatAStallTookPastItsTimeoutIsMadeAgain(t *testing.T) {
+	type try struct {
+		takes, stall time.Duration
+		outcome      probe.Outcome
+	}
+	pass, hang, paused := try{0, 0, probe.Success}, try{s, 0, probe.Failure}, try{s, s, probe.Failure}
+	for name, tries := range map[string][]try{
+		"a healthy target":     {paused, pass},
+		"a target that hangs":  {paused, hang},
+		"a pass after time":    {{s, s, probe.Success}, hang},
+		"no stall":             {hang},
+		"jitter":               {{s, 300 * time.Millisecond, probe.Failure}},
+		"an answer in time":    {{0, s, probe.Failure}},
+		"stalls without a gap": {paused, paused, paused},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			pacer, made := NewPacer(1, time.Now()), 0
+			got := pacer.run(t.Context(), Check{Timeout: s, Prober: probe.Func(func(context.Context, time.Duration) probe.Result {
+				next := tries[min(made, len(tries)-1)]
+				made++
+				time.Sleep(next.takes)
+				// Virtual time cannot pass unseen, so the last sign of life is put back.
+				pacer.stalls.mu.Lock()
+				defer pacer.stalls.mu.Unlock()
+				pacer.stalls.last = pacer.stalls.last.Add(-next.stall)
+				return probe.Result{Outcome: next.outcome}
+			})})
+			if want := tries[len(tries)-1]; made != len(tries) || got.Result.Outcome != want.outcome || got.Elapsed != want.takes {
+				t.Errorf("%s: %v in %v after %d tries, want %v in %v after %d", name, got.Result.Outcome, got.Elapsed, made, want.outcome, want.takes, len(tries))
+			}
+		})
+	}
+}

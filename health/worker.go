@@ -73,9 +73,8 @@ func (w *worker) turn() {
 		return
 	}
 	growStack()
-	attempt := Attempt{Kind: w.kind, Began: time.Now()}
-	attempt.Result = run(w.ctx, w.check.Prober, w.check.Timeout)
-	attempt.Elapsed, attempt.Late = time.Since(attempt.Began), attempt.Began.Sub(c.due)
+	attempt := m.Pacer.run(w.ctx, w.check)
+	attempt.Kind, attempt.Late = w.kind, attempt.Began.Sub(c.due)
 	lane := slot.release()
 
 	m.mu.Lock()

@@ -2,13 +2,18 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
 	"io"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -132,4 +137,47 @@ func TestNothingOutlivesSonde(t *testing.T) {
 		f.await("Sent SIGKILL")
 		f.wantEnd(1)
 	})
+}
+
+func TestAStoppedSondeDoesNotBlameTheTarget(t *testing.T) {
+	t.Parallel()
+	asked := make(chan struct{})
+	var requests atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		if requests.Add(1) == 1 {
+			close(asked)
+			<-r.Context().Done()
+		}
+	}))
+	defer server.Close()
+
+	const timeout = 3 * time.Second
+	var out bytes.Buffer
+	cmd := exec.Command("sonde", "run", "--attach", "127.0.0.1", "--until-ready", "--for", "1m", "-")
+	cmd.Stdout, cmd.Stderr = &out, &out
+	cmd.Stdin = strings.NewReader(fmt.Sprintf(`
+apiVersion: v1
+kind: Pod
+metadata: {name: web}
+spec:
+  containers:
+    - {name: app, image: app, readinessProbe: {httpGet: {port: %d}, periodSeconds: 1, timeoutSeconds: %.0f}}
+`, netip.MustParseAddrPort(server.Listener.Addr().String()).Port(), timeout.Seconds()))
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- cmd.Wait() }()
+	select {
+	case <-asked:
+	case err := <-ended:
+		t.Fatalf("sonde ended with %v before it probed:\n%s", err, &out)
+	}
+	f := family{t: t, cmd: cmd}
+	f.signal(syscall.SIGSTOP)
+	time.Sleep(timeout)
+	f.signal(syscall.SIGCONT)
+	if err := <-ended; err != nil || !strings.Contains(out.String(), "Sonde is behind") || !strings.Contains(out.String(), " 0 failed") {
+		t.Errorf("sonde ended with %v, want it to own the delay and count no failure:\n%s", err, &out)
+	}
 }
