@@ -76,7 +76,7 @@ func (l *lab) exporter(targets int, window time.Duration) (load, error) {
 	return l.watch(scraper, exporter, window)
 }
 
-// beside measures Sonde for a window, and stock net/http for a third of it.
+// beside measures Sonde for a window, and stock net/http for 20 s.
 func (l *lab) beside(targets int, window time.Duration) (load, error) {
 	ours, err := l.run("sonde", targets, window)
 	if err != nil {
@@ -84,7 +84,7 @@ func (l *lab) beside(targets int, window time.Duration) (load, error) {
 	}
 	row("sonde run --attach", "%v", ours)
 	// What overloads a prober can leave nginx too busy to count.
-	if theirs, err := l.run("stock", targets, window/3); err != nil {
+	if theirs, err := l.run("stock", targets, 20*time.Second); err != nil {
 		row("stock net/http", "could not be measured: %.200v", err)
 	} else {
 		row("stock net/http", "%v", theirs)
@@ -119,7 +119,8 @@ func (l *lab) overload() error {
 	}
 	targets := int(4 * capacity)
 	heading("Overload: %d targets at one a second, where the machine does %.0f", targets, capacity)
-	ours, err := l.beside(targets, 30*time.Second)
+	// Collections come many seconds apart here, and the heap takes a minute to reach its size.
+	ours, err := l.beside(targets, 3*time.Minute)
 	if err != nil {
 		return err
 	}
