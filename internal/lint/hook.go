@@ -2,7 +2,6 @@ package lint
 
 import (
 	"slices"
-	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
 )
@@ -15,10 +14,10 @@ func (c *container) checkPostStart() {
 	}
 	argv := c.Lifecycle.PostStart.Exec.Command
 	i := scriptIndex(argv)
-	if i < 0 || len(argv[i]) > maxScript {
+	if i < 0 {
 		return
 	}
-	file, err := syntax.NewParser(syntax.Variant(syntax.LangBash)).Parse(strings.NewReader(argv[i]), "")
+	file, err := parseScript(argv[i])
 	if err != nil {
 		return
 	}

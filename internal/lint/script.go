@@ -15,6 +15,13 @@ import (
 // maxScript bounds the parser's recursion. Linux passes no longer argument.
 const maxScript = 128 << 10
 
+func parseScript(source string) (*syntax.File, error) {
+	if len(source) > maxScript {
+		return nil, errors.New("the script is too long to parse")
+	}
+	return syntax.NewParser(syntax.Variant(syntax.LangBash)).Parse(strings.NewReader(source), "")
+}
+
 // A $$ that is not the escape of a $(…), a ${…} or a $NAME.
 var processID = regexp.MustCompile(`(^|[^$])\$\$($|[^$({\w?#@*!])`)
 
@@ -31,10 +38,10 @@ func (c command) checkScript() {
 	if processID.MatchString(c.Exec.Command[c.script]) {
 		c.flag(brokenScript, at, "has $$, which the kubelet turns into $ before the shell sees it", "write $$$$ for the shell's process ID")
 	}
-	if len(source) > maxScript || strings.Contains(source, "{{") || slices.ContainsFunc(c.argv[:c.script], func(arg string) bool { return program(arg) == "zsh" }) {
+	if strings.Contains(source, "{{") || slices.ContainsFunc(c.argv[:c.script], func(arg string) bool { return program(arg) == "zsh" }) {
 		return
 	}
-	file, err := syntax.NewParser(syntax.Variant(syntax.LangBash)).Parse(strings.NewReader(source), "")
+	file, err := parseScript(source)
 	if fault, ok := errors.AsType[syntax.ParseError](err); ok && fault.Incomplete {
 		// Only an open quote or block is an error in every shell.
 		c.flag(brokenScript, at, fmt.Sprintf("has a script that never closes what its line %d opens, so the shell exits with an error", fault.Pos.Line()),
