@@ -150,8 +150,9 @@ func testFreeze(t *testing.T, box *docker.Sandbox, app pod.Instance) {
 
 func testStrays(t *testing.T, box *docker.Sandbox, app pod.Instance) {
 	for script, want := range map[string]int{
-		"sleep 600 >/dev/null 2>&1 &":                  1,
-		"setsid sleep 600 >/dev/null 2>&1 & sleep 0.3": 1,
+		"sleep 600 >/dev/null 2>&1 &":                   1,
+		"setsid sleep 600 >/dev/null 2>&1 & sleep 0.3":  1,
+		"(sleep 600 | cat) >/dev/null 2>&1 & sleep 0.3": 3,
 		"true": 0,
 	} {
 		if got := shell(app.Exec, script).Probe(t.Context(), patience); !got.Outcome.Passed() || got.Err != nil || len(box.Strays("app")) != want {
