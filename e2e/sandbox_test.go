@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sonde/sonde/internal/docker"
-	"github.com/sonde/sonde/internal/sandbox"
+	"github.com/sonde/sonde/internal/node/docker"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
 	"github.com/sonde/sonde/probe"
@@ -24,7 +24,7 @@ func openSandbox(t testing.TB, spec string) (*docker.Sandbox, pod.Instance) {
 	t.Helper()
 	set := manifest.Parse("pod.yaml", []byte("apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:"+spec))
 	w := set.Workloads[0]
-	box, err := docker.Open(t.Context(), &sandbox.Spec{Pod: w.Pod, Workload: w, Set: set}, docker.Options{Note: func(note string) { t.Log(note) }})
+	box, err := docker.Open(t.Context(), &podspec.Spec{Pod: w.Pod, Workload: w, Set: set}, docker.Options{Note: func(note string) { t.Log(note) }})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -34,7 +34,7 @@ func openSandbox(t testing.TB, spec string) (*docker.Sandbox, pod.Instance) {
 		}
 	})
 	var instances []pod.Instance
-	for _, c := range sandbox.Containers(&w.Pod.Spec) {
+	for _, c := range podspec.Containers(&w.Pod.Spec) {
 		instance, err := box.Start(t.Context(), c, io.Discard)
 		if err != nil {
 			t.Fatal(err)

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/sonde/sonde/internal/proc"
+	"github.com/sonde/sonde/internal/node/proc"
 	"github.com/sonde/sonde/internal/puppet"
 )
 

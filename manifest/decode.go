@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/sonde/sonde/internal/yamldoc"
+	"github.com/sonde/sonde/internal/yaml/yamldoc"
 )
 
 // A decoder fills API types from a tree. It accepts what the API server's JSON

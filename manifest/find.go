@@ -6,7 +6,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/sonde/sonde/internal/yamldoc"
+	"github.com/sonde/sonde/internal/yaml/yamldoc"
 )
 
 const (

@@ -11,8 +11,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/sonde/sonde/internal/yamldoc"
+	"github.com/sonde/sonde/internal/yaml/yamldoc"
 )
 
 // A Set is what some manifests hold, in the order of the input.
@@ -93,6 +94,10 @@ type Workload struct {
 	Annotations map[string]string
 	// Pod has the template's labels, annotations and spec, with defaults applied.
 	Pod *corev1.Pod
+	// Controller says how the pods are replaced.
+	Controller Controller
+	// Owner is the controller of the object itself, as in a dump of a cluster, or nil.
+	Owner *metav1.OwnerReference
 
 	// Problems are what the API server would reject. A value of the wrong type
 	// is left out of Pod.

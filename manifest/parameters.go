@@ -5,7 +5,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/sonde/sonde/internal/yamldoc"
+	"github.com/sonde/sonde/internal/yaml/yamldoc"
 )
 
 // parameters are the default values of an OpenShift Template.

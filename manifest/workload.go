@@ -9,7 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/sonde/sonde/internal/yamldoc"
+	"github.com/sonde/sonde/internal/yaml/yamldoc"
 )
 
 // A builder makes the workload of one site.
@@ -42,6 +42,7 @@ func (r reader) workloads(o object) bool {
 			b.Annotations = r.set.Workloads[len(r.set.Workloads)-1].Annotations
 		}
 		b.decodeMetadata()
+		b.decodeController()
 		b.decodeSpec()
 		b.keepOutlines()
 		b.checkSurroundings()

@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/cli"
-	"github.com/sonde/sonde/internal/cmd/run"
-	"github.com/sonde/sonde/internal/cmd/test"
+	"github.com/sonde/sonde/internal/cli/run"
+	"github.com/sonde/sonde/internal/cli/test"
 )
 
 // podCommands are the commands that start a pod.

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/cli"
+	"github.com/sonde/sonde/internal/text"
 )
 
 // podCommands only say why they are missing.
@@ -14,7 +15,7 @@ func podCommands(*cli.Streams) (commands []*cobra.Command) {
 		commands = append(commands, &cobra.Command{
 			Use: name, Hidden: true, DisableFlagParsing: true,
 			RunE: func(*cobra.Command, []string) error {
-				return cli.Hint(fmt.Errorf("sonde %s needs Linux or macOS", name), "run it under WSL")
+				return text.Hint(fmt.Errorf("sonde %s needs Linux or macOS", name), "run it under WSL")
 			},
 		})
 	}

@@ -11,11 +11,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/cli"
-	"github.com/sonde/sonde/internal/cmd/check"
-	"github.com/sonde/sonde/internal/cmd/explain"
-	"github.com/sonde/sonde/internal/cmd/inject"
-	"github.com/sonde/sonde/internal/cmd/lint"
-	"github.com/sonde/sonde/internal/cmd/relay"
+	"github.com/sonde/sonde/internal/cli/check"
+	"github.com/sonde/sonde/internal/cli/explain"
+	"github.com/sonde/sonde/internal/cli/inject"
+	"github.com/sonde/sonde/internal/cli/lint"
+	"github.com/sonde/sonde/internal/cli/relay"
 )
 
 func main() {

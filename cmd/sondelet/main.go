@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/cli"
-	"github.com/sonde/sonde/internal/cmd/check"
-	"github.com/sonde/sonde/internal/cmd/relay"
+	"github.com/sonde/sonde/internal/cli/check"
+	"github.com/sonde/sonde/internal/cli/relay"
 )
 
 func main() {

@@ -26,8 +26,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/sonde/sonde/internal/cli"
-	"github.com/sonde/sonde/internal/cmd/run"
-	"github.com/sonde/sonde/internal/proc"
+	"github.com/sonde/sonde/internal/cli/run"
+	"github.com/sonde/sonde/internal/node/proc"
 	"github.com/sonde/sonde/internal/puppet"
 )
 

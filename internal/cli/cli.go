@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/probe"
 )
 
@@ -63,7 +64,7 @@ func Execute(ctx context.Context, root *cobra.Command, streams *Streams, args []
 	case errors.Is(err, ErrFailed):
 		return exitFailed
 	case errors.Is(err, ErrReported):
-	case cmd == root && advice(err) == "":
+	case cmd == root && text.HintOf(err) == "":
 		streams.PrintError(unknownCommand(root, err))
 	default:
 		streams.PrintError(err)
@@ -80,12 +81,12 @@ func unknownCommand(root *cobra.Command, err error) error {
 	if !found {
 		return Usage(root, err)
 	}
-	return Hint(errors.New(message), "did you mean %s?", strings.Join(strings.Fields(suggestions), " or "))
+	return text.Hint(errors.New(message), "did you mean %s?", strings.Join(strings.Fields(suggestions), " or "))
 }
 
 // Usage marks err as a mistake on the command line.
 func Usage(cmd *cobra.Command, err error) error {
-	return Hint(err, "see %s --help", cmd.CommandPath())
+	return text.Hint(err, "see %s --help", cmd.CommandPath())
 }
 
 // SplitAtDash returns the arguments before and after "--".

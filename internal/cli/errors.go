@@ -4,41 +4,9 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sonde/sonde/internal/output"
 	"github.com/sonde/sonde/internal/text"
 )
-
-// An adviser is an error that knows the way out.
-type adviser interface{ Advice() string }
-
-type hinted struct {
-	error
-	hint string
-}
-
-func (h hinted) Advice() string { return h.hint }
-func (h hinted) Unwrap() error  { return h.error }
-
-// Hint gives err a way out, which is printed below it.
-func Hint(err error, format string, args ...any) error {
-	return hinted{err, fmt.Sprintf(format, args...)}
-}
-
-func advice(err error) string {
-	var a adviser
-	if errors.As(err, &a) {
-		return a.Advice()
-	}
-	return ""
-}
-
-// Join is errors.Join for a slice of any one type of error.
-func Join[E error](errs []E) error {
-	all := make([]error, len(errs))
-	for i, err := range errs {
-		all[i] = err
-	}
-	return errors.Join(all...)
-}
 
 // PrintError writes err and its hint to standard error. Errors made by
 // errors.Join get a line each.
@@ -49,7 +17,7 @@ func (s *Streams) PrintError(err error) {
 		}
 		return
 	}
-	s.print(Palette(s.Err).Bad("error:"), err.Error(), advice(err))
+	s.print(output.Palette(s.Err).Bad("error:"), err.Error(), text.HintOf(err))
 }
 
 // isJoin tells errors.Join from fmt.Errorf with several %w, whose own words matter.
@@ -59,17 +27,17 @@ func isJoin(err error, parts []error) bool {
 
 // Warn writes a warning, and its hint if there is one, to standard error.
 func (s *Streams) Warn(message, hint string) {
-	s.print(Palette(s.Err).Warn("warning:"), message, hint)
+	s.print(output.Palette(s.Err).Warn("warning:"), message, hint)
 }
 
 // Note writes a remark to standard error.
 func (s *Streams) Note(format string, args ...any) {
-	s.print(Palette(s.Err).Dim("note:"), fmt.Sprintf(format, args...), "")
+	s.print(output.Palette(s.Err).Dim("note:"), fmt.Sprintf(format, args...), "")
 }
 
 func (s *Streams) print(label, message, hint string) {
 	fmt.Fprintln(s.Err, label, text.Clean(message))
 	if hint != "" {
-		fmt.Fprintln(s.Err, " ", Palette(s.Err).Hint("hint:"), text.Clean(hint))
+		fmt.Fprintln(s.Err, " ", output.Palette(s.Err).Hint("hint:"), text.Clean(hint))
 	}
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -9,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/sonde/sonde/internal/text"
 )
@@ -22,24 +20,6 @@ type Streams struct {
 
 // Standard returns the streams of this process.
 func Standard() *Streams { return &Streams{In: os.Stdin, Out: os.Stdout, Err: os.Stderr} }
-
-// IsTerminal reports whether w is a terminal that can move its cursor.
-func IsTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
-	return ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
-}
-
-// Palette colours text only for a terminal, and honours NO_COLOR.
-func Palette(w io.Writer) text.Palette {
-	return text.Palette(IsTerminal(w) && os.Getenv("NO_COLOR") == "")
-}
-
-// NewJSONEncoder returns an encoder that leaves <, > and & as they are.
-func NewJSONEncoder(w io.Writer) *json.Encoder {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	return encoder
-}
 
 // Format is a value of the -o flag.
 type Format string

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sonde/sonde/internal/podspec/shell"
 	"github.com/sonde/sonde/probe"
 )
 
@@ -61,10 +62,6 @@ func lacksInterpreter(p *probe.Exec, r *probe.Result) bool {
 	return ok && strings.HasSuffix(rest, path.Base(p.Command[0])+": no such file or directory")
 }
 
-func isShell(program string) bool {
-	return slices.Contains([]string{"sh", "bash", "ash", "dash", "ksh", "zsh"}, path.Base(program))
-}
-
 // notRun never quotes an argument, nor a whole line, which may hold a password.
 func (c Case) notRun() Finding {
 	p, _ := c.Prober.(*probe.Exec)
@@ -91,7 +88,7 @@ func (c Case) notRun() Finding {
 		f = found("its command starts with Compose's "+program, "%s is Compose's word, and is taken for the program; remove CMD, or replace CMD-SHELL with sh and -c", program)
 	case !missing(r):
 		f = found(quote(program)+" is not executable", "%s cannot be executed; chmod +x it for the app's user, give a script a #! line, and build a binary for this platform", quote(program))
-	case isShell(program):
+	case shell.Is(program):
 		f = found("there is no shell "+quote(program)+" "+where, "there is no shell %s %s; run the program without one, or %s", quote(program), where, install)
 	default:
 		f = found("there is no program "+quote(program)+" "+where, "there is no such program as %s %s; %s", quote(program), where, install)
@@ -105,7 +102,7 @@ func (c Case) notRun() Finding {
 // echoedVariable returns a reference such as $PORT, ${PORT} or $(PORT) that is in
 // an argument and in the output too, which shows that nothing expanded it.
 func echoedVariable(argv []string, output string) string {
-	if slices.ContainsFunc(argv, isShell) {
+	if slices.ContainsFunc(argv, shell.Is) {
 		return ""
 	}
 	for _, arg := range argv {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/spawn"
+	"github.com/sonde/sonde/internal/node/spawn"
 	"github.com/sonde/sonde/probe"
 )
 

@@ -13,7 +13,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sonde/sonde/internal/proc"
+	"github.com/sonde/sonde/internal/node/proc"
 )
 
 // freshFor is how long one reading of the table serves. It is less than the

@@ -12,8 +12,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sonde/sonde/internal/sandbox"
-	"github.com/sonde/sonde/internal/spawn"
+	"github.com/sonde/sonde/internal/node/spawn"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -40,7 +40,7 @@ func (s *session) mainPort() int {
 		if len(c.Ports) > 0 {
 			return int(c.Ports[0].ContainerPort)
 		}
-		for _, h := range sandbox.Handlers(&c) {
+		for _, h := range podspec.Handlers(&c) {
 			if port := h.Port(&c); port != 0 {
 				return port
 			}

@@ -12,7 +12,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/sandbox"
+	"github.com/sonde/sonde/internal/node"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -32,7 +33,7 @@ type Options struct {
 	Compiles bool
 
 	// Open returns a new sandbox. Each cold start has its own, with empty volumes.
-	Open func(context.Context) (sandbox.Sandbox, error)
+	Open func(context.Context) (node.Sandbox, error)
 	// Diagnose allows a few extra requests, to say why a probe does not pass.
 	Diagnose bool
 	// Progress, if set, is told what is going on, from any goroutine.
@@ -49,7 +50,7 @@ type Progress struct {
 // Subjects returns the containers that drills judge: those with probes, or if
 // there are none, the regular ones.
 func Subjects(spec *corev1.PodSpec) (subjects []*corev1.Container, probed bool) {
-	all := sandbox.Containers(spec)
+	all := podspec.Containers(spec)
 	subjects = slices.DeleteFunc(slices.Clone(all), func(c *corev1.Container) bool { return len(kindsOf(c)) == 0 })
 	if len(subjects) == 0 {
 		return all[len(spec.InitContainers):], false
@@ -69,7 +70,7 @@ func kindsOf(c *corev1.Container) (kinds []health.Kind) {
 // A session is one run of the drills.
 type session struct {
 	Options
-	spec     *sandbox.Spec
+	spec     *podspec.Spec
 	subjects []*corev1.Container
 	hide     func(string) string
 
@@ -84,7 +85,7 @@ type session struct {
 // Run runs the drills, and returns one result for each drill and subject. If ctx
 // ends, or there is an error, those that were not judged are blocked. By the time
 // it returns, the app is thawed and stopped, and an outage is over.
-func Run(ctx context.Context, spec *sandbox.Spec, options Options) (results []*Result, err error) {
+func Run(ctx context.Context, spec *podspec.Spec, options Options) (results []*Result, err error) {
 	s := &session{Options: options, spec: spec, hide: hider(spec)}
 	s.subjects, _ = Subjects(&spec.Pod.Spec)
 	defer func() {
@@ -97,6 +98,11 @@ func Run(ctx context.Context, spec *sandbox.Spec, options Options) (results []*R
 		}
 	}
 	s.reconcile()
+	for _, r := range s.results {
+		if r.Suggestion != nil {
+			r.Suggestion.Container = r.Container
+		}
+	}
 	return s.results, err
 }
 

@@ -14,8 +14,9 @@ import (
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/fix"
-	"github.com/sonde/sonde/internal/proc"
-	"github.com/sonde/sonde/internal/sandbox"
+	"github.com/sonde/sonde/internal/node"
+	"github.com/sonde/sonde/internal/node/proc"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/probe"
 )
@@ -35,7 +36,7 @@ var (
 	wrapped   = []proc.Process{{PID: 1, Name: "sh"}, {PID: 2, Parent: 1, Name: "app", Handled: ^uint64(0)}}
 	unhandled = []proc.Process{{PID: 1, Name: "python"}}
 	underInit = []proc.Process{{PID: 1, Name: "tini"}, {PID: 2, Parent: 1, Name: "app", Handled: ^uint64(0)}}
-	local     = &sandbox.Traits{OwnCommand: true}
+	local     = &node.Traits{OwnCommand: true}
 )
 
 func TestVerdicts(t *testing.T) {
@@ -43,7 +44,7 @@ func TestVerdicts(t *testing.T) {
 		spec     string
 		app      app
 		others   map[string]app
-		traits   *sandbox.Traits
+		traits   *node.Traits
 		drills   []drill.Name
 		diagnose bool
 		// want has an outcome for each of start, latency, hang, outage and shutdown.
@@ -102,7 +103,7 @@ func TestVerdicts(t *testing.T) {
 		"init":                     {spec: one(both), app: app{drain: 10 * s, processes: underInit}, want: "pass pass pass skipped pass"},
 		"no handler on the host":   {spec: one(both), app: app{exitCode: 143, processes: unhandled}, traits: local, want: "pass pass pass skipped fail", says: "no handler for SIGTERM"},
 		"no handler, not PID 1":    {spec: one(both) + "  shareProcessNamespace: true", app: app{exitCode: 143, processes: unhandled}, traits: local, want: "pass pass pass skipped pass"},
-		"no handler in a command":  {spec: one(both), app: app{exitCode: 143, processes: unhandled}, traits: &sandbox.Traits{}, want: "pass pass pass skipped pass", says: "as a container's PID 1 it would need SIGKILL"},
+		"no handler in a command":  {spec: one(both), app: app{exitCode: 143, processes: unhandled}, traits: &node.Traits{}, want: "pass pass pass skipped pass", says: "as a container's PID 1 it would need SIGKILL"},
 
 		"postStart never ends": {spec: one(both + hooked), app: app{hookTakes: never, holders: []string{"daemon"}}, diagnose: true,
 			want: "fail blocked blocked skipped blocked", says: `still in its postStart hook after 60 s |  |  [the hook's command has ended, but its child "daemon" holds`, within: 65 * s},
@@ -155,7 +156,7 @@ func TestVerdicts(t *testing.T) {
 					t.Errorf("took %v, want at most %v", took, tt.within)
 				}
 				f := fix.New(spec)
-				if suggested := f.Add(results...); suggested != tt.mended {
+				if suggested := addAll(f, results); suggested != tt.mended {
 					t.Fatalf("a suggestion: %t, want %t:\n%s", suggested, tt.mended, story(results))
 				} else if suggested {
 					for _, r := range rehearse(t.Context(), t, f.Spec(), newWorld(), tt.drills...) {
@@ -170,7 +171,7 @@ func TestVerdicts(t *testing.T) {
 }
 
 // killedAtSomePhase runs the kubelet's workers against an app that starts after that long.
-func killedAtSomePhase(ctx context.Context, spec *sandbox.Spec, startAfter time.Duration) bool {
+func killedAtSomePhase(ctx context.Context, spec *podspec.Spec, startAfter time.Duration) bool {
 	for phase := 0.01; phase <= 1; phase += 0.07 {
 		born := time.Now()
 		m := health.Monitor{Checks: manifest.Checks(&spec.Pod.Spec.Containers[0], manifest.Target{}), Phase: phase}
@@ -208,7 +209,7 @@ func TestStartAgreesWithTheWorkers(t *testing.T) {
 					if killed := killedAtSomePhase(t.Context(), spec, startAfter); killed != (results[0].Outcome == drill.Fail) {
 						t.Errorf("%s, start of %v: killed is %t, but %s", fields, startAfter, killed, story(results))
 					}
-					if f := fix.New(spec); f.Add(results...) && killedAtSomePhase(t.Context(), f.Spec(), 2*startAfter) {
+					if f := fix.New(spec); addAll(f, results) && killedAtSomePhase(t.Context(), f.Spec(), 2*startAfter) {
 						t.Errorf("%s: the fix does not cover twice a start of %v", fields, startAfter)
 					}
 				})
@@ -243,4 +244,14 @@ func TestSecretsAreHidden(t *testing.T) {
 			t.Error(got)
 		}
 	})
+}
+
+func addAll(f *fix.Fix, results []*drill.Result) (added bool) {
+	for _, r := range results {
+		if r.Suggestion != nil {
+			f.Add(r.Suggestion)
+			added = true
+		}
+	}
+	return added
 }

@@ -19,8 +19,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/internal/drill"
-	"github.com/sonde/sonde/internal/proc"
-	"github.com/sonde/sonde/internal/sandbox"
+	"github.com/sonde/sonde/internal/node"
+	"github.com/sonde/sonde/internal/node/proc"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
 	"github.com/sonde/sonde/probe"
@@ -58,7 +59,7 @@ type app struct {
 // A world is every sandbox of one run.
 type world struct {
 	apps     map[string]app
-	traits   sandbox.Traits
+	traits   node.Traits
 	diagnose bool
 
 	mu        sync.Mutex
@@ -67,7 +68,7 @@ type world struct {
 	starts    map[string]int
 }
 
-func (w *world) Open(context.Context) (sandbox.Sandbox, error) {
+func (w *world) Open(context.Context) (node.Sandbox, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.open++
@@ -82,7 +83,7 @@ func (w *world) Close() error {
 }
 
 func (w *world) IP() string             { return "10.0.0.1" }
-func (w *world) Traits() sandbox.Traits { return w.traits }
+func (w *world) Traits() node.Traits    { return w.traits }
 func (w *world) Strays(string) []string { return nil }
 
 func (w *world) HookHolders(name string) []string { return w.apps[name].holders }
@@ -208,23 +209,23 @@ func (i *instance) Exec(ctx context.Context, argv []string, _, _ io.Writer) (fun
 }
 
 // podOf reads a pod spec in which LIVE, READY and UP stand for handlers.
-func podOf(t *testing.T, spec string) *sandbox.Spec {
+func podOf(t *testing.T, spec string) *podspec.Spec {
 	t.Helper()
 	spec = strings.NewReplacer("LIVE", "exec: {command: [live]}", "READY", "exec: {command: [ready]}", "UP", "exec: {command: [up]}").Replace(spec)
 	set := manifest.Parse("pod.yaml", []byte("apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n"+spec))
 	if len(set.Errors) > 0 || len(set.Workloads[0].Problems) > 0 {
 		t.Fatal(set.Errors, set.Workloads[0].Problems)
 	}
-	return &sandbox.Spec{Pod: set.Workloads[0].Pod.DeepCopy(), Workload: set.Workloads[0], Set: set}
+	return &podspec.Spec{Pod: set.Workloads[0].Pod.DeepCopy(), Workload: set.Workloads[0], Set: set}
 }
 
 // one is a pod of one container, with these fields.
 func one(fields string) string { return "  containers: [{name: app, image: x, " + fields + "}]\n" }
 
-var inImage = sandbox.Traits{Image: true, OwnCommand: true}
+var inImage = node.Traits{Image: true, OwnCommand: true}
 
 // rehearse runs the drills, or all of them, and checks that nothing is left.
-func rehearse(ctx context.Context, t *testing.T, spec *sandbox.Spec, w *world, names ...drill.Name) []*drill.Result {
+func rehearse(ctx context.Context, t *testing.T, spec *podspec.Spec, w *world, names ...drill.Name) []*drill.Result {
 	t.Helper()
 	if len(names) == 0 {
 		names = drill.Names()

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/explain"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -164,9 +163,9 @@ func (s *session) noticed(a *actor, r *Result, seen series, frozenAt time.Time) 
 		since = "after the probe begins to fail"
 	}
 	r.time("killAfter", f.KillAfter.Max)
-	r.Computed = fmt.Sprintf("the kubelet decides to kill it %s %s", explain.Span(*f.KillAfter), since)
+	r.Computed = fmt.Sprintf("the kubelet decides to kill it %s %s", text.Span(*f.KillAfter), since)
 	if f.RestartAfter != nil {
 		r.time("restartAfter", f.RestartAfter.Max)
-		r.Computed += ", and restarts it within " + explain.Duration(f.RestartAfter.Max)
+		r.Computed += ", and restarts it within " + text.Duration(f.RestartAfter.Max)
 	}
 }

@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/cli"
-	"github.com/sonde/sonde/internal/explain"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -90,7 +88,7 @@ func (s *session) outage(ctx context.Context, open verdicts) error {
 	}
 	stop()
 	if endFailure != nil {
-		s.errs = append(s.errs, cli.Hint(endFailure, "the dependency may still be down"))
+		s.errs = append(s.errs, text.Hint(endFailure, "the dependency may still be down"))
 	}
 	for a, seen := range v.seen {
 		r := open[a.spec.Name]
@@ -215,7 +213,7 @@ func (s *session) judgeOutage(a *actor, r *Result, v *vigil, seen *sample, ended
 		kill := *a.forecast().KillAfter
 		r.time("killAfter", kill.Min)
 		r.fail("its liveness probe fails while the dependency is down: " + s.quote(spell.last))
-		r.Computed = fmt.Sprintf("the kubelet kills it %s after that begins, and every replica with it", explain.Span(kill))
+		r.Computed = fmt.Sprintf("the kubelet kills it %s after that begins, and every replica with it", text.Span(kill))
 		r.hint("a restart does not bring a dependency back: let liveness check the app alone, and leave dependencies to readiness")
 		r.Timeline.Marks = append(r.Timeline.Marks, Mark{spell.from.Sub(v.origin) + min(kill.Min, century), "earliest kill", true})
 	case !ended:

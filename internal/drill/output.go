@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/sonde/sonde/internal/sandbox"
+	"github.com/sonde/sonde/internal/podspec"
 )
 
 const (
@@ -57,7 +57,7 @@ func (t *tail) lines(hide func(string) string) (lines []string) {
 
 // hider returns a function that takes the values of Secrets and headers out of
 // what an app says, since reports are kept and passed around.
-func hider(spec *sandbox.Spec) func(string) string {
+func hider(spec *podspec.Spec) func(string) string {
 	var values []string
 	// A value shorter than least would match ordinary words and numbers.
 	add := func(value string, least int) {
@@ -73,8 +73,8 @@ func hider(spec *sandbox.Spec) func(string) string {
 	for _, variable := range spec.Overrides { // these stand in for Secrets that the input lacks
 		add(variable.Value, 8)
 	}
-	for _, c := range sandbox.Containers(&spec.Pod.Spec) {
-		for _, h := range sandbox.Handlers(c) {
+	for _, c := range podspec.Containers(&spec.Pod.Spec) {
+		for _, h := range podspec.Handlers(c) {
 			if h.HTTPGet != nil {
 				for _, header := range h.HTTPGet.HTTPHeaders {
 					add(header.Value, 4)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/probe"
 )
 
@@ -55,7 +56,7 @@ type Result struct {
 	Measurements map[string]float64
 	// LowerBound is true if the times were taken without the container's limits.
 	LowerBound bool
-	Suggestion *Suggestion
+	Suggestion *fix.Suggestion
 	Timeline   Timeline
 	// Took is how long the drill ran, for all containers together.
 	Took time.Duration

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sonde/sonde/internal/proc"
-	"github.com/sonde/sonde/internal/sandbox"
+	"github.com/sonde/sonde/internal/node"
+	"github.com/sonde/sonde/internal/node/proc"
 )
 
 var (
@@ -33,7 +33,7 @@ type delivery struct {
 func (a *actor) look(ctx context.Context) (d delivery) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	if signaller, ok := a.instance.(sandbox.Signaller); ok {
+	if signaller, ok := a.instance.(node.Signaller); ok {
 		d.signal = signaller.StopSignal()
 	}
 	d.processes, _ = a.stage.box.Processes(ctx, a.spec.Name) // without them, the drill waits and sees

@@ -15,7 +15,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/sandbox"
+	"github.com/sonde/sonde/internal/node"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
@@ -23,7 +24,7 @@ import (
 
 // A stage is one run of the pod, in which no probe can kill.
 type stage struct {
-	box      sandbox.Sandbox
+	box      node.Sandbox
 	original *corev1.PodSpec
 	runner   *pod.Runner
 	actors   []*actor // every container, in the order in which they start
@@ -58,9 +59,9 @@ type actor struct {
 	onStop func() // takes the place of the stop signal
 }
 
-func newStage(box sandbox.Sandbox, original *corev1.Pod) *stage {
+func newStage(box node.Sandbox, original *corev1.Pod) *stage {
 	st := &stage{box: box, original: &original.Spec}
-	for i, c := range sandbox.Containers(&original.Spec) {
+	for i, c := range podspec.Containers(&original.Spec) {
 		a := &actor{stage: st, spec: c, init: i < len(original.Spec.InitContainers), started: make(chan struct{})}
 		a.alive, a.end = context.WithCancel(context.Background())
 		a.checks = manifest.Checks(c, manifest.Target{
@@ -91,7 +92,7 @@ func newStage(box sandbox.Sandbox, original *corev1.Pod) *stage {
 func disarm(original *corev1.Pod) *corev1.Pod {
 	p := original.DeepCopy()
 	p.Spec.RestartPolicy = corev1.RestartPolicyNever
-	for i, c := range sandbox.Containers(&p.Spec) {
+	for i, c := range podspec.Containers(&p.Spec) {
 		c.LivenessProbe, c.ReadinessProbe, c.RestartPolicyRules = nil, nil, nil
 		if i >= len(p.Spec.InitContainers) || !manifest.IsSidecar(c) {
 			c.StartupProbe, c.RestartPolicy = nil, nil

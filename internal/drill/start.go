@@ -12,7 +12,6 @@ import (
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/diagnose"
-	"github.com/sonde/sonde/internal/explain"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -118,7 +117,7 @@ func killer(checks health.Checks) health.Kind {
 }
 
 func describeBudget(a *actor) string {
-	return fmt.Sprintf("a failing %s probe kills it %s after it starts", killer(a.checks), explain.Span(*a.forecast().StartBudget))
+	return fmt.Sprintf("a failing %s probe kills it %s after it starts", killer(a.checks), text.Span(*a.forecast().StartBudget))
 }
 
 // overran reports whether the probe that sets the budget was still failing at its end.

@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/redact"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/probe"
 )
@@ -27,9 +27,9 @@ func (c *Container) Probes() (sections []Section) {
 		if check == nil {
 			continue
 		}
-		settings := fmt.Sprintf("every %s, timeout %s", Duration(check.Period), Duration(check.Timeout))
+		settings := fmt.Sprintf("every %s, timeout %s", text.Duration(check.Period), text.Duration(check.Timeout))
 		if check.InitialDelay > 0 {
-			settings += fmt.Sprintf(", not before %s from container start", Duration(check.InitialDelay))
+			settings += fmt.Sprintf(", not before %s from container start", text.Duration(check.InitialDelay))
 		}
 		sections = append(sections, Section{kind.String(), action(manifest.ProbeOf(c.Spec, kind), check.Prober) + "\n" + settings})
 	}
@@ -90,7 +90,7 @@ func (c *Container) start() string {
 	}
 	budget := *c.StartBudget
 	s := fmt.Sprintf("The app is guaranteed %s to start, not %s: the %s probe kills it on %s, which comes between those times.",
-		Duration(budget.Min), text.Seconds(budget.Max), kind, inARow(c.plan.Checks.Get(kind).FailureThreshold, "failure"))
+		text.Duration(budget.Min), text.Seconds(budget.Max), kind, inARow(c.plan.Checks.Get(kind).FailureThreshold, "failure"))
 	if kind == health.Startup {
 		s += " Until it passes no other probe runs, though their delays do."
 	}
@@ -105,7 +105,7 @@ func (c *Container) ready() string {
 	case c.ReadyAfter == nil:
 		return "With no readiness probe, the container is ready as soon as it runs."
 	}
-	s := fmt.Sprintf("Once the app is healthy and the initial delay is over, it is ready %s later", Span(*c.ReadyAfter))
+	s := fmt.Sprintf("Once the app is healthy and the initial delay is over, it is ready %s later", text.Span(*c.ReadyAfter))
 	switch {
 	case readiness == nil:
 		s += ", when the startup probe passes."
@@ -115,7 +115,7 @@ func (c *Container) ready() string {
 		s += "."
 	}
 	if c.ReadyAfter.Max >= longWait {
-		s += fmt.Sprintf(" So a healthy pod can stay unready for %s.", Duration(c.ReadyAfter.Max))
+		s += fmt.Sprintf(" So a healthy pod can stay unready for %s.", text.Duration(c.ReadyAfter.Max))
 	}
 	return s
 }
@@ -126,7 +126,7 @@ func (c *Container) unready() string {
 	}
 	readiness := c.plan.Checks.Readiness
 	return fmt.Sprintf("Readiness keeps running after Ready, every %s, until the container stops. If the app turns bad, traffic stops %s later, on %s. Readiness never kills.",
-		Duration(readiness.Period), Span(*c.UnreadyAfter), inARow(readiness.FailureThreshold, "failure"))
+		text.Duration(readiness.Period), text.Span(*c.UnreadyAfter), inARow(readiness.FailureThreshold, "failure"))
 }
 
 func (c *Container) kill() string {
@@ -134,7 +134,7 @@ func (c *Container) kill() string {
 		return ""
 	}
 	return fmt.Sprintf("If the app turns bad, liveness decides to kill it %s later, on %s. Liveness stops once the pod is being deleted.",
-		Span(*c.KillAfter), inARow(c.plan.Checks.Liveness.FailureThreshold, "failure"))
+		text.Span(*c.KillAfter), inARow(c.plan.Checks.Liveness.FailureThreshold, "failure"))
 }
 
 func (c *Container) restart() string {
@@ -149,7 +149,7 @@ func (c *Container) restart() string {
 		hook = ", preStop included"
 	}
 	return fmt.Sprintf("The new instance starts %s after the app turned bad: soonest if it exits when signalled, latest if it uses the whole grace period of %s%s. Repeated restarts add back-off.",
-		Span(*c.RestartAfter), Duration(c.plan.Grace), hook)
+		text.Span(*c.RestartAfter), text.Duration(c.plan.Grace), hook)
 }
 
 func (c *Container) load() string {

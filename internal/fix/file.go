@@ -7,7 +7,7 @@ import (
 	"os"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/edit"
+	"github.com/sonde/sonde/internal/yaml/edit"
 )
 
 // A File is a manifest as it was before the drills.

@@ -7,14 +7,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/drill"
-	"github.com/sonde/sonde/internal/sandbox"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/manifest"
 )
 
 // A Fix is the sum of some suggestions for one pod.
 type Fix struct {
-	spec       *sandbox.Spec
+	spec       *podspec.Spec
 	containers []*mend
 }
 
@@ -23,41 +22,36 @@ type mend struct {
 	name string
 	// newStartup adds a startup probe with the liveness probe's handler.
 	newStartup bool
-	changes    []drill.Change
+	changes    []Change
 }
 
 // New returns a fix that changes nothing yet. It never changes spec.
-func New(spec *sandbox.Spec) *Fix { return &Fix{spec: spec} }
+func New(spec *podspec.Spec) *Fix { return &Fix{spec: spec} }
 
-// Add takes in the results' suggestions, and reports whether there was any.
-func (f *Fix) Add(results ...*drill.Result) (added bool) {
-	for _, r := range results {
-		if r.Suggestion == nil {
-			continue
-		}
-		added = true
-		i := slices.IndexFunc(f.containers, func(m *mend) bool { return m.name == r.Container })
+// Add takes in the suggestions.
+func (f *Fix) Add(suggestions ...*Suggestion) {
+	for _, s := range suggestions {
+		i := slices.IndexFunc(f.containers, func(m *mend) bool { return m.name == s.Container })
 		if i < 0 {
-			i, f.containers = len(f.containers), append(f.containers, &mend{name: r.Container})
+			i, f.containers = len(f.containers), append(f.containers, &mend{name: s.Container})
 		}
-		f.containers[i].add(r.Suggestion)
+		f.containers[i].add(s)
 	}
-	return added
 }
 
-func (m *mend) add(s *drill.Suggestion) {
+func (m *mend) add(s *Suggestion) {
 	m.newStartup = m.newStartup || s.NewStartup
 	for _, change := range s.Changes {
 		m.set(change)
 	}
 	// A new startup probe asks what liveness asks, so it needs as long.
-	if i := m.find(health.Liveness, drill.Timeout); i >= 0 && m.newStartup {
-		m.set(drill.Change{Probe: health.Startup, Field: drill.Timeout, To: m.changes[i].To})
+	if i := m.find(health.Liveness, Timeout); i >= 0 && m.newStartup {
+		m.set(Change{Probe: health.Startup, Field: Timeout, To: m.changes[i].To})
 	}
 }
 
 // set keeps the larger of two values, which is the more lenient for every field.
-func (m *mend) set(change drill.Change) {
+func (m *mend) set(change Change) {
 	if i := m.find(change.Probe, change.Field); i >= 0 {
 		m.changes[i].To = max(m.changes[i].To, change.To)
 	} else {
@@ -65,15 +59,15 @@ func (m *mend) set(change drill.Change) {
 	}
 }
 
-func (m *mend) find(kind health.Kind, field drill.Field) int {
-	return slices.IndexFunc(m.changes, func(c drill.Change) bool { return c.Probe == kind && c.Field == field })
+func (m *mend) find(kind health.Kind, field Field) int {
+	return slices.IndexFunc(m.changes, func(c Change) bool { return c.Probe == kind && c.Field == field })
 }
 
 // isNew reports whether the change falls on a probe that the fix itself adds.
-func (m *mend) isNew(c drill.Change) bool { return m.newStartup && c.Probe == health.Startup }
+func (m *mend) isNew(c Change) bool { return m.newStartup && c.Probe == health.Startup }
 
 // Spec returns a copy of the spec whose pod has the fix.
-func (f *Fix) Spec() *sandbox.Spec {
+func (f *Fix) Spec() *podspec.Spec {
 	spec := *f.spec
 	spec.Pod = spec.Pod.DeepCopy()
 	for _, m := range f.containers {
@@ -89,21 +83,21 @@ func (f *Fix) Spec() *sandbox.Spec {
 }
 
 func container(pod *corev1.Pod, name string) *corev1.Container {
-	all := sandbox.Containers(&pod.Spec)
+	all := podspec.Containers(&pod.Spec)
 	return all[slices.IndexFunc(all, func(c *corev1.Container) bool { return c.Name == name })]
 }
 
-func assign(p *corev1.Probe, change drill.Change) {
+func assign(p *corev1.Probe, change Change) {
 	switch change.Field {
-	case drill.InitialDelay:
+	case InitialDelay:
 		p.InitialDelaySeconds = change.To
-	case drill.Timeout:
+	case Timeout:
 		p.TimeoutSeconds = change.To
-	case drill.Period:
+	case Period:
 		p.PeriodSeconds = change.To
-	case drill.FailureThreshold:
+	case FailureThreshold:
 		p.FailureThreshold = change.To
-	case drill.Grace:
+	case Grace:
 		p.TerminationGracePeriodSeconds = new(int64(change.To))
 	}
 }

@@ -7,24 +7,25 @@ import (
 	"testing"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/fix"
-	"github.com/sonde/sonde/internal/sandbox"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/manifest"
 )
 
 const head = "apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n  containers:\n"
 
 var (
-	startup = &drill.Result{Container: "app", Suggestion: &drill.Suggestion{
-		NewStartup: true, Changes: []drill.Change{{Probe: health.Startup, Field: drill.FailureThreshold, To: 9}},
-	}}
-	timeout = &drill.Result{Container: "app", Suggestion: &drill.Suggestion{
-		Changes: []drill.Change{{Probe: health.Liveness, Field: drill.Timeout, From: 1, To: 3}},
-	}}
+	startup = &fix.Suggestion{
+		Container:  "app",
+		NewStartup: true, Changes: []fix.Change{{Probe: health.Startup, Field: fix.FailureThreshold, To: 9}},
+	}
+	timeout = &fix.Suggestion{
+		Container: "app",
+		Changes:   []fix.Change{{Probe: health.Liveness, Field: fix.Timeout, From: 1, To: 3}},
+	}
 )
 
-func fixOf(t *testing.T, content string, results ...*drill.Result) (f *fix.Fix, name string) {
+func fixOf(t *testing.T, content string, results ...*fix.Suggestion) (f *fix.Fix, name string) {
 	t.Helper()
 	name = filepath.Join(t.TempDir(), "pod.yaml")
 	if err := os.WriteFile(name, []byte(content), 0o600); err != nil {
@@ -35,7 +36,7 @@ func fixOf(t *testing.T, content string, results ...*drill.Result) (f *fix.Fix, 
 		t.Fatal(set.Errors)
 	}
 	w := set.Workloads[0]
-	f = fix.New(&sandbox.Spec{Pod: w.Pod.DeepCopy(), Workload: w, Set: set})
+	f = fix.New(&podspec.Spec{Pod: w.Pod.DeepCopy(), Workload: w, Set: set})
 	f.Add(results...)
 	return f, name
 }

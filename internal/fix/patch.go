@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/redact"
+	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/manifest"
 )
 

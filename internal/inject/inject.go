@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sonde/sonde/internal/edit"
+	"github.com/sonde/sonde/internal/yaml/edit"
 	"github.com/sonde/sonde/manifest"
 )
 

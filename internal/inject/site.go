@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/edit"
 	"github.com/sonde/sonde/internal/relay"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/yaml/edit"
 	"github.com/sonde/sonde/manifest"
 )
 

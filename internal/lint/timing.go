@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/explain"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
 )
@@ -59,7 +58,7 @@ func (s *subject) noteShortTimeout() {
 		message = "times out after 1 s, and that includes starting its command"
 	}
 	if s.kind == health.Liveness {
-		message += "; a stall of " + explain.Duration(s.container.forecast.KillAfter.Min+time.Second) + " can kill the container"
+		message += "; a stall of " + text.Duration(s.container.forecast.KillAfter.Min+time.Second) + " can kill the container"
 	}
 	s.flag(shortTimeout, s.at.Key("timeoutSeconds"), message, "sonde test measures it under load, and suggests a timeout")
 }
@@ -77,14 +76,14 @@ func (c *container) checkFirstReady(startup, readiness *subject) {
 		message += fmt.Sprintf(" and must pass %d times", slow.SuccessThreshold)
 	}
 	slow.flag(slowReady, slow.at.Key("periodSeconds"),
-		fmt.Sprintf("%s, so a healthy pod can stay unready for %s, at each step of a rollout", message, explain.Duration(c.forecast.ReadyAfter.Max)),
+		fmt.Sprintf("%s, so a healthy pod can stay unready for %s, at each step of a rollout", message, text.Duration(c.forecast.ReadyAfter.Max)),
 		"shorten periodSeconds, and raise failureThreshold to stay as patient")
 }
 
 func (c *container) checkStart(startup, liveness *subject) {
 	budget := *c.forecast.StartBudget
 	if startup == nil {
-		message := fmt.Sprintf("kills a slow start after %s, so only %s is guaranteed", explain.Span(budget), explain.Duration(budget.Min))
+		message := fmt.Sprintf("kills a slow start after %s, so only %s is guaranteed", text.Span(budget), text.Duration(budget.Min))
 		if cpu := c.Resources.Limits.Cpu(); !cpu.IsZero() {
 			message += fmt.Sprintf(", under a CPU limit of %s", cpu)
 		}
@@ -116,7 +115,7 @@ func (c *container) checkRecovery(liveness *subject) {
 	}
 	liveness.flag(slowRecovery, liveness.at,
 		fmt.Sprintf("kills with the pod's grace period of %s, so a hung container can take %s to restart",
-			explain.Duration(c.plan.Grace), explain.Duration(c.forecast.RestartAfter.Max)),
+			text.Duration(c.plan.Grace), text.Duration(c.forecast.RestartAfter.Max)),
 		"set terminationGracePeriodSeconds on the probe: it applies to these kills alone, and rollouts keep the long one")
 }
 
@@ -130,7 +129,7 @@ func (c *container) checkSharedEndpoint(liveness, readiness *subject) {
 		}
 		liveness.flag(killBeforeUnready, liveness.at,
 			fmt.Sprintf("has the readiness probe's handler and kills after %s, while traffic stops after %s: a container gets no time out of traffic to recover before it is killed",
-				explain.Span(kill), explain.Span(unready)),
+				text.Span(kill), text.Span(unready)),
 			hint+", or give liveness an endpoint that checks less")
 	} else {
 		liveness.flag(sharedEndpoint, liveness.at, "has the readiness probe's handler, so whatever keeps the pod unready for long also restarts it",
@@ -138,7 +137,7 @@ func (c *container) checkSharedEndpoint(liveness, readiness *subject) {
 	}
 	if budget, delay := *c.forecast.StartBudget, c.plan.Checks.Readiness.InitialDelay; c.StartupProbe == nil && budget.Max <= delay {
 		readiness.flag(killBeforeReady, readiness.at.Key("initialDelaySeconds"),
-			fmt.Sprintf("gives the app %s to start, but the liveness probe, on the same handler, kills it after %s", explain.Duration(delay), explain.Span(budget)),
+			fmt.Sprintf("gives the app %s to start, but the liveness probe, on the same handler, kills it after %s", text.Duration(delay), text.Span(budget)),
 			"add a startupProbe that covers the start")
 	}
 }

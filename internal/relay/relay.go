@@ -19,7 +19,7 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/metrics"
+	"github.com/sonde/sonde/internal/output/metrics"
 	"github.com/sonde/sonde/probe"
 )
 

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sonde/sonde/internal/metrics"
+	"github.com/sonde/sonde/internal/output/metrics"
 	"github.com/sonde/sonde/probe"
 )
 

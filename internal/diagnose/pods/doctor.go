@@ -12,8 +12,9 @@ import (
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/diagnose"
-	"github.com/sonde/sonde/internal/sandbox"
-	"github.com/sonde/sonde/internal/view"
+	"github.com/sonde/sonde/internal/node"
+	"github.com/sonde/sonde/internal/output/timeline"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/pod"
 	"github.com/sonde/sonde/probe"
 )
@@ -45,7 +46,7 @@ type Doctor struct {
 }
 
 type chartKey struct {
-	spec      *sandbox.Spec
+	spec      *podspec.Spec
 	container string
 }
 
@@ -71,7 +72,7 @@ func (d *Doctor) Close() {
 // those in the order of their events, and not from OnEvent.
 //
 // Observe itself blocks only on a Killing event, briefly, for a look under way.
-func (d *Doctor) Observe(spec *sandbox.Spec, box sandbox.Sandbox, e pod.Event) func() view.Advice {
+func (d *Doctor) Observe(spec *podspec.Spec, box node.Sandbox, e pod.Event) func() timeline.Advice {
 	if d == nil || e.Container == "" {
 		return nil
 	}
@@ -97,7 +98,7 @@ func (d *Doctor) Observe(spec *sandbox.Spec, box sandbox.Sandbox, e pod.Event) f
 // Output returns the writer for a new instance's output, which passes it on to w.
 // It is optional: with it, the app's own complaint can show that it may not bind
 // its port, where only its image knows its user.
-func (d *Doctor) Output(spec *sandbox.Spec, box sandbox.Sandbox, container string, w io.Writer) io.Writer {
+func (d *Doctor) Output(spec *podspec.Spec, box node.Sandbox, container string, w io.Writer) io.Writer {
 	if d == nil || d.attached {
 		return w
 	}
@@ -114,19 +115,19 @@ func (d *Doctor) Output(spec *sandbox.Spec, box sandbox.Sandbox, container strin
 // Latest returns the advice on the latest attempt of that probe that did not
 // succeed, or for kind 0 on the container's latest crash. It waits for a look
 // that is under way, and gives the hint even if it was given before.
-func (d *Doctor) Latest(spec *sandbox.Spec, container string, kind health.Kind) view.Advice {
+func (d *Doctor) Latest(spec *podspec.Spec, container string, kind health.Kind) timeline.Advice {
 	if d == nil {
-		return view.Advice{}
+		return timeline.Advice{}
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	c := d.charts[chartKey{spec, container}]
 	if c == nil || c.latest[kind] == nil {
-		return view.Advice{}
+		return timeline.Advice{}
 	}
 	n := c.latest[kind]
 	d.awaitLocked(n.looking, time.Now().Add(diagnose.Limit))
-	return view.Advice{Cause: n.finding.Cause, Hint: n.finding.Hint}
+	return timeline.Advice{Cause: n.finding.Cause, Hint: n.finding.Hint}
 }
 
 // awaitLocked lets go of the lock until the look is over, or until the deadline.
@@ -145,7 +146,7 @@ func (d *Doctor) awaitLocked(looking <-chan struct{}, deadline time.Time) {
 	}
 }
 
-func (d *Doctor) chartLocked(key chartKey, box sandbox.Sandbox) *chart {
+func (d *Doctor) chartLocked(key chartKey, box node.Sandbox) *chart {
 	c := d.charts[key]
 	if c == nil {
 		c = &chart{subject: d.subject(key, box), life: &life{ctx: d.ctx, end: func() {}}}
@@ -154,7 +155,7 @@ func (d *Doctor) chartLocked(key chartKey, box sandbox.Sandbox) *chart {
 	return c
 }
 
-func (d *Doctor) started(key chartKey, box sandbox.Sandbox) {
+func (d *Doctor) started(key chartKey, box node.Sandbox) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	c := d.chartLocked(key, box)
@@ -165,7 +166,7 @@ func (d *Doctor) started(key chartKey, box sandbox.Sandbox) {
 
 // killing holds the stop signal back for the looks under way, since a probe with
 // a failureThreshold of 1 would otherwise never be explained.
-func (d *Doctor) killing(key chartKey, box sandbox.Sandbox) {
+func (d *Doctor) killing(key chartKey, box node.Sandbox) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	c := d.chartLocked(key, box)
@@ -177,14 +178,14 @@ func (d *Doctor) killing(key chartKey, box sandbox.Sandbox) {
 }
 
 // hooked explains a hook that is slow to end, or was cut short.
-func (d *Doctor) hooked(key chartKey, box sandbox.Sandbox) func() view.Advice {
+func (d *Doctor) hooked(key chartKey, box node.Sandbox) func() timeline.Advice {
 	n := &note{finding: diagnose.HeldHook(box.HookHolders(key.container))}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.adviseLocked(d.chartLocked(key, box), n, false)
 }
 
-func (d *Doctor) exited(key chartKey, box sandbox.Sandbox, exit *pod.Exit) func() view.Advice {
+func (d *Doctor) exited(key chartKey, box node.Sandbox, exit *pod.Exit) func() timeline.Advice {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	c := d.chartLocked(key, box)
@@ -199,7 +200,7 @@ func (d *Doctor) exited(key chartKey, box sandbox.Sandbox, exit *pod.Exit) func(
 }
 
 // passed finds what is wrong with a pass, from the attempt alone.
-func (d *Doctor) passed(key chartKey, box sandbox.Sandbox, a *health.Attempt) func() view.Advice {
+func (d *Doctor) passed(key chartKey, box node.Sandbox, a *health.Attempt) func() timeline.Advice {
 	strays := box.Strays(key.container)
 	if a.Streak > 1 && !a.Result.Truncated && len(strays) == 0 && d.attached {
 		return nil
@@ -227,7 +228,7 @@ func (d *Doctor) passed(key chartKey, box sandbox.Sandbox, a *health.Attempt) fu
 	return d.adviseLocked(c, n, false)
 }
 
-func (d *Doctor) failed(key chartKey, box sandbox.Sandbox, a *health.Attempt) func() view.Advice {
+func (d *Doctor) failed(key chartKey, box node.Sandbox, a *health.Attempt) func() timeline.Advice {
 	strays := box.Strays(key.container)
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -283,7 +284,7 @@ func (d *Doctor) lookLocked(c *chart, n *note, attempt diagnose.Case, starting b
 
 // adviseLocked returns the advice from a note. starting keeps a hint that may
 // only mean "not yet" for the summary.
-func (d *Doctor) adviseLocked(c *chart, n *note, starting bool) func() view.Advice {
+func (d *Doctor) adviseLocked(c *chart, n *note, starting bool) func() timeline.Advice {
 	if n.looking == nil && n.finding.Hint == "" {
 		return nil
 	}
@@ -291,11 +292,11 @@ func (d *Doctor) adviseLocked(c *chart, n *note, starting bool) func() view.Advi
 	if d.attached {
 		deadline = n.looked.Add(crowdPatience)
 	}
-	return func() view.Advice {
+	return func() timeline.Advice {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		d.awaitLocked(looking, deadline)
 		f := n.finding
-		return view.Advice{Cause: f.Cause, Hint: f.Hint, Quiet: f.Hint != "" && ((starting && f.Early) || !c.tell(f.Hint))}
+		return timeline.Advice{Cause: f.Cause, Hint: f.Hint, Quiet: f.Hint != "" && ((starting && f.Early) || !c.tell(f.Hint))}
 	}
 }

@@ -16,9 +16,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/proc"
-	"github.com/sonde/sonde/internal/sandbox"
-	"github.com/sonde/sonde/internal/view"
+	"github.com/sonde/sonde/internal/node"
+	"github.com/sonde/sonde/internal/node/proc"
+	"github.com/sonde/sonde/internal/output/timeline"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/pod"
 	"github.com/sonde/sonde/probe"
 )
@@ -34,9 +35,9 @@ var (
 
 // A patient is a pod whose sandbox takes a set time over each look.
 type patient struct {
-	sandbox.Sandbox
+	node.Sandbox
 	doctor *Doctor
-	spec   *sandbox.Spec
+	spec   *podspec.Spec
 
 	image, dead bool
 	delay       time.Duration
@@ -46,14 +47,14 @@ type patient struct {
 
 func admit(d *Doctor, port int32) *patient {
 	get := &corev1.Probe{ProbeHandler: corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt32(port)}}}
-	return &patient{doctor: d, spec: &sandbox.Spec{Pod: &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{
+	return &patient{doctor: d, spec: &podspec.Spec{Pod: &corev1.Pod{Spec: corev1.PodSpec{Containers: []corev1.Container{
 		{Name: "app", StartupProbe: get, LivenessProbe: get, ReadinessProbe: get},
 		{Name: "proxy", Ports: []corev1.ContainerPort{{ContainerPort: 15000}}},
 	}}}}}
 }
 
 func (p *patient) IP() string             { return "10.0.0.2" }
-func (p *patient) Traits() sandbox.Traits { return sandbox.Traits{Image: p.image} }
+func (p *patient) Traits() node.Traits    { return node.Traits{Image: p.image} }
 func (p *patient) Strays(string) []string { return nil }
 
 func (p *patient) HookHolders(string) []string { return nil }
@@ -90,15 +91,15 @@ func (p *patient) listen(address string) {
 }
 
 // event tells the Doctor, and returns a function for the advice that is never nil.
-func (p *patient) event(e pod.Event) func() view.Advice {
+func (p *patient) event(e pod.Event) func() timeline.Advice {
 	e.Container = "app"
 	if advise := p.doctor.Observe(p.spec, p, e); advise != nil {
 		return advise
 	}
-	return func() view.Advice { return view.Advice{} }
+	return func() timeline.Advice { return timeline.Advice{} }
 }
 
-func (p *patient) probed(kind health.Kind, r probe.Result, streak int) func() view.Advice {
+func (p *patient) probed(kind health.Kind, r probe.Result, streak int) func() timeline.Advice {
 	e := pod.Event{Reason: pod.Unhealthy, Attempt: &health.Attempt{Kind: kind, Result: r, Streak: streak, Threshold: 3}}
 	if r.Outcome == probe.Success {
 		e.Reason = pod.Probed
@@ -122,7 +123,7 @@ func started(t *testing.T, test func(*testing.T, *patient)) {
 }
 
 // wantShown checks the hint that the display gets; "" means none.
-func wantShown(t *testing.T, advise func() view.Advice, want string) {
+func wantShown(t *testing.T, advise func() timeline.Advice, want string) {
 	t.Helper()
 	a := advise()
 	if a.Quiet {
@@ -273,7 +274,7 @@ func TestACrowdCostsNothingUntilItFailsAndLittleThen(t *testing.T) {
 		}
 
 		began := time.Now()
-		var advice []func() view.Advice
+		var advice []func() timeline.Advice
 		for _, p := range crowd {
 			advice = append(advice, p.probed(health.Liveness, notFound, 1))
 		}

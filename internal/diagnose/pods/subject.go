@@ -13,7 +13,8 @@ import (
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/diagnose"
-	"github.com/sonde/sonde/internal/sandbox"
+	"github.com/sonde/sonde/internal/node"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
@@ -23,16 +24,16 @@ import (
 type subject struct {
 	pod       *corev1.PodSpec
 	container *corev1.Container
-	box       sandbox.Sandbox
+	box       node.Sandbox
 	place     diagnose.Place
 	machine   *diagnose.Machine
 	// checks are like the pod's own, and tell diagnosis where those go.
 	checks health.Checks
 }
 
-func (d *Doctor) subject(key chartKey, box sandbox.Sandbox) subject {
+func (d *Doctor) subject(key chartKey, box node.Sandbox) subject {
 	s := subject{pod: &key.spec.Pod.Spec, box: box, place: diagnose.OnHost, machine: &d.machine}
-	all := sandbox.Containers(s.pod)
+	all := podspec.Containers(s.pod)
 	s.container = all[slices.IndexFunc(all, func(c *corev1.Container) bool { return c.Name == key.container })]
 	switch {
 	case d.attached:
@@ -44,12 +45,12 @@ func (d *Doctor) subject(key chartKey, box sandbox.Sandbox) subject {
 	return s
 }
 
-func (s *subject) handler(kind health.Kind) sandbox.Handler {
-	return sandbox.Handler{ProbeHandler: manifest.ProbeOf(s.container, kind).ProbeHandler}
+func (s *subject) handler(kind health.Kind) podspec.Handler {
+	return podspec.Handler{ProbeHandler: manifest.ProbeOf(s.container, kind).ProbeHandler}
 }
 
 // dialsPod reports whether the handler goes to the pod, and not to another host.
-func (s *subject) dialsPod(h sandbox.Handler) bool {
+func (s *subject) dialsPod(h podspec.Handler) bool {
 	return h.Host() == "" || (s.pod.HostNetwork && manifest.IsLoopback(h.Host()))
 }
 
@@ -71,7 +72,7 @@ func (s *subject) caseOf(a *health.Attempt, strays []string) diagnose.Case {
 // listeners leaves out those on other ports that are known not to be this container's.
 func (s *subject) listeners(ctx context.Context, probed int) ([]netip.AddrPort, error) {
 	var siblings []int
-	for _, c := range sandbox.Containers(s.pod) {
+	for _, c := range podspec.Containers(s.pod) {
 		if c != s.container {
 			siblings = append(siblings, slices.Concat(s.probedPorts(c), declaredPorts(c))...)
 		}
@@ -84,7 +85,7 @@ func (s *subject) listeners(ctx context.Context, probed int) ([]netip.AddrPort, 
 }
 
 func (s *subject) probedPorts(c *corev1.Container) (ports []int) {
-	for _, h := range sandbox.Handlers(c) {
+	for _, h := range podspec.Handlers(c) {
 		if port := h.Port(c); port != 0 && s.dialsPod(h) {
 			ports = append(ports, port)
 		}

@@ -1,0 +1,98 @@
+//go:build unix
+
+// Package podflags holds the flags that run and test share: what runs, and where.
+package podflags
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sonde/sonde/internal/cli"
+	"github.com/sonde/sonde/internal/cli/input"
+	"github.com/sonde/sonde/internal/plan"
+	"github.com/sonde/sonde/internal/text"
+)
+
+// Help explains where the app runs, for the commands that use these flags.
+const Help = `Where the app runs:
+  by default   the manifest's images, on Docker or Podman
+  -- CMD…      that command on this host, in place of one container
+  --local      every container's own command and args, on this host
+
+Sonde never falls back from one to another, because a command written for a
+container can do harm on a host.`
+
+// Flags are the flags that say what runs, and where.
+type Flags struct {
+	local      bool
+	attach     string
+	workload   string
+	container  string
+	podIP      string
+	skipped    []string
+	images     []string
+	env        []string
+	envFiles   []string
+	ports      []string
+	allowHosts []string
+	gates      map[string]string
+	image      imageFlags
+	input      *input.Flags
+}
+
+// AddFlags adds the flags to cmd.
+func AddFlags(cmd *cobra.Command) *Flags {
+	f := Flags{input: input.AddFlags(cmd)}
+	set := cmd.Flags()
+	set.BoolVar(&f.local, "local", false, "run the manifest's own commands, exec probes and hooks on this host")
+	set.StringVar(&f.workload, "workload", "", "the workload to run, as `NAME`, KIND/NAME or NAMESPACE/NAME")
+	set.StringVarP(&f.container, "container", "c", "", "the container that -- CMD… replaces, by `NAME`")
+	set.StringSliceVar(&f.skipped, "skip", nil, "leave out a container that cannot run here, by `NAME` (repeatable)")
+	set.StringVar(&f.podIP, "pod-ip", "", "the `address` at which host processes are probed")
+	set.StringArrayVar(&f.images, "image", nil, "run another image, as `[CONTAINER=]REF` (repeatable)")
+	set.StringArrayVar(&f.env, "env", nil, "set a variable in every container, as `NAME=VALUE` (repeatable)")
+	set.StringArrayVar(&f.envFiles, "env-file", nil, "read variables from a `file` of NAME=VALUE lines (repeatable)")
+	set.StringSliceVar(&f.ports, "port", nil, "aim probes at another port, as `MANIFEST=ACTUAL` (repeatable)")
+	set.StringSliceVar(&f.allowHosts, "allow-host", nil, "let probes dial this `host`, which the manifest names (repeatable)")
+	set.StringToStringVar(&f.gates, "feature-gates", nil, "act like a cluster without "+plan.H2CGate+" or "+plan.GRPCTLSGate+", as `GATE=false`")
+	f.image.add(set)
+	return &f
+}
+
+// AddAttach adds --attach to cmd.
+func (f *Flags) AddAttach(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.attach, "attach", "", "start nothing, and probe what already runs on this `HOST`")
+}
+
+// mode refuses flags that would have no effect, since the user expects one.
+func (f *Flags) mode(cmd *cobra.Command, command []string) (plan.Mode, error) {
+	mode := plan.Images
+	switch {
+	case cmd.ArgsLenAtDash() >= 0 && len(command) == 0:
+		return 0, text.Hint(errors.New("no command follows --"), "give the command that starts your app, or leave out -- to run the image")
+	case f.attach != "" && len(command) > 0:
+		return 0, text.Hint(errors.New("--attach starts nothing, so it takes no command"), "leave out one of the two")
+	case f.attach != "":
+		mode = plan.Attached
+	case len(command) > 0:
+		mode = plan.Command
+	case f.local:
+		mode = plan.Local
+	}
+	only := func(applies bool, where string, names ...string) error {
+		for _, name := range names {
+			if !applies && cmd.Flags().Changed(name) {
+				return cli.Usage(cmd, fmt.Errorf("--%s applies only %s", name, where))
+			}
+		}
+		return nil
+	}
+	return mode, errors.Join(
+		only(mode == plan.Images, "to images, and not with --local, --attach or -- CMD…", append(f.image.names(), "image")...),
+		only(mode == plan.Images || mode == plan.Local, "to images and to --local", "skip"),
+		only(mode == plan.Command, "with -- CMD…", "container"),
+		only(mode == plan.Command || mode == plan.Local, "to host processes, with --local or -- CMD…", "pod-ip"),
+	)
+}

@@ -1,0 +1,245 @@
+package docker
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/manifest"
+)
+
+// A volume is one of the pod's volumes that a container mounts, and where its content comes from.
+type volume struct {
+	name string
+	// hostPath is set if it is a path of the engine's host. Otherwise it is a
+	// volume of the engine's, with files or a copy of local in it.
+	hostPath *corev1.HostPathVolumeSource
+	files    map[string]file
+	local    string
+	// single is true if local is a file, which the volume then stands for.
+	single   bool
+	readOnly bool
+	// created is the engine's name for it, and source the place where the engine keeps it.
+	created, source string
+}
+
+type file struct {
+	data []byte
+	mode int32
+}
+
+func (r *review) planVolumes() {
+	pod := &r.spec.Pod.Spec
+	var mounted []string
+	for _, c := range podspec.Containers(pod) {
+		for i, m := range c.VolumeMounts {
+			at := r.spec.Path(c.Name).Key("volumeMounts").Index(i)
+			r.checkMount(at, m)
+			if !slices.Contains(mounted, m.Name) {
+				mounted = append(mounted, m.Name)
+				r.volumes = append(r.volumes, r.planVolume(at, m.Name))
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.options.Volumes)) {
+		if !slices.Contains(mounted, name) {
+			r.fail(manifest.Path{}.Key("volumes"), "it mounts "+cmp.Or(text.QuotedList(mounted), "none"), "--volume: the pod mounts no volume named %q", name)
+		}
+	}
+}
+
+func (r *review) checkMount(at manifest.Path, m corev1.VolumeMount) {
+	if m.MountPath == "" {
+		r.fail(at, "add mountPath", "the mount of volume %q has no path", m.Name)
+	}
+	if sub := cmp.Or(m.SubPath, m.SubPathExpr); sub != "" && !isInside(sub) {
+		r.fail(at, "give a relative path without ..", "the subPath %q leads out of volume %q", sub, m.Name)
+	}
+	r.ignore(m.MountPropagation != nil && *m.MountPropagation != corev1.MountPropagationNone, "mountPropagation")
+}
+
+// isInside is the API server's rule for a path in a volume.
+func isInside(name string) bool {
+	return name != "" && !path.IsAbs(name) && !slices.Contains(strings.Split(name, "/"), "..")
+}
+
+func (r *review) planVolume(mountedAt manifest.Path, name string) *volume {
+	v := &volume{name: name, files: map[string]file{}}
+	p := projection{review: r, volume: v, at: mountedAt}
+	var source corev1.VolumeSource
+	i := slices.IndexFunc(r.spec.Pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == name })
+	if i >= 0 {
+		source, p.at = r.spec.Pod.Spec.Volumes[i].VolumeSource, manifest.Path{}.Key("volumes").Index(i)
+	}
+	projected := asProjected(source)
+	v.readOnly = projected != nil || source.Image != nil || (source.PersistentVolumeClaim != nil && source.PersistentVolumeClaim.ReadOnly)
+	supply := fmt.Sprintf("give its content with --volume %s=PATH, or leave it empty with --volume %[1]s=", name)
+
+	switch local, given := r.options.Volumes[name]; {
+	case given:
+		p.copyLocal(local)
+	case projected != nil:
+		p.project(projected)
+	case source.HostPath != nil:
+		v.hostPath = source.HostPath
+		if !r.options.AllowPrivileged {
+			r.fail(p.at.Key("hostPath"), supply+"; or, "+trust, "volume %q is the path %s of the engine's host", name, source.HostPath.Path)
+		}
+	case source.EmptyDir != nil:
+		r.ignore(source.EmptyDir.Medium != "", "emptyDir.medium")
+		r.ignore(source.EmptyDir.SizeLimit != nil, "emptyDir.sizeLimit")
+	case source.Ephemeral != nil, i < 0 && r.spec.Workload.Kind == "StatefulSet":
+		r.ignore(true, fmt.Sprintf("the claim template of volume %q (it starts empty)", name))
+	case i < 0:
+		r.fail(p.at, "add it to volumes, or "+supply, "the pod has no volume named %q", name)
+	case source != corev1.VolumeSource{}: // no source at all is an emptyDir
+		r.fail(p.at, supply, "volume %q has its content in a cluster", name)
+	}
+	return v
+}
+
+// asProjected returns the kinds of volume that the kubelet writes itself as the most general of them.
+func asProjected(s corev1.VolumeSource) *corev1.ProjectedVolumeSource {
+	one := func(mode *int32, p corev1.VolumeProjection) *corev1.ProjectedVolumeSource {
+		return &corev1.ProjectedVolumeSource{DefaultMode: mode, Sources: []corev1.VolumeProjection{p}}
+	}
+	switch {
+	case s.ConfigMap != nil:
+		return one(s.ConfigMap.DefaultMode, corev1.VolumeProjection{ConfigMap: &corev1.ConfigMapProjection{
+			LocalObjectReference: s.ConfigMap.LocalObjectReference, Items: s.ConfigMap.Items, Optional: s.ConfigMap.Optional,
+		}})
+	case s.Secret != nil:
+		return one(s.Secret.DefaultMode, corev1.VolumeProjection{Secret: &corev1.SecretProjection{
+			LocalObjectReference: corev1.LocalObjectReference{Name: s.Secret.SecretName}, Items: s.Secret.Items, Optional: s.Secret.Optional,
+		}})
+	case s.DownwardAPI != nil:
+		return one(s.DownwardAPI.DefaultMode, corev1.VolumeProjection{DownwardAPI: &corev1.DownwardAPIProjection{Items: s.DownwardAPI.Items}})
+	}
+	return s.Projected
+}
+
+// A projection fills one volume.
+type projection struct {
+	*review
+	volume      *volume
+	at          manifest.Path
+	defaultMode *int32
+}
+
+func (p *projection) copyLocal(local string) {
+	if local == "" {
+		return
+	}
+	// A shell leaves ~ alone after NAME=.
+	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(local, "~/") {
+		local = filepath.Join(home, local[2:])
+	}
+	info, err := os.Stat(local)
+	if err == nil {
+		p.volume.single = !info.IsDir()
+		p.volume.local, err = filepath.EvalSymlinks(local)
+	}
+	if err == nil && p.volume.single && !info.Mode().IsRegular() {
+		err = &fs.PathError{Op: "copy", Path: local, Err: fs.ErrInvalid}
+	}
+	if err != nil {
+		p.fail(p.at, "give a file or folder of this machine", "--volume %s: %v", p.volume.name, err)
+	}
+}
+
+func (p *projection) project(source *corev1.ProjectedVolumeSource) {
+	p.defaultMode = cmp.Or(source.DefaultMode, new(corev1.ProjectedVolumeSourceDefaultMode))
+	namespace := p.spec.Pod.Namespace
+	for _, s := range source.Sources {
+		switch {
+		case s.ConfigMap != nil:
+			p.keys("ConfigMap", s.ConfigMap.Name, configMapData(p.spec.Set.ConfigMap(namespace, s.ConfigMap.Name)), s.ConfigMap.Items, isTrue(s.ConfigMap.Optional))
+		case s.Secret != nil:
+			p.keys("Secret", s.Secret.Name, secretData(p.spec.Set.Secret(namespace, s.Secret.Name)), s.Secret.Items, isTrue(s.Secret.Optional))
+		case s.DownwardAPI != nil:
+			for _, item := range s.DownwardAPI.Items {
+				p.downward(item)
+			}
+		default:
+			p.ignore(s.ServiceAccountToken != nil, "serviceAccountToken")
+			p.ignore(s.ClusterTrustBundle != nil, "clusterTrustBundle")
+			p.ignore(s.PodCertificate != nil, "podCertificate")
+		}
+	}
+}
+
+func configMapData(c *corev1.ConfigMap) map[string][]byte {
+	if c == nil {
+		return nil
+	}
+	data := map[string][]byte{}
+	maps.Copy(data, c.BinaryData)
+	for key, value := range c.Data {
+		data[key] = []byte(value)
+	}
+	return data
+}
+
+func secretData(s *corev1.Secret) map[string][]byte {
+	if s == nil {
+		return nil
+	}
+	data := map[string][]byte{}
+	maps.Copy(data, s.Data)
+	return data
+}
+
+// keys projects a ConfigMap or a Secret, whose data is nil if the input lacks it.
+func (p *projection) keys(kind, name string, data map[string][]byte, items []corev1.KeyToPath, optional bool) {
+	supply := fmt.Sprintf("or give the volume's content with --volume %s=PATH", p.volume.name)
+	if data == nil && !optional {
+		p.fail(p.at, fmt.Sprintf("pass the %s's file too, %s", kind, supply),
+			"volume %q needs %s %q, which is not in the input for namespace %q", p.volume.name, kind, name, p.spec.Pod.Namespace)
+		return
+	}
+	if len(items) == 0 {
+		for _, key := range slices.Sorted(maps.Keys(data)) {
+			p.put(key, data[key], nil)
+		}
+	}
+	for _, item := range items {
+		if value, ok := data[item.Key]; ok {
+			p.put(item.Path, value, item.Mode)
+		} else if !optional {
+			p.fail(p.at, "add the key, "+supply, "volume %q needs key %q, for which %s %q has no valid value", p.volume.name, item.Key, kind, name)
+		}
+	}
+}
+
+func (p *projection) downward(item corev1.DownwardAPIVolumeFile) {
+	var value string
+	var err error
+	switch {
+	case item.FieldRef != nil:
+		value, err = manifest.FieldValue(p.spec.Pod, item.FieldRef.FieldPath)
+	case item.ResourceFieldRef != nil:
+		value, err = manifest.ResourceValue(p.spec.Pod, "", item.ResourceFieldRef)
+	}
+	if err != nil {
+		p.fail(p.at, fmt.Sprintf("correct it, or give the volume's content with --volume %s=PATH", p.volume.name), "volume %q: %v", p.volume.name, err)
+	}
+	p.put(item.Path, []byte(value), item.Mode)
+}
+
+func (p *projection) put(name string, data []byte, mode *int32) {
+	if !isInside(name) || path.Clean(name) == "." {
+		p.fail(p.at, "give a relative path without ..", "%q is not the name of a file in volume %q", name, p.volume.name)
+		return
+	}
+	p.volume.files[path.Clean(name)] = file{data, *cmp.Or(mode, p.defaultMode) & int32(fs.ModePerm)}
+}

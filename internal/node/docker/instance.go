@@ -1,0 +1,217 @@
+package docker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/moby/moby/api/pkg/stdcopy"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/pod"
+)
+
+// An instance is one run of a container. Each is a new container of the
+// engine's, so that it has a fresh file system, as in Kubernetes.
+type instance struct {
+	sandbox    *Sandbox
+	id, name   string
+	stopSignal string
+	privileged bool
+
+	ended chan struct{} // closed when exit and err are set
+	exit  pod.Exit
+	err   error
+
+	strays, hookHolders atomic.Pointer[[]string]
+
+	execMu sync.Mutex // held while an exec starts, so that the new process is known to be it
+
+	watcherMu sync.Mutex
+	watcher   *watcher
+}
+
+// Start implements [pod.Runtime].
+func (s *Sandbox) Start(ctx context.Context, c *corev1.Container, output io.Writer) (pod.Instance, error) {
+	if s.alive.Err() != nil {
+		return nil, context.Cause(s.alive)
+	}
+	i, err := s.createInstance(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	if err := i.start(output); err != nil {
+		s.spawn(i.remove)
+		return nil, err
+	}
+	s.mu.Lock()
+	s.instances[c.Name] = i
+	s.mu.Unlock()
+	if usesExec(c) {
+		s.spawn(func() { _, _ = i.watch() }) // to save time: the first exec tries again
+	}
+	return i, nil
+}
+
+func usesExec(c *corev1.Container) bool {
+	if slices.ContainsFunc([]*corev1.Probe{c.StartupProbe, c.LivenessProbe, c.ReadinessProbe}, func(p *corev1.Probe) bool { return p != nil && p.Exec != nil }) {
+		return true
+	}
+	return c.Lifecycle != nil && c.Lifecycle.PreStop != nil && c.Lifecycle.PreStop.Exec != nil
+}
+
+func (s *Sandbox) createInstance(ctx context.Context, c *corev1.Container) (*instance, error) {
+	img := s.images[c.Name]
+	if err := checkNonRoot(&s.spec.Pod.Spec, c, img); err != nil {
+		return nil, err
+	}
+	invocation, errs := s.spec.Invocation(c, s.ip)
+	if len(errs) > 0 {
+		return nil, text.Join(errs)
+	}
+	config, host := containerConfig(&s.spec.Pod.Spec, c, invocation, img, s.holder.id)
+	if err := s.mount(ctx, c, invocation.Env, host); err != nil {
+		return nil, err
+	}
+	i := &instance{
+		sandbox: s, name: fmt.Sprintf("%s-%d", c.Name, s.serial()),
+		stopSignal: stopSignal(c, img), privileged: host.Privileged, ended: make(chan struct{}),
+	}
+	var err error
+	i.id, err = s.create(roleApp, i.name, config, host)
+	return i, err
+}
+
+// serial returns a number that this sandbox has not used.
+func (s *Sandbox) serial() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.created++
+	return s.created
+}
+
+func (i *instance) start(output io.Writer) error {
+	s := i.sandbox
+	ctx, cancel := s.uninterrupted()
+	defer cancel()
+	attached, err := s.engine.ContainerAttach(ctx, i.id, client.ContainerAttachOptions{Stream: true, Stdout: true, Stderr: true})
+	if err != nil {
+		return s.failure(err, "attach to the container")
+	}
+	copied := make(chan struct{})
+	go func() {
+		defer close(copied)
+		copyOutput(output, output, attached.Reader)
+	}()
+	detach := func() {
+		attached.Close()
+		<-copied
+	}
+	if _, err := s.engine.ContainerStart(ctx, i.id, client.ContainerStartOptions{}); err != nil {
+		detach()
+		return s.failure(err, "start the container")
+	}
+	supervised := s.spawn(func() {
+		if i.exit, i.err = i.await(); i.err == nil {
+			select {
+			case <-copied:
+			case <-s.alive.Done():
+			}
+		}
+		detach()
+		close(i.ended)
+		i.remove()
+	})
+	if !supervised {
+		detach()
+		return context.Cause(s.alive)
+	}
+	return nil
+}
+
+// copyOutput reads to the end even if a writer fails, or the process would block.
+func copyOutput(stdout, stderr io.Writer, framed io.Reader) {
+	if _, err := stdcopy.StdCopy(stdout, stderr, framed); err != nil {
+		_, _ = io.Copy(io.Discard, framed)
+	}
+}
+
+func (i *instance) await() (pod.Exit, error) {
+	s := i.sandbox
+	waiting := s.engine.ContainerWait(s.alive, i.id, client.ContainerWaitOptions{Condition: container.WaitConditionNotRunning})
+	var exit pod.Exit
+	select {
+	case result := <-waiting.Result:
+		exit.Code = int(result.StatusCode)
+	case err := <-waiting.Error:
+		return exit, s.lose("cannot wait for the container: " + said(err))
+	}
+	found, err := s.engine.ContainerInspect(s.alive, i.id, client.ContainerInspectOptions{})
+	if unlessGone(err) != nil {
+		return exit, s.lose("cannot inspect the container: " + said(err))
+	}
+	// An engine that shuts down stops the app too, which is no fault of the app's.
+	if _, err := s.holder.PID(); err != nil {
+		return exit, s.lose(helperStopped)
+	}
+	exit.OOMKilled = found.Container.State != nil && found.Container.State.OOMKilled
+	return exit, nil
+}
+
+// remove leaves to Close what it cannot remove.
+func (i *instance) remove() {
+	i.watcherMu.Lock()
+	defer i.watcherMu.Unlock()
+	i.dropWatcherLocked()
+	i.sandbox.discard(i.id)
+}
+
+func (s *Sandbox) discard(id string) {
+	if s.alive.Err() == nil {
+		ctx, cancel := s.uninterrupted()
+		defer cancel()
+		_ = s.engine.removeContainer(ctx, id)
+	}
+}
+
+func (i *instance) Wait() (pod.Exit, error) {
+	<-i.ended
+	return i.exit, i.err
+}
+
+func (i *instance) hasEnded() bool {
+	select {
+	case <-i.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+func (i *instance) Stop() { i.signalLater(i.stopSignal) }
+func (i *instance) Kill() { i.signalLater("SIGKILL") }
+
+func (i *instance) signalLater(signal string) {
+	s := i.sandbox
+	s.spawn(func() {
+		ctx, cancel := context.WithTimeout(s.alive, connectLimit)
+		defer cancel()
+		// Any other error means that it has ended. An engine that hangs must not hang Wait.
+		if err := i.signal(ctx, signal); err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			_ = s.lose("the engine does not deliver " + signal)
+		}
+	})
+}
+
+// signal reaches the main process from outside its PID namespace, as SIGKILL and SIGSTOP must.
+func (i *instance) signal(ctx context.Context, signal string) error {
+	_, err := i.sandbox.engine.ContainerKill(ctx, i.id, client.ContainerKillOptions{Signal: signal})
+	return err
+}

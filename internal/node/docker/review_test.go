@@ -1,0 +1,224 @@
+package docker
+
+import (
+	"errors"
+	"net/netip"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/moby/moby/api/types/container"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/manifest"
+)
+
+const objects = `
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: map}, data: {key: value}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: empty}}
+`
+
+// specOf reads a Pod whose spec has these fields, and whose one container has those.
+func specOf(t *testing.T, pod, container string) *podspec.Spec {
+	t.Helper()
+	set := manifest.Parse("pod.yaml", []byte("{apiVersion: v1, kind: Pod, metadata: {name: web},\n spec: {containers: [{name: app, image: app,\n"+
+		container+"}],\n"+pod+"}}"+objects))
+	if len(set.Workloads) != 1 {
+		t.Fatal(set.Errors)
+	}
+	return &podspec.Spec{Pod: set.Workloads[0].Pod, Workload: set.Workloads[0], Set: set}
+}
+
+const mounted = "volumeMounts: [{name: v, mountPath: /v}]"
+
+func TestPrivilegesNeedTheFlag(t *testing.T) {
+	for _, test := range []struct{ pod, container, want string }{
+		{"hostNetwork: true", "", "pod.yaml:4:1: hostNetwork"},
+		{"hostPID: true", "", "pod.yaml:4:1: hostPID"},
+		{"hostIPC: true", "", "pod.yaml:4:1: hostIPC"},
+		{"", "securityContext: {privileged: true}", "pod.yaml:3:19: privileged"},
+		{"initContainers: [{name: init, image: app, securityContext: {privileged: true}}]", "", "pod.yaml:4:61: privileged"},
+		{"", "securityContext: {capabilities: {add: [CHOWN, cap_sys_admin]}}", "the capability SYS_ADMIN"},
+		{"", "securityContext: {capabilities: {add: [ALL]}}", "the capability ALL"},
+		{"volumes: [{name: v, hostPath: {path: /srv}}]", mounted, `volume "v" is the path /srv`},
+	} {
+		spec := specOf(t, test.pod, test.container)
+		errs := newReview(spec, Options{}).errors
+		if len(errs) != 1 || !strings.Contains(errs[0].Error(), test.want) || !strings.Contains(hint(errs[0]), "--allow-privileged") {
+			t.Errorf("%s%s: %v, want %q and the flag", test.pod, test.container, errs, test.want)
+		}
+		if errs := newReview(spec, Options{AllowPrivileged: true}).errors; len(errs) > 0 {
+			t.Errorf("%s%s: %v in spite of the flag", test.pod, test.container, errs)
+		}
+	}
+}
+
+func hint(err error) string {
+	if adviser, ok := errors.AsType[interface {
+		error
+		Advice() string
+	}](err); ok {
+		return adviser.Advice()
+	}
+	return ""
+}
+
+func TestVolumeFaults(t *testing.T) {
+	for _, test := range []struct{ source, want string }{
+		{"emptyDir: {}", ""},
+		{"", ""},
+		{"ephemeral: {}", ""},
+		{"configMap: {name: empty}", ""},
+		{"configMap: {name: absent, optional: true, items: [{key: a, path: a}]}", ""},
+		{"configMap: {name: absent}", `needs ConfigMap "absent", which is not in the input`},
+		{"secret: {secretName: map}", `needs Secret "map", which is not in the input`},
+		{"configMap: {name: map, items: [{key: other, path: a}]}", `needs key "other"`},
+		{"downwardAPI: {items: [{path: a, fieldRef: {fieldPath: metadata.nom}}]}", `no field "metadata.nom"`},
+		{"persistentVolumeClaim: {claimName: c}", "has its content in a cluster"},
+		{"nfs: {server: s, path: /}", "has its content in a cluster"},
+	} {
+		spec := specOf(t, "volumes: [{name: v, "+test.source+"}]", mounted)
+		err := errors.Join(newReview(spec, Options{}).errors...)
+		if (err == nil) != (test.want == "") || err != nil && (!strings.Contains(err.Error(), test.want) || !strings.Contains(hint(err), "--volume v=PATH")) {
+			t.Errorf("%s: %v, want %q and the flag", test.source, err, test.want)
+		}
+		if errs := newReview(spec, Options{Volumes: map[string]string{"v": t.TempDir()}}).errors; len(errs) > 0 {
+			t.Errorf("%s: %v in spite of the flag", test.source, errs)
+		}
+	}
+}
+
+func TestOtherFaults(t *testing.T) {
+	const scratch = "volumes: [{name: v}]"
+	for _, test := range []struct {
+		pod, container string
+		options        Options
+		want           string
+	}{
+		{"", mounted, Options{}, `the pod has no volume named "v"`},
+		{scratch, "", Options{Volumes: map[string]string{"v": ""}}, `the pod mounts no volume named "v"`},
+		{scratch, mounted, Options{Volumes: map[string]string{"v": "no/such/folder"}}, "no/such/folder"},
+		{scratch, "volumeMounts: [{name: v, mountPath: /v, subPath: a/../..}]", Options{}, "leads out of"},
+		{"volumes: [{name: v, configMap: {name: map, items: [{key: key, path: ../a}]}}]", mounted, Options{}, `"../a" is not the name of a file`},
+		{"initContainers: [{name: init}]", "", Options{}, `container "init" has no image`},
+		{"initContainers: [{name: init, image: '${IMAGE}'}]", "", Options{}, `"${IMAGE}" is not the name of an image`},
+		{"hostNetwork: true", "", Options{AllowPrivileged: true, Network: "n"}, "no network of its own"},
+	} {
+		errs := newReview(specOf(t, test.pod, test.container), test.options).errors
+		if len(errs) != 1 || !strings.Contains(errs[0].Error(), test.want) || hint(errs[0]) == "" {
+			t.Errorf("%v, want %q and a hint", errs, test.want)
+		}
+	}
+}
+
+func TestIgnoredFieldsAreListedOnce(t *testing.T) {
+	const both = "tty: true, securityContext: {seccompProfile: {type: RuntimeDefault}}, resources: {limits: {cpu: 1, nvidia.com/gpu: 1}}"
+	got := newReview(specOf(t, "securityContext: {sysctls: [{name: kernel.sem, value: '1'}]}, initContainers: [{name: init, image: app, "+both+"}]", both), Options{}).ignored
+	if want := []string{"sysctl kernel.sem", "tty", "the limit on nvidia.com/gpu"}; !slices.Equal(got, want) {
+		t.Errorf("%q, want %q", got, want)
+	}
+}
+
+func TestUser(t *testing.T) {
+	for _, test := range []struct{ pod, container, image, want, refusal string }{
+		{"", "", "app", "", ""},
+		{"runAsUser: 1", "runAsUser: 0", "app", "0", ""},
+		{"runAsUser: 1, runAsGroup: 2", "runAsGroup: 3", "", "1:3", ""},
+		{"runAsGroup: 2", "", "app:staff", "app:2", ""},
+		{"runAsGroup: 2", "", "", "0:2", ""},
+		{"runAsNonRoot: true", "", "65532:65532", "", ""},
+		{"runAsNonRoot: true", "runAsNonRoot: false", "", "", ""},
+		{"runAsNonRoot: true", "", "", "", "will run as root"},
+		{"runAsNonRoot: true", "", "node", "", "non-numeric user (node)"},
+		{"runAsNonRoot: true", "runAsUser: 0", "7", "0", "breaks non-root policy"},
+	} {
+		pod := &specOf(t, "securityContext: {"+test.pod+"}", "securityContext: {"+test.container+"}").Pod.Spec
+		img := image{user: test.image}
+		got, err := user(pod, &pod.Containers[0], img), checkNonRoot(pod, &pod.Containers[0], img)
+		if got != test.want || (err == nil) != (test.refusal == "") || (err != nil && !strings.Contains(err.Error(), test.refusal)) {
+			t.Errorf("%+v: %q, %v", test, got, err)
+		}
+	}
+}
+
+func TestLimits(t *testing.T) {
+	for _, test := range []struct {
+		pod, container string
+		want           container.Resources
+	}{
+		{"", "requests: {cpu: 1, memory: 1Gi}", container.Resources{}},
+		{"", "limits: {cpu: 64, memory: 1M}", container.Resources{CPUPeriod: 100_000, CPUQuota: 6_400_000, Memory: 1e6, MemorySwap: 1e6}},
+		{"limits: {cpu: 1, memory: 1Mi}", "limits: {cpu: 1m}", container.Resources{CPUPeriod: 100_000, CPUQuota: 1000, Memory: 1 << 20, MemorySwap: 1 << 20}},
+	} {
+		pod := &specOf(t, "resources: {"+test.pod+"}", "resources: {"+test.container+"}").Pod.Spec
+		if got := limits(pod, &pod.Containers[0]); !reflect.DeepEqual(got, test.want) {
+			t.Errorf("%s: %+v", test.container, got)
+		}
+	}
+}
+
+func TestSubPathExpr(t *testing.T) {
+	env := []string{"POD=web", "EMPTY=", "UP=../.."}
+	for expr, want := range map[string]string{"": ".", "logs/$(POD)/": "logs/web", "$(EMPTY)": "", "$(UNSET)": "", "a/$(UP)": ""} {
+		if got, err := subPath(corev1.VolumeMount{SubPathExpr: expr}, env); got != want || (err != nil) != (want == "") {
+			t.Errorf("%q: %q, %v; want %q", expr, got, err, want)
+		}
+	}
+}
+
+func TestAbandoned(t *testing.T) {
+	now := time.Unix(1e9, 0)
+	old := now.Add(-time.Hour)
+	for name, test := range map[string]struct {
+		estate estate
+		want   bool
+	}{
+		"running for long":        {estate{holder: container.StateRunning, began: old}, false},
+		"paused":                  {estate{holder: container.StatePaused, began: old}, false},
+		"just killed":             {estate{holder: container.StateExited, began: now}, true},
+		"about to start":          {estate{holder: container.StateCreated, began: now}, false},
+		"killed before the start": {estate{holder: container.StateCreated, began: old}, true},
+		"just imported":           {estate{images: []string{"i"}, began: now}, false},
+		"killed after the import": {estate{images: []string{"i"}, began: old}, true},
+		"holder pruned":           {estate{volumes: []string{"v"}, began: now}, true},
+	} {
+		if got := test.estate.abandoned(now); got != test.want {
+			t.Errorf("%s: %t", name, got)
+		}
+	}
+}
+
+func TestParsePort(t *testing.T) {
+	for text, want := range map[string]string{
+		"80": "127.0.0.1:80", "80/tcp": "127.0.0.1:80", "8080:80": "127.0.0.1:8080", "0.0.0.0:8080:80": "0.0.0.0:8080", "[::1]:8080:80": "[::1]:8080",
+	} {
+		if got, err := ParsePort(text); got != (Port{netip.MustParseAddrPort(want), 80}) {
+			t.Errorf("%s: %v, %v", text, got, err)
+		}
+	}
+	for _, text := range []string{"", "http", "0", "65536", "80/udp", ":80", "80:", "localhost:1:2", "1-2:1-2"} {
+		if got, err := ParsePort(text); err == nil {
+			t.Errorf("%q: %v", text, got)
+		}
+	}
+}
+
+func TestParseHost(t *testing.T) {
+	for text, want := range map[string]string{
+		"db=192.0.2.1": "192.0.2.1", "db:192.0.2.1": "192.0.2.1", "db:::1": "::1", "db=[::1]": "::1", "db=host-gateway": "host-gateway",
+	} {
+		if got, err := ParseHost(text); got != (Host{"db", want}) {
+			t.Errorf("%s: %v, %v", text, got, err)
+		}
+	}
+	for _, text := range []string{"", "db", "db=", "=192.0.2.1", "db=other", "a\nb=192.0.2.1"} {
+		if got, err := ParseHost(text); err == nil {
+			t.Errorf("%q: %v", text, got)
+		}
+	}
+}

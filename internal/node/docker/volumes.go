@@ -1,0 +1,194 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/mount"
+	"github.com/moby/moby/client"
+	"github.com/moby/moby/client/pkg/versions"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/manifest"
+)
+
+// Content goes in through the engine's API, which may be all that we share with
+// it. The way in is the loader: a container that mounts every volume at
+// /ITS-NAME-IN-THE-ENGINE, and never runs.
+
+// subpathAPIVersion is the first that can mount part of a volume.
+const subpathAPIVersion = "1.45"
+
+func (s *Sandbox) createVolumes(context.Context) (err error) {
+	ctx, cancel := s.uninterrupted()
+	defer cancel()
+	var mounts []mount.Mount
+	for i, v := range s.volumes {
+		if v.hostPath != nil {
+			continue
+		}
+		made, err := s.engine.VolumeCreate(ctx, client.VolumeCreateOptions{Name: s.name(fmt.Sprint(i)), Labels: s.labels(roleVolume)})
+		if err != nil {
+			return s.failure(err, "create volume %q", v.name)
+		}
+		v.created, v.source = made.Volume.Name, made.Volume.Mountpoint
+		mounts = append(mounts, mount.Mount{Type: mount.TypeVolume, Source: v.created, Target: "/" + v.created})
+	}
+	if len(mounts) > 0 {
+		s.loader, err = s.create(roleLoader, string(roleLoader), &container.Config{Image: s.agentImage(), Entrypoint: []string{agentPath}},
+			&container.HostConfig{Mounts: mounts, NetworkMode: "none"})
+	}
+	return err
+}
+
+func (s *Sandbox) fillVolumes(ctx context.Context) error {
+	for _, v := range s.volumes {
+		if v.hostPath != nil {
+			continue
+		}
+		err := s.load(ctx, "/", func(a archive) error { return a.volume(v.created, v) })
+		if local, ok := errors.AsType[*fs.PathError](err); ok {
+			return text.Hint(fmt.Errorf("--volume %s: %w", v.name, local), "give a file or folder that this user can read")
+		} else if err != nil {
+			return s.failure(err, "fill volume %q", v.name)
+		}
+	}
+	return nil
+}
+
+func (s *Sandbox) load(ctx context.Context, into string, write func(archive) error) error {
+	content := streamArchive(podSecurity(&s.spec.Pod.Spec).FSGroup, write)
+	defer content.Close()
+	_, err := s.engine.CopyToContainer(ctx, s.loader, client.CopyToContainerOptions{DestinationPath: into, Content: content})
+	return err
+}
+
+// A placement is part of a volume at a place in a container.
+type placement struct {
+	*volume
+	part, target string // part is "." for the whole
+	readOnly     bool
+}
+
+func (s *Sandbox) placements(c *corev1.Container, env []string) ([]placement, error) {
+	var all []placement
+	for _, m := range c.VolumeMounts {
+		v := s.volumes[slices.IndexFunc(s.volumes, func(v *volume) bool { return v.name == m.Name })]
+		part, err := subPath(m, env)
+		if err != nil {
+			return nil, err
+		}
+		if v.single {
+			part = singleName
+		}
+		all = append(all, placement{v, part, path.Join("/", m.MountPath), v.readOnly || m.ReadOnly})
+	}
+	return all, nil
+}
+
+func subPath(m corev1.VolumeMount, env []string) (string, error) {
+	var missing []string
+	part := cmp.Or(m.SubPath, manifest.Expand(m.SubPathExpr, func(name string) (string, bool) {
+		for _, variable := range env {
+			if value, ok := strings.CutPrefix(variable, name+"="); ok && value != "" {
+				return value, true
+			}
+		}
+		missing = append(missing, name)
+		return "", false
+	}), ".")
+	if len(missing) > 0 {
+		return "", fmt.Errorf("missing value for %s", strings.Join(missing, ", "))
+	}
+	if !isInside(part) {
+		return "", fmt.Errorf("the subPathExpr %q leads out of volume %q", m.SubPathExpr, m.Name)
+	}
+	return path.Clean(part), nil
+}
+
+// mount adds the container's volumes to host.
+func (s *Sandbox) mount(ctx context.Context, c *corev1.Container, env []string, host *container.HostConfig) error {
+	placements, err := s.placements(c, env)
+	if err != nil {
+		return err
+	}
+	for _, p := range placements {
+		m := mount.Mount{Type: mount.TypeBind, Target: p.target, ReadOnly: p.readOnly}
+		switch {
+		case p.hostPath != nil:
+			m.Source = path.Join(p.hostPath.Path, p.part)
+			if kind := p.hostPath.Type; kind == nil || *kind == corev1.HostPathUnset || *kind == corev1.HostPathDirectoryOrCreate {
+				// Only this older form creates a missing folder.
+				host.Binds = append(host.Binds, m.Source+":"+m.Target+map[bool]string{true: ":ro"}[m.ReadOnly])
+				continue
+			}
+		case p.part == ".":
+			// Docker would copy into an empty volume what the image has at that place.
+			m.Type, m.Source, m.VolumeOptions = mount.TypeVolume, p.created, &mount.VolumeOptions{NoCopy: true}
+		case versions.LessThan(s.engine.ClientVersion(), subpathAPIVersion):
+			m.Source = path.Join(p.source, p.part)
+		default:
+			m.Type, m.Source, m.VolumeOptions = mount.TypeVolume, p.created, &mount.VolumeOptions{NoCopy: true, Subpath: p.part}
+		}
+		host.Mounts = append(host.Mounts, m)
+	}
+	return s.prepareMounts(ctx, placements)
+}
+
+// prepareMounts makes, as the kubelet does, each subPath that is missing, and the
+// places in a read-only volume where others are mounted.
+func (s *Sandbox) prepareMounts(ctx context.Context, placements []placement) error {
+	for _, p := range placements {
+		if p.hostPath != nil {
+			continue
+		}
+		isFile, err := s.ensure(ctx, p.volume, p.part, false)
+		if err != nil {
+			return err
+		}
+		for _, outer := range placements {
+			if below, ok := strings.CutPrefix(p.target, outer.target+"/"); ok && outer.readOnly && outer.hostPath == nil {
+				if _, err := s.ensure(ctx, outer.volume, path.Join(outer.part, below), isFile); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// ensure makes a path in a volume if it is missing, and reports whether it is a file.
+func (s *Sandbox) ensure(ctx context.Context, v *volume, name string, asFile bool) (isFile bool, err error) {
+	for _, step := range lineage(name) {
+		full := path.Join("/", v.created, step)
+		found, err := s.engine.ContainerStatPath(ctx, s.loader, client.ContainerStatPathOptions{Path: full})
+		switch {
+		case errdefs.IsNotFound(err):
+			isFile = asFile && step == name
+			err = s.load(ctx, path.Dir(full), func(a archive) error {
+				if isFile {
+					return a.file(path.Base(full), file{})
+				}
+				return a.folder(path.Base(full))
+			})
+		case err == nil && found.Stat.Mode&fs.ModeSymlink != 0:
+			// The engine would follow it on its host, and an init container can make one.
+			return false, fmt.Errorf("%q in volume %q is a symbolic link", step, v.name)
+		default:
+			isFile = !found.Stat.Mode.IsDir()
+		}
+		if err != nil {
+			return false, s.failure(err, "prepare %q in volume %q", step, v.name)
+		}
+	}
+	return isFile, nil
+}

@@ -1,0 +1,54 @@
+package node
+
+import (
+	"context"
+	"net/netip"
+	"syscall"
+
+	"github.com/sonde/sonde/internal/node/proc"
+	"github.com/sonde/sonde/pod"
+)
+
+// A Sandbox is the place where one pod runs. Containers are given by name, and
+// stand for their current instance. A method that this runtime or platform
+// cannot offer returns errors.ErrUnsupported.
+type Sandbox interface {
+	pod.Runtime
+	Traits() Traits
+	// Listeners returns the TCP addresses that the pod listens on.
+	Listeners(ctx context.Context) ([]netip.AddrPort, error)
+	// Processes returns the container's processes, the main one first.
+	Processes(ctx context.Context, container string) ([]proc.Process, error)
+	// Strays returns the names of the processes that the container's latest exec
+	// probe left running, and that were killed for it.
+	Strays(container string) []string
+	// HookHolders names the processes that the container's latest exec hook is
+	// waiting for, or was when it was cut short: its command has ended, and they
+	// have its output open.
+	HookHolders(container string) []string
+	// Freeze stops the container's processes with SIGSTOP. Exec still works.
+	Freeze(ctx context.Context, container string) error
+	// Thaw undoes Freeze.
+	Thaw(ctx context.Context, container string) error
+	// Close removes everything that the sandbox made.
+	Close() error
+}
+
+// A Signaller is a pod.Instance that knows which signal its Stop sends.
+type Signaller interface {
+	// StopSignal returns 0 for a signal that has no number here.
+	StopSignal() syscall.Signal
+}
+
+// Traits say how far a sandbox is like a node.
+type Traits struct {
+	// Image is true if the app runs from its image, with its CPU and memory
+	// limits and with its main process as PID 1.
+	Image bool
+	// OwnCommand is true if the main process is the manifest's or the image's
+	// command, and not one that the user put in its place.
+	OwnCommand bool
+	// OwnAddress is true if each pod has its own IP address, so that several
+	// pods of one workload can run at the same time.
+	OwnAddress bool
+}

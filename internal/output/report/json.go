@@ -1,0 +1,106 @@
+package report
+
+import (
+	"io"
+	"strings"
+
+	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/fix"
+	"github.com/sonde/sonde/internal/output"
+	"github.com/sonde/sonde/internal/output/subject"
+)
+
+type jsonReport struct {
+	Drills []jsonDrill `json:"drills"`
+	Fix    *jsonFix    `json:"fix,omitempty"`
+}
+
+type jsonDrill struct {
+	Name    drill.Name    `json:"name"`
+	Outcome drill.Outcome `json:"outcome"`
+	subject.Subject
+	Message      string             `json:"message"`
+	Hint         string             `json:"hint"`
+	Measured     string             `json:"measured"`
+	Computed     string             `json:"computed"`
+	Measurements map[string]float64 `json:"measurements"`
+	LowerBound   bool               `json:"lowerBound"`
+	Output       []string           `json:"output,omitempty"`
+	Suggestion   *jsonSuggestion    `json:"suggestion"`
+	Seconds      float64            `json:"seconds"`
+}
+
+type jsonSuggestion struct {
+	Summary  string       `json:"summary"`
+	Evidence string       `json:"evidence"`
+	Changes  []jsonChange `json:"changes"`
+	jsonPatch
+}
+
+type jsonChange struct {
+	Probe health.Kind `json:"probe"`
+	Field fix.Field   `json:"field"`
+	From  int32       `json:"from,omitempty"`
+	To    int32       `json:"to"`
+}
+
+type jsonPatch struct {
+	Type fix.PatchType `json:"patchType"`
+	Text string        `json:"patch"`
+}
+
+type jsonFix struct {
+	Applied bool   `json:"applied"`
+	Reason  string `json:"reason,omitempty"`
+	jsonPatch
+	Before []jsonDrill `json:"before"`
+	After  []jsonDrill `json:"after"`
+}
+
+// WriteJSON writes the report as one object.
+func (r *Report) WriteJSON(w io.Writer) error {
+	doc := jsonReport{Drills: r.jsonDrills(r.Final())}
+	if f := r.Fix; f != nil {
+		doc.Fix = &jsonFix{Applied: f.Refusal == nil, jsonPatch: jsonPatch(f.Patch), Before: r.jsonDrills(r.Results), After: r.jsonDrills(f.Proof)}
+		if f.Refusal != nil {
+			doc.Fix.Reason = f.Refusal.Error()
+		}
+	}
+	encoder := output.NewJSONEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(doc)
+}
+
+func (r *Report) jsonDrills(results []*drill.Result) []jsonDrill {
+	all := make([]jsonDrill, len(results))
+	w := r.Spec.Workload
+	for i, result := range results {
+		all[i] = jsonDrill{
+			Name: result.Drill, Outcome: result.Outcome,
+			Subject: subject.NewSubject(w.Position(r.Spec.Path(result.Container)), w, result.Container),
+			Message: result.Message, Hint: strings.Join(result.Hints, "; "), Measured: result.Measured, Computed: result.Computed,
+			Measurements: result.Measurements, LowerBound: result.LowerBound, Output: result.Output,
+			Suggestion: r.jsonSuggestion(result), Seconds: float64(result.Took.Milliseconds()) / 1000,
+		}
+	}
+	return all
+}
+
+func (r *Report) jsonSuggestion(result *drill.Result) *jsonSuggestion {
+	if result.Suggestion == nil {
+		return nil
+	}
+	s := &jsonSuggestion{Summary: result.Suggestion.Summary, Evidence: result.Suggestion.Evidence, jsonPatch: jsonPatch(r.patch(result))}
+	for _, change := range result.Suggestion.Changes {
+		s.Changes = append(s.Changes, jsonChange(change))
+	}
+	return s
+}
+
+// patch returns one result's suggestion alone.
+func (r *Report) patch(result *drill.Result) fix.Patch {
+	f := fix.New(r.Spec)
+	f.Add(result.Suggestion)
+	return f.Patch()
+}

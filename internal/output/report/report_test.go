@@ -1,0 +1,99 @@
+package report_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"encoding/xml"
+	"errors"
+	"io"
+	"math"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/output/report"
+	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/manifest"
+	"github.com/sonde/sonde/probe"
+)
+
+const hostile = "<script>]]>&\x1b[2J\x00\xff"
+
+func sample() *report.Report {
+	set := manifest.Parse("pod.yaml", []byte("{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {containers: [{name: app, resources: {limits: {cpu: 200m}}}]}}"))
+	w := set.Workloads[0]
+	timeline := drill.Timeline{
+		Lanes: []drill.Lane{{Label: "liveness", Timeout: time.Second, Attempts: []drill.Attempt{{Elapsed: time.Second, Outcome: probe.Failure, Message: hostile}}}},
+		Marks: []drill.Mark{{At: math.MaxInt64, Label: "latest kill", Computed: true}},
+	}
+	return &report.Report{Spec: &podspec.Spec{Pod: w.Pod, Workload: w, Set: set}, Where: "here", Results: []*drill.Result{
+		{Drill: drill.Start, Container: "app", Outcome: drill.Fail, Message: hostile, Measured: "5 s", LowerBound: true, Hints: []string{hostile}, Output: []string{hostile}, Timeline: timeline},
+		{Drill: drill.Hang, Container: "app", Outcome: drill.Skipped, Message: "no liveness probe"},
+	}}
+}
+
+func written(t *testing.T, write func(io.Writer) error) string {
+	t.Helper()
+	var b bytes.Buffer
+	if err := write(&b); err != nil {
+		t.Fatal(err)
+	}
+	return b.String()
+}
+
+func TestTheAppsTextStaysText(t *testing.T) {
+	r := sample()
+	var terminal strings.Builder
+	report.Terminal{Out: &terminal}.Results(r)
+	page, junit := written(t, r.WriteHTML), written(t, r.WriteJUnit)
+	for _, out := range []string{terminal.String(), page, junit} {
+		if strings.ContainsAny(out, "\x1b\x00") {
+			t.Errorf("a control character in %q", out)
+		}
+	}
+	if strings.Contains(page, "<script") || !strings.Contains(page, "&lt;script&gt;") || !strings.Contains(page, "<svg") {
+		t.Error(page)
+	}
+	var suites struct {
+		Failures int `xml:"failures,attr"`
+		Skipped  int `xml:"skipped,attr"`
+		Cases    []struct {
+			Failure string `xml:"failure"`
+		} `xml:"testsuite>testcase"`
+	}
+	if err := xml.Unmarshal([]byte(junit), &suites); err != nil || suites.Failures != 1 || suites.Skipped != 1 || !strings.HasPrefix(suites.Cases[0].Failure, "<script>]]>&") {
+		t.Errorf("%v in %s", err, junit)
+	}
+}
+
+func TestTerminalWrapsAndNamesTheCPULimit(t *testing.T) {
+	r := sample()
+	r.Results = r.Results[:1]
+	r.Results[0].Message, r.Results[0].Hints, r.Results[0].Output = "it needs 5 s to start, and its probe can kill it after 2 s", nil, nil
+	var got strings.Builder
+	report.Terminal{Out: &got, Width: 60}.Results(r)
+	const want = `Pod web, here
+
+start     FAIL      it needs 5 s to start, and its probe can
+                    kill it after 2 s
+          measured  5 s; a lower bound
+
+1 failed.
+Times are lower bounds: the CPU limit of 200m was not in force. Run the image to apply it.
+`
+	if got.String() != want {
+		t.Errorf("got\n%s", &got)
+	}
+}
+
+func TestJSONIsOfTheFileAsItStands(t *testing.T) {
+	for refusal, want := range map[error]string{nil: "pass", errors.New("read-only"): "fail"} {
+		r := sample()
+		r.Fix = &report.Fix{Refusal: refusal, Proof: []*drill.Result{{Drill: drill.Start, Container: "app", Outcome: drill.Pass}}}
+		var doc struct{ Drills []struct{ Outcome string } }
+		if err := json.Unmarshal([]byte(written(t, r.WriteJSON)), &doc); err != nil || len(doc.Drills) != 2 || doc.Drills[0].Outcome != want {
+			t.Errorf("with refusal %v: %v, %v", refusal, doc, err)
+		}
+	}
+}

@@ -1,0 +1,105 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/manifest"
+)
+
+// A portMap holds --port: from a number or a name in the manifest, to a number.
+type portMap struct {
+	to   map[string]int32
+	used map[string]bool
+}
+
+func parsePorts(args []string) (*portMap, error) {
+	m := &portMap{to: map[string]int32{}, used: map[string]bool{}}
+	for _, arg := range args {
+		from, to, _ := strings.Cut(arg, "=")
+		port, err := strconv.ParseUint(to, 10, 16)
+		if from == "" || err != nil || port == 0 {
+			return nil, text.Hint(fmt.Errorf("--port %q is not MANIFEST=ACTUAL", arg),
+				"write the manifest's port or its name, then the one that your app uses here: --port 80=8080")
+		}
+		m.to[from] = int32(port)
+	}
+	return m, nil
+}
+
+// apply changes the declared ports too, which named ports lead to.
+func (m *portMap) apply(c *corev1.Container) {
+	if len(m.to) == 0 {
+		return
+	}
+	names := map[int32]string{}
+	for _, declared := range c.Ports {
+		names[declared.ContainerPort] = declared.Name
+	}
+	remap := func(port *int32) {
+		for _, from := range []string{strconv.Itoa(int(*port)), names[*port]} {
+			if to, ok := m.to[from]; ok {
+				*port, m.used[from] = to, true
+				return
+			}
+		}
+	}
+	for i := range c.Ports {
+		remap(&c.Ports[i].ContainerPort)
+	}
+	for _, port := range numericPorts(c) {
+		remap(port)
+	}
+}
+
+// numericPorts points at the port of each handler that gives one by number.
+func numericPorts(c *corev1.Container) (ports []*int32) {
+	for _, h := range podspec.Handlers(c) {
+		switch {
+		case h.HTTPGet != nil && h.HTTPGet.Port.Type == intstr.Int:
+			ports = append(ports, &h.HTTPGet.Port.IntVal)
+		case h.TCPSocket != nil && h.TCPSocket.Port.Type == intstr.Int:
+			ports = append(ports, &h.TCPSocket.Port.IntVal)
+		case h.GRPC != nil:
+			ports = append(ports, &h.GRPC.Port)
+		}
+	}
+	return ports
+}
+
+func (m *portMap) unused() error {
+	var errs []error
+	for _, from := range slices.Sorted(maps.Keys(m.to)) {
+		if !m.used[from] {
+			errs = append(errs, text.Hint(fmt.Errorf("--port %s=%d: the pod neither declares nor probes port %[1]s", from, m.to[from]),
+				"the manifest's port comes first, then the one that your app uses here"))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// completeKnative tells the app its port in PORT, as Knative Serving does.
+func completeKnative(w *manifest.Workload) {
+	if !w.Knative() {
+		return
+	}
+	containers := w.Pod.Spec.Containers
+	for i := range containers {
+		c, serving := &containers[i], int32(8080)
+		if len(c.Ports) > 0 {
+			serving = c.Ports[0].ContainerPort
+		}
+		if len(c.Ports) > 0 || len(containers) == 1 {
+			c.Env = append(c.Env, corev1.EnvVar{Name: "PORT", Value: strconv.Itoa(int(serving))})
+		}
+	}
+}

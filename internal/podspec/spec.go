@@ -1,0 +1,96 @@
+// Package podspec says what a pod spec means: its containers, their handlers and
+// ports, and the Services that select the pod.
+package podspec
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/manifest"
+)
+
+// A Spec is a pod to run, and the input that it draws on.
+type Spec struct {
+	// Pod is the workload's pod as the flags changed it, with a UID. It may lack
+	// containers that the workload has, so match the two by name.
+	Pod *corev1.Pod
+	// Workload gives positions for errors.
+	Workload *manifest.Workload
+	Set      *manifest.Set
+	// Overrides are the variables from --env and --env-file.
+	Overrides []manifest.Variable
+}
+
+// PodAt returns a copy of the pod as the downward API sees it at that address.
+func (s *Spec) PodAt(ip string) *corev1.Pod {
+	pod := *s.Pod
+	pod.Status = corev1.PodStatus{PodIP: ip, PodIPs: []corev1.PodIP{{IP: ip}}, HostIP: nodeIP, HostIPs: []corev1.HostIP{{IP: nodeIP}}}
+	return &pod
+}
+
+// nodeIP stands for the node, whose agents are not there to be reached.
+const nodeIP = "127.0.0.1"
+
+// An Invocation is a container's command line and environment, with every
+// reference filled in.
+type Invocation struct {
+	// Command and Args are empty where the manifest leaves them to the image.
+	Command, Args []string
+	// Env holds NAME=VALUE.
+	Env []string
+}
+
+// Invocation resolves one container of the pod at ip. The errors are the
+// references that do not resolve.
+func (s *Spec) Invocation(c *corev1.Container, ip string) (Invocation, []*manifest.Error) {
+	// The manifest's own lists give errors their positions, and hold the
+	// resources of containers that are skipped.
+	pod := s.PodAt(ip)
+	pod.Spec.InitContainers, pod.Spec.Containers = s.Workload.Pod.Spec.InitContainers, s.Workload.Pod.Spec.Containers
+	variables, errs := s.Set.Environment(s.Workload, pod, c.Name, s.Overrides)
+	var inv Invocation
+	values := make(map[string]string, len(variables))
+	for _, v := range variables {
+		values[v.Name] = v.Value
+		inv.Env = append(inv.Env, v.String())
+	}
+	expand := func(words []string) []string {
+		words = slices.Clone(words)
+		for i, word := range words {
+			words[i] = manifest.Expand(word, func(name string) (string, bool) {
+				value, ok := values[name]
+				return value, ok
+			})
+		}
+		return words
+	}
+	inv.Command, inv.Args = expand(c.Command), expand(c.Args)
+	return inv, errs
+}
+
+// Containers returns the pod's init containers and then the others.
+func Containers(spec *corev1.PodSpec) []*corev1.Container {
+	var all []*corev1.Container
+	for _, list := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
+		for i := range list {
+			all = append(all, &list[i])
+		}
+	}
+	return all
+}
+
+// Path returns the place of a container in the workload's pod spec.
+func (s *Spec) Path(container string) manifest.Path {
+	named := func(c corev1.Container) bool { return c.Name == container }
+	if i := slices.IndexFunc(s.Workload.Pod.Spec.InitContainers, named); i >= 0 {
+		return manifest.Path{}.Key("initContainers").Index(i)
+	}
+	return manifest.Path{}.Key("containers").Index(slices.IndexFunc(s.Workload.Pod.Spec.Containers, named))
+}
+
+// Errorf returns an error at a place in the workload's pod spec.
+func (s *Spec) Errorf(at manifest.Path, hint, format string, args ...any) *manifest.Error {
+	return &manifest.Error{Position: s.Workload.Position(at), Message: fmt.Sprintf(format, args...), Hint: hint, Field: at}
+}
