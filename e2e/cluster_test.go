@@ -15,12 +15,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// A cluster is a real API server and kubelet, which testdata/cluster.sh runs.
-// It has the image puppet:1, and no scheduler or controllers, so it runs Pods
-// alone. Tests share it: give each pod a name of its own.
+// A cluster is a real one-node Kubernetes, which testdata/cluster.sh runs. It has
+// the image puppet:1. Services answer at their cluster IP, and there is no DNS.
+// Tests share it: use a namespace or a pod name of your own.
 type cluster struct{ dir string }
-
-const clusterNode = "node"
 
 var startCluster = shared(func() (*cluster, error) {
 	c := &cluster{dir: filepath.Join(scratch, "k8s")}
@@ -71,6 +69,45 @@ func (c *cluster) loadImage(t testing.TB, tag string, binaries ...string) {
 	c.run(t, "", c.script(append([]string{"image", tag}, binaries...)...))
 }
 
+// A namespace is one that a test has created in the cluster.
+type namespace struct {
+	t       testing.TB
+	cluster *cluster
+	name    string
+}
+
+// createNamespace creates a namespace, which is deleted at the end of the test.
+func (c *cluster) createNamespace(t testing.TB, name string) *namespace {
+	t.Helper()
+	c.kubectl(t, "", "create", "namespace", name)
+	t.Cleanup(func() {
+		if t.Failed() {
+			state, _ := output(c.onNode("kubectl", "--namespace", name, "get", "pods,events"))
+			t.Log(state)
+		}
+		c.kubectl(t, "", "delete", "namespace", name, "--wait=false")
+	})
+	return &namespace{t, c, name}
+}
+
+// kubectl is [cluster.kubectl] in this namespace.
+func (n *namespace) kubectl(stdin string, args ...string) string {
+	n.t.Helper()
+	return n.cluster.kubectl(n.t, stdin, append([]string{"--namespace", n.name}, args...)...)
+}
+
+// apply creates or updates the manifest's objects.
+func (n *namespace) apply(manifest string) {
+	n.t.Helper()
+	n.kubectl(manifest, "apply", "-f", "-")
+}
+
+// awaitRollout waits until a workload, such as deployment/web, has rolled out.
+func (n *namespace) awaitRollout(workload string) {
+	n.t.Helper()
+	n.kubectl("", "rollout", "status", workload, "--timeout", patience.String())
+}
+
 // A clusterPod is a pod that a test has created.
 type clusterPod struct {
 	t       testing.TB
@@ -78,13 +115,12 @@ type clusterPod struct {
 	name    string
 }
 
-// applyPod creates a manifest's one Pod in the default namespace, and binds it to
-// the node. The flags are for kubectl create, which refuses unknown fields
-// unless told otherwise. The pod is deleted at the end of the test.
+// applyPod creates a manifest's one Pod in the default namespace. The flags are
+// for kubectl create, which refuses unknown fields unless told otherwise. The pod
+// is deleted at the end of the test.
 func (c *cluster) applyPod(t testing.TB, manifest string, flags ...string) *clusterPod {
 	t.Helper()
-	created := c.kubectl(t, manifest, append([]string{"create", "-f", "-", "-o", "jsonpath={.metadata.name} {.spec.nodeName}"}, flags...)...)
-	name, _, bound := strings.Cut(created, " ")
+	name := c.kubectl(t, manifest, append([]string{"create", "-f", "-", "-o", "jsonpath={.metadata.name}"}, flags...)...)
 	p := &clusterPod{t, c, name}
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -94,10 +130,6 @@ func (c *cluster) applyPod(t testing.TB, manifest string, flags ...string) *clus
 		}
 		c.kubectl(t, "", "delete", "pod", name, "--ignore-not-found", "--wait=false", "--grace-period=1")
 	})
-	if !bound {
-		binding := fmt.Sprintf(`{"apiVersion":"v1","kind":"Binding","metadata":{"name":%q},"target":{"kind":"Node","name":%q}}`, name, clusterNode)
-		c.kubectl(t, binding, "create", "-f", "-")
-	}
 	return p
 }
 

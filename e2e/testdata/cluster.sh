@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A one-node Kubernetes (etcd, API server, containerd, kubelet) in a network
+# A one-node Kubernetes (control plane, containerd, kubelet, kube-proxy) in a network
 # namespace of its own, with no route out and no image registry. Needs root.
 #
 #   cluster.sh DIR up PUPPET        start, load PUPPET as puppet:1, wait for the node
@@ -9,13 +9,13 @@
 #
 # DIR holds all state and names the namespace, so clusters can run side by side.
 # The Kubernetes binaries and etcd come from SONDE_E2E_KUBE_BIN, else from PATH.
-# There is no scheduler and no controller manager: create Pods with `nodeName: node`.
+# Deployments roll out, and a Service answers at its cluster IP. There is no cluster DNS.
 set -euo pipefail
 umask 022
 usage() { sed -n '2,12s/^# \?//p' "$0" >&2; exit 2; }
 (($# >= 2)) || usage
 dir=$(realpath -m "$1") && shift
-ns=sonde-cluster-$(cksum <<<"$dir" | cut -d' ' -f1) node_ip=192.0.2.1
+ns=sonde-cluster-$(cksum <<<"$dir" | cut -d' ' -f1) node_ip=192.0.2.1 pods=198.18.0.0/22 services=203.0.113.0/24
 export PATH=${SONDE_E2E_KUBE_BIN:+$SONDE_E2E_KUBE_BIN:}$PATH KUBECONFIG=$dir/kubeconfig KUBECACHEDIR=$dir/cache
 export CONTAINERD_ADDRESS=$dir/containerd.sock CONTAINERD_NAMESPACE=k8s.io
 
@@ -41,7 +41,8 @@ await() {
 require() {
   local tool missing=()
   ((EUID == 0)) || { echo "the cluster needs root" >&2; return 1; }
-  for tool in etcd kube-apiserver kubelet kubectl containerd ctr runc busybox ip nsenter openssl /usr/lib/cni/bridge; do
+  for tool in etcd kube-{apiserver,controller-manager,scheduler,proxy} kubelet kubectl containerd ctr runc busybox \
+    conntrack ip iptables nsenter openssl /usr/lib/cni/bridge; do
     command -v "$tool" >/dev/null || missing+=("$tool")
   done
   ((${#missing[@]} == 0)) || { echo "not found: ${missing[*]}; .ci/run installs them, and sets SONDE_E2E_KUBE_BIN" >&2; return 1; }
@@ -74,8 +75,8 @@ write_config() {
 YAML
   mkdir cni
   cat >cni/10-e2e.conflist <<JSON
-{"cniVersion": "1.0.0", "name": "e2e", "plugins": [{"type": "bridge", "bridge": "pods0", "isGateway": true,
- "ipam": {"type": "host-local", "subnet": "198.18.0.0/22", "dataDir": "$dir/ipam"}}]}
+{"cniVersion": "1.0.0", "name": "e2e", "plugins": [{"type": "bridge", "bridge": "pods0", "isDefaultGateway": true, "hairpinMode": true,
+ "ipam": {"type": "host-local", "subnet": "$pods", "dataDir": "$dir/ipam"}}]}
 JSON
   cat >containerd.toml <<TOML
 version = 2
@@ -107,6 +108,7 @@ evictionHard: {memory.available: 1Mi}
 imageGCHighThresholdPercent: 100
 eventRecordQPS: 1000
 eventBurst: 1000
+maxPods: 250
 YAML
 }
 
@@ -120,31 +122,42 @@ up() {
   ip -n "$ns" link add node0 type bridge
   ip -n "$ns" addr add $node_ip/32 dev node0
   ip -n "$ns" link set node0 up
+  ip -n "$ns" route add $services dev node0 src $node_ip
   start etcd --data-dir etcd --unsafe-no-fsync
   start containerd --config containerd.toml
   start kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir certs --advertise-address $node_ip \
-    --token-auth-file tokens.csv --authorization-mode RBAC --service-cluster-ip-range 203.0.113.0/24 \
+    --token-auth-file tokens.csv --authorization-mode RBAC --service-cluster-ip-range $services \
     --service-account-key-file sa.key --service-account-signing-key-file sa.key --service-account-issuer e2e \
-    --disable-admission-plugins ServiceAccount --kubelet-preferred-address-types InternalIP
+    --disable-admission-plugins ServiceAccount,TaintNodesByCondition --kubelet-preferred-address-types InternalIP
   await ctr version
   image puppet:1 "$puppet"
   await on_node kubectl get --raw /readyz
   start kubelet --config kubelet.yaml --kubeconfig kubeconfig --root-dir "$dir/kubelet" --cert-dir certs \
     --hostname-override node --node-ip $node_ip
+  # The node lifecycle controller is left out, so that a slow machine never has its pods marked unready or evicted.
+  start kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 --kube-api-qps 200 --kube-api-burst 400 \
+    --controllers deployment,replicaset,statefulset,daemonset,job,endpointslice,garbagecollector,namespace
+  start kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
+  # The limits of connection tracking belong to the whole machine, so kube-proxy must leave them alone.
+  start kube-proxy --kubeconfig kubeconfig --hostname-override node --cluster-cidr $pods --masquerade-all \
+    --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0 --oom-score-adj 0
   await on_node kubectl wait --for=condition=Ready node/node --timeout=1s
+  # The API server's own Service answers once kube-proxy has written its rules.
+  await on_node kubectl --server https://203.0.113.1 --request-timeout 1s get --raw /readyz
 }
 
 # The name is checked because the ID of a process that has ended can be reused.
+# The kernel keeps 15 characters of it.
 stop() {
   local pid
-  pid=$(cat "$dir/$1.pid" 2>/dev/null) && grep -qx "$1" "/proc/$pid/comm" 2>/dev/null && kill -KILL "$pid" || return 0
+  pid=$(cat "$dir/$1.pid" 2>/dev/null) && grep -qx "${1:0:15}" "/proc/$pid/comm" 2>/dev/null && kill -KILL "$pid" || return 0
   for _ in $(seq 100); do [[ -e /proc/$pid/exe ]] || break; sleep 0.05; done
 }
 
 down() {
   local task
   [[ -f $dir/kubelet.yaml ]] || return 0
-  stop kubelet
+  stop kube-proxy; stop kube-scheduler; stop kube-controller-manager; stop kubelet
   for task in $(timeout 10 ctr tasks list -q 2>/dev/null); do ctr tasks delete --force "$task" >/dev/null 2>&1 || true; done
   stop containerd; stop kube-apiserver; stop etcd
   awk -v under="$dir/" 'index($2, under) == 1 {print $2}' /proc/mounts | sort -r | xargs -r umount -l
