@@ -12,13 +12,20 @@ type Severity int
 
 // The severities, least first.
 const (
-	Note Severity = iota + 1
+	Off Severity = iota
+	Note
 	Warning
 	Error
 )
 
-func (s Severity) String() string {
-	return [...]string{Note: "note", Warning: "warning", Error: "error"}[s]
+var severityNames = []string{Off: "off", Note: "note", Warning: "warning", Error: "error"}
+
+func (s Severity) String() string { return severityNames[s] }
+
+// SeverityNamed returns the severity that String writes as name.
+func SeverityNamed(name string) (Severity, bool) {
+	i := slices.Index(severityNames, name)
+	return Severity(i), i >= 0
 }
 
 // MarshalText writes s as String does.
