@@ -57,7 +57,7 @@ func Execute(ctx context.Context, root *cobra.Command, streams *Streams, args []
 	root.Version = Version() + ", with the probes of Kubernetes " + probe.KubernetesVersion
 	root.SetFlagErrorFunc(Usage)
 
-	cmd, err := root.ExecuteContextC(ctx)
+	cmd, err := root.ExecuteContextC(context.WithValue(ctx, argumentsKey{}, args))
 	switch {
 	case err == nil:
 		return exitOK
@@ -73,6 +73,15 @@ func Execute(ctx context.Context, root *cobra.Command, streams *Streams, args []
 		return exitFailed
 	}
 	return exitUnjudged
+}
+
+type argumentsKey struct{}
+
+// Arguments returns the flags and arguments of the running command, as they were typed.
+func Arguments(cmd *cobra.Command) []string {
+	all, _ := cmd.Context().Value(argumentsKey{}).([]string)
+	_, own, _ := cmd.Root().Find(all) // it found cmd before
+	return own
 }
 
 // unknownCommand turns cobra's several lines of suggestions into a hint.

@@ -1,0 +1,181 @@
+package config
+
+import "slices"
+
+// A valueType is the form of a key's value.
+type valueType uint8
+
+// The types of value.
+const (
+	typeText     valueType = iota
+	typeBool               // true or false
+	typeCount              // a whole number above zero
+	typeDuration           // such as 30s
+	typeDate               // such as 2027-01-31
+	typeList               // a list of text, or one item alone
+	typePairs              // a typeList of NAME=VALUE, or a mapping
+	typeWords              // a list of text, and never one item alone
+	typeSection            // a mapping with fixed keys
+	typeNamed              // a mapping with keys that the user chooses
+	typeSections           // a list of sections
+)
+
+// Modes is a set of places where an app runs.
+type Modes uint8
+
+// The modes.
+const (
+	InImages  Modes = 1 << iota
+	AsCommand       // -- CMD…
+	AsLocal         // --local
+	Attached        // --attach
+)
+
+// A pathUse says which part of a value is a path.
+type pathUse uint8
+
+const (
+	noPath     pathUse = iota
+	wholePath          // all of it
+	pathValue          // the VALUE of NAME=VALUE
+	shellInDir         // none, but it is a shell command that runs in the file's folder
+)
+
+// A Key is one key of the format. Most stand for the flag of the same name.
+type Key struct {
+	Name string
+	// Adds is true if values from the file and from flags are used together, with
+	// the flags' last. Otherwise a flag replaces the key.
+	Adds bool
+	// Secret is true if the VALUE of NAME=VALUE must not be printed.
+	Secret bool
+	// Modes are those in which the key has an effect. Zero means all.
+	Modes Modes
+
+	typ      valueType
+	doc      string
+	path     pathUse
+	required bool
+	choices  []string
+	keys     []*Key // of a section
+	each     *Key   // of typeNamed and typeSections
+}
+
+// Keys that stand for no flag.
+const (
+	keyVersion   = "version"
+	keyInputs    = "inputs"
+	keyCommand   = "command"
+	keyWorkloads = "workloads"
+)
+
+// The keys are listed, and not taken from the commands' flags, for two reasons.
+// The format must not change by accident, and a new flag must not become
+// available to a repository before someone has decided that it is safe.
+var (
+	// inputKeys apply to lint, explain, run and test.
+	inputKeys = []*Key{
+		//INPUT
+	}
+
+	// podKeys apply to run and test.
+	podKeys = []*Key{
+		{Name: "image", typ: typePairs, Modes: InImages, doc: "Run another image, as [CONTAINER=]REF."},
+		{Name: "local", typ: typeBool, Modes: AsCommand | AsLocal | Attached, doc: "Run the manifest's own commands, exec probes and hooks on this host."},
+		{Name: "container", typ: typeText, Modes: AsCommand, doc: "The container that the command replaces."},
+		{Name: "skip", typ: typeList, Modes: InImages | AsLocal, doc: "Containers to leave out."},
+		{Name: "env", typ: typePairs, Adds: true, Secret: true, doc: "Variables for every container, as NAME=VALUE."},
+		{Name: "env-file", typ: typeList, path: wholePath, Adds: true, doc: "Files of NAME=VALUE lines."},
+		{Name: "port", typ: typePairs, doc: "Aim probes at another port, as MANIFEST=ACTUAL."},
+		{Name: "feature-gates", typ: typePairs, doc: "Act like a cluster without a feature, as GATE=false."},
+		{Name: "volume", typ: typePairs, path: pathValue, Modes: InImages, Adds: true, doc: "Fill a volume with a copy of a file or folder, as NAME=PATH."},
+		{Name: "network", typ: typeText, Modes: InImages, doc: "A network of the container engine to join."},
+		{Name: "add-host", typ: typePairs, Modes: InImages, doc: "Names for the pod's /etc/hosts, as NAME=IP."},
+		//POD
+	}
+
+	// testKeys apply to the test of one workload.
+	testKeys = []*Key{
+		{Name: "drills", typ: typeList, doc: "Run only these drills."},
+		{Name: "starts", typ: typeCount, doc: "The number of cold starts."},
+		{Name: "build", typ: typeText, path: shellInDir, doc: "A shell command to run first."},
+		{Name: "load", typ: typeText, path: shellInDir, doc: "A shell command that puts load on the pod."},
+		{Name: "outage-begin", typ: typeText, path: shellInDir, doc: "A shell command that takes a dependency away."},
+		{Name: "outage-end", typ: typeText, path: shellInDir, doc: "A shell command that brings the dependency back."},
+		{Name: "start-limit", typ: typeDuration, doc: "Give up on a start after this long."},
+		{Name: "load-for", typ: typeDuration, doc: "End the load after this long."},
+		{Name: "hang-for", typ: typeDuration, doc: "Give liveness this long to notice a frozen app."},
+		{Name: "outage-for", typ: typeDuration, doc: "Keep the dependency away for this long."},
+		{Name: "recover-limit", typ: typeDuration, doc: "Give readiness this long to return after an outage."},
+		{Name: "shutdown-limit", typ: typeDuration, doc: "Give up on a shutdown after this long."},
+		//TEST
+	}
+
+	// reportKeys apply to a test as a whole.
+	reportKeys = []*Key{
+		{Name: "junit", typ: typeText, path: wholePath, doc: "Write a JUnit report to this file."},
+		{Name: "html", typ: typeText, path: wholePath, doc: "Write a page with timelines to this file."},
+		//REPORT
+	}
+
+	lintKeys = []*Key{
+		{Name: "fail-on", typ: typeText, choices: []string{"error", "warning", "note", "never"}, doc: "The least severity that gives exit 1."},
+		{Name: "notes", typ: typeBool, doc: "Show notes and every skipped object."},
+		{Name: "allow-empty", typ: typeBool, doc: "Exit 0 if the input has no container."},
+		//LINT
+	}
+
+	commandKey = &Key{Name: keyCommand, typ: typeWords, doc: "A program and its arguments, to run on this host in place of one container."}
+
+	workloadFormat = &Key{typ: typeSection, keys: slices.Concat([]*Key{commandKey}, podKeys, []*Key{
+		{Name: "test", typ: typeSection, keys: testKeys, doc: "Flags of sonde test, for this workload."},
+	})}
+
+	format = &Key{typ: typeSection, keys: slices.Concat([]*Key{
+		{Name: keyVersion, typ: typeCount, required: true, choices: []string{"1"}, doc: "The version of this format."},
+		{Name: keyInputs, typ: typeList, path: wholePath, doc: "The manifests, folders, charts and kustomizations to read."},
+		commandKey,
+	}, inputKeys, podKeys, []*Key{
+		{Name: "lint", typ: typeSection, keys: slices.Concat(lintKeys, policyKeys), doc: "Flags and policy of sonde lint."},
+		{Name: "test", typ: typeSection, keys: slices.Concat(testKeys, reportKeys), doc: "Flags of sonde test."},
+		{Name: keyWorkloads, typ: typeNamed, each: workloadFormat, doc: "The workloads to test, by NAME, KIND/NAME or NAMESPACE/NAME, each with its own settings."},
+	})}
+)
+
+var policyKeys []*Key
+
+// commandLineOnly holds the flags that the file must not set, each with the reason.
+// The person who runs Sonde decides these, and not the author of a repository.
+var commandLineOnly = map[string]string{
+	"allow-privileged": "it gives a pod power over the host",
+	"allow-host":       "it lets probes dial another machine",
+	"attach":           "it sends probes to another machine",
+	"listen":           "it opens a port on this host",
+	"publish":          "it opens a port on this host",
+	"pod-ip":           "it chooses the address that Sonde dials",
+	"fix":              "it edits files",
+	"write-baseline":   "it would hide every finding",
+	"output":           "the program that reads the output chooses its format",
+}
+
+// find returns the key of a section that has this name, or nil.
+func (k *Key) find(name string) *Key {
+	if i := slices.IndexFunc(k.keys, func(key *Key) bool { return key.Name == name }); i >= 0 {
+		return k.keys[i]
+	}
+	return nil
+}
+
+// FlagsOf returns the keys that stand for flags of a command.
+func FlagsOf(command string) []*Key {
+	switch command {
+	case "lint":
+		return slices.Concat(inputKeys, lintKeys)
+	case "run":
+		return slices.Concat(inputKeys, podKeys)
+	case "test":
+		return slices.Concat(inputKeys, podKeys, testKeys, reportKeys)
+	default:
+		return inputKeys
+	}
+}

@@ -1,0 +1,110 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/sonde/sonde/manifest"
+)
+
+// Inputs returns the paths under inputs, from the current folder.
+func (f *File) Inputs() ([]string, error) {
+	return f.Arguments(Flag{format.find(keyInputs), f.inputs})
+}
+
+// Arguments returns a flag's values as they would be typed in the current folder.
+// It refuses a path that leaves the repository.
+func (f *File) Arguments(flag Flag) ([]string, error) {
+	arguments, errs := make([]string, len(flag.Values)), make([]error, len(flag.Values))
+	for i, value := range flag.Values {
+		arguments[i] = value.Text
+		switch name, path, _ := strings.Cut(value.Text, "="); {
+		case flag.path == wholePath:
+			arguments[i], errs[i] = f.resolve(value.Position, value.Text)
+		case flag.path == pathValue && path != "":
+			path, errs[i] = f.resolve(value.Position, path)
+			arguments[i] = name + "=" + path
+		case flag.path == shellInDir:
+			arguments[i] = f.inDir(value.Text)
+		}
+	}
+	return arguments, errors.Join(errs...)
+}
+
+// CommandInDir returns a command that runs argv in the file's folder.
+func (f *File) CommandInDir(argv []string) []string {
+	if f.Dir == "." || argv == nil {
+		return argv
+	}
+	return append([]string{"/bin/sh", "-c", f.inDir(`exec "$@"`), "sh"}, argv...)
+}
+
+func (f *File) inDir(script string) string {
+	if f.Dir == "." {
+		return script
+	}
+	return fmt.Sprintf("CDPATH= cd -- '%s' || exit; %s", strings.ReplaceAll(f.Dir, "'", `'\''`), script)
+}
+
+// resolve keeps a repository from reading or overwriting the user's other files.
+func (f *File) resolve(at manifest.Position, written string) (string, error) {
+	path := filepath.Join(f.Dir, filepath.FromSlash(written))
+	if filepath.IsAbs(written) || !contains(repositoryRoot(f.Dir), path) {
+		return "", &manifest.Error{
+			Position: at, Message: fmt.Sprintf("the path %q is absolute, or leads out of the repository", written),
+			Hint: "write it from the folder of this file, or give it on the command line",
+		}
+	}
+	if strings.HasPrefix(path, "-") { // which would be read as a flag, or as standard input
+		path = "." + string(filepath.Separator) + path
+	}
+	return path, nil
+}
+
+// repositoryRoot returns the path of the nearest folder at or above dir that has
+// a .git, and dir itself if there is none.
+func repositoryRoot(dir string) string {
+	var below fs.FileInfo
+	for at := dir; ; at = filepath.Join(at, "..") {
+		info, err := os.Stat(at)
+		if err != nil || os.SameFile(info, below) {
+			return dir
+		}
+		if _, err := os.Stat(filepath.Join(at, ".git")); err == nil {
+			return at
+		}
+		below = info
+	}
+}
+
+// contains reports whether path is in dir, and not in its .git, once symbolic
+// links are followed.
+func contains(dir, path string) bool {
+	dir, dirErr := realPath(dir)
+	path, pathErr := realPath(path)
+	rel, err := filepath.Rel(dir, path)
+	first, _, _ := strings.Cut(rel, string(filepath.Separator))
+	return errors.Join(dirErr, pathErr, err) == nil && filepath.IsLocal(rel) && !strings.EqualFold(first, ".git")
+}
+
+// realPath is filepath.EvalSymlinks for a path that may not exist yet. The result
+// is absolute. A link to nothing is an error, because a write would follow it.
+func realPath(path string) (string, error) {
+	if _, err := os.Lstat(path); err != nil && filepath.Dir(path) != path {
+		dir, err := realPath(filepath.Dir(path))
+		return filepath.Join(dir, filepath.Base(path)), err
+	}
+	if !filepath.IsAbs(path) {
+		// filepath.Abs would apply ".." to $PWD, which may itself go through a link.
+		current, err := os.Getwd()
+		if err != nil {
+			return "", err
+		}
+		path = current + string(filepath.Separator) + path
+	}
+	return filepath.EvalSymlinks(path)
+}
