@@ -49,20 +49,21 @@ type Plan struct {
 	Notes    []string
 	Warnings []*manifest.Error
 
-	options Options
-	warned  map[string]bool
+	options  Options
+	gatesOff map[string]bool
+	warned   map[string]bool
 }
 
 // New applies the options to the input, which was read from files. It returns
 // every error that it finds. With an error, a Plan that is not nil has only its
 // notes and warnings.
 func New(set *manifest.Set, files []string, options Options) (*Plan, error) {
-	gates, gateErr := parseGates(options.Gates)
+	gatesOff, gateErr := parseGates(options.Gates)
 	ports, portErr := parsePorts(options.Ports)
 	if err := errors.Join(gateErr, portErr, text.Join(set.Errors)); err != nil {
 		return nil, err
 	}
-	p := &Plan{Mode: options.Mode, options: options, warned: map[string]bool{}}
+	p := &Plan{Mode: options.Mode, options: options, gatesOff: gatesOff, warned: map[string]bool{}}
 	workloads, err := p.choose(set, files)
 	if err != nil {
 		return nil, err
@@ -80,7 +81,7 @@ func New(set *manifest.Set, files []string, options Options) (*Plan, error) {
 		}
 		spec.Pod.UID = uuid.NewUUID()
 		p.Specs = append(p.Specs, spec)
-		errs = append(errs, p.prepare(spec, gates, ports))
+		errs = append(errs, p.prepare(spec, ports))
 	}
 	if err := errors.Join(errs...); err != nil {
 		return p, err
@@ -88,14 +89,14 @@ func New(set *manifest.Set, files []string, options Options) (*Plan, error) {
 	return p, ports.unused()
 }
 
-func (p *Plan) prepare(spec *podspec.Spec, gates gates, ports *portMap) error {
+func (p *Plan) prepare(spec *podspec.Spec, ports *portMap) error {
 	if err := errors.Join(p.keepOneContainer(spec), p.skipContainers(spec), p.setImages(spec)); err != nil {
 		return err
 	}
 	var errs []error
 	for _, c := range podspec.Containers(&spec.Pod.Spec) {
 		ports.apply(c)
-		p.applyGates(spec, c, gates)
+		p.applyGates(spec, c)
 		errs = append(errs, p.guard(spec, c))
 	}
 	for _, warning := range spec.Workload.Warnings {

@@ -2,11 +2,17 @@ package podspec
 
 import (
 	"cmp"
+	"fmt"
+	"net/netip"
 	"slices"
+	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/sonde/sonde/manifest"
 )
 
 // Selects reports whether the pod is one of the Service's endpoints.
@@ -44,4 +50,65 @@ func TargetPort(spec *corev1.PodSpec, port corev1.ServicePort) int {
 		}
 	}
 	return 0
+}
+
+// ClusterDomain is the end of a Service's full name.
+const ClusterDomain = "cluster.local"
+
+// Headless reports whether the Service's name resolves to its pods' own addresses.
+// Clients then connect to the pods' ports, and not to the Service's.
+func Headless(service *corev1.Service) bool { return service.Spec.ClusterIP == corev1.ClusterIPNone }
+
+// TCPPorts returns the Service's TCP ports.
+func TCPPorts(service *corev1.Service) []corev1.ServicePort {
+	return slices.DeleteFunc(slices.Clone(service.Spec.Ports), func(p corev1.ServicePort) bool {
+		return cmp.Or(p.Protocol, corev1.ProtocolTCP) != corev1.ProtocolTCP
+	})
+}
+
+// DNSNames returns the names under which a pod in the namespace from finds name,
+// which is a Service, or a pod of one such as db-0.db.
+func DNSNames(name, namespace, from string) []string {
+	qualified := name + "." + namespace
+	names := []string{qualified, qualified + ".svc", qualified + ".svc." + ClusterDomain}
+	if from == namespace {
+		return append([]string{name}, names...)
+	}
+	return names
+}
+
+// VariablePrefix returns the start of the names of a Service's variables.
+func VariablePrefix(name string) string { return strings.ToUpper(strings.ReplaceAll(name, "-", "_")) }
+
+// ServiceVariables returns the variables that the kubelet's envvars.FromServices
+// sets for a Service. address gives the address of a port, and an invalid one for
+// a port that does not work here.
+func ServiceVariables(service *corev1.Service, address func(port int) netip.AddrPort) (all []manifest.Variable) {
+	if Headless(service) || service.Spec.Type == corev1.ServiceTypeExternalName {
+		return nil
+	}
+	add := func(suffix, value string) {
+		all = append(all, manifest.Variable{Name: VariablePrefix(service.Name) + suffix, Value: value})
+	}
+	for _, p := range TCPPorts(service) {
+		to := address(int(p.Port))
+		if !to.IsValid() {
+			continue
+		}
+		host, port, url := to.Addr().String(), strconv.Itoa(int(to.Port())), "tcp://"+to.String()
+		if len(all) == 0 {
+			add("_SERVICE_HOST", host)
+			add("_SERVICE_PORT", port)
+			add("_PORT", url)
+		}
+		if p.Name != "" {
+			add("_SERVICE_PORT_"+VariablePrefix(p.Name), port)
+		}
+		link := fmt.Sprintf("_PORT_%d_TCP", p.Port)
+		add(link, url)
+		add(link+"_PROTO", "tcp")
+		add(link+"_PORT", port)
+		add(link+"_ADDR", host)
+	}
+	return all
 }

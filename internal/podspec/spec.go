@@ -21,16 +21,28 @@ type Spec struct {
 	Set      *manifest.Set
 	// Overrides are the variables from --env and --env-file.
 	Overrides []manifest.Variable
+	// ServiceVariables tell the pod where its Services are, such as DB_SERVICE_HOST.
+	ServiceVariables []manifest.Variable
+	// Dependency is true for a pod that runs only because another pod needs it.
+	// The flags that change the pod under test do not apply to it.
+	Dependency bool
 }
 
 // PodAt returns a copy of the pod as the downward API sees it at that address.
 func (s *Spec) PodAt(ip string) *corev1.Pod {
 	pod := *s.Pod
+	if name, ok := pod.Labels[StatefulPodLabel]; ok {
+		pod.Name = name
+	}
 	pod.Status = corev1.PodStatus{PodIP: ip, PodIPs: []corev1.PodIP{{IP: ip}}, HostIP: nodeIP, HostIPs: []corev1.HostIP{{IP: nodeIP}}}
 	return &pod
 }
 
-// nodeIP stands for the node, whose agents are not there to be reached.
+// StatefulPodLabel holds the name of a StatefulSet's pod, such as db-0.
+const StatefulPodLabel = "statefulset.kubernetes.io/pod-name"
+
+// nodeIP is the value of status.hostIP. No node agent runs here, so a connection
+// to it is refused.
 const nodeIP = "127.0.0.1"
 
 // An Invocation is a container's command line and environment, with every
@@ -50,6 +62,9 @@ func (s *Spec) Invocation(c *corev1.Container, ip string) (Invocation, []*manife
 	pod := s.PodAt(ip)
 	pod.Spec.InitContainers, pod.Spec.Containers = s.Workload.Pod.Spec.InitContainers, s.Workload.Pod.Spec.Containers
 	variables, errs := s.Set.Environment(s.Workload, pod, c.Name, s.Overrides)
+	if len(s.ServiceVariables) > 0 {
+		variables = s.withServiceVariables(pod, c.Name, variables)
+	}
 	var inv Invocation
 	values := make(map[string]string, len(variables))
 	for _, v := range variables {
@@ -68,6 +83,23 @@ func (s *Spec) Invocation(c *corev1.Container, ip string) (Invocation, []*manife
 	}
 	inv.Command, inv.Args = expand(c.Command), expand(c.Args)
 	return inv, errs
+}
+
+// withServiceVariables resolves the environment again, with the Service variables
+// first. As in the kubelet's makeEnvironmentVariables, $(NAME) can refer to them,
+// and the container's own variables win over them.
+func (s *Spec) withServiceVariables(pod *corev1.Pod, container string, own []manifest.Variable) []manifest.Variable {
+	var first []corev1.EnvVar
+	for _, v := range s.ServiceVariables {
+		if !slices.ContainsFunc(own, func(o manifest.Variable) bool { return o.Name == v.Name }) {
+			first = append(first, corev1.EnvVar{Name: v.Name, Value: v.Value})
+		}
+	}
+	pod = pod.DeepCopy()
+	c := Container(&pod.Spec, container)
+	c.Env = append(first, c.Env...)
+	variables, _ := s.Set.Environment(s.Workload, pod, container, s.Overrides) // the caller has the errors, at their right places
+	return variables
 }
 
 // Containers returns the pod's init containers and then the others.

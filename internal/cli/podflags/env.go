@@ -54,7 +54,7 @@ func readEnvFile(path string) ([]manifest.Variable, error) {
 		}
 		name, value, ok := strings.Cut(strings.TrimPrefix(line, "export "), "=")
 		name = strings.TrimSpace(name)
-		value, closed := unquote(strings.TrimSpace(value))
+		value, closed := unquote(value)
 		if !ok || name == "" || strings.ContainsAny(name, " \t") || !closed {
 			return nil, &manifest.Error{
 				Position: manifest.Position{File: path, Line: i + 1, Column: 1},
@@ -67,9 +67,11 @@ func readEnvFile(path string) ([]manifest.Variable, error) {
 }
 
 // unquote drops the quotes around a value, and a comment after it.
-func unquote(value string) (bare string, closed bool) {
+func unquote(raw string) (bare string, closed bool) {
+	value := strings.TrimSpace(raw)
 	if value == "" || (value[0] != '"' && value[0] != '\'') {
-		bare, _, _ = strings.Cut(value, " #")
+		bare, _, _ = strings.Cut(raw, " #")
+		bare, _, _ = strings.Cut(bare, "\t#")
 		return strings.TrimSpace(bare), true
 	}
 	for end := 1; end < len(value); end++ {

@@ -13,8 +13,8 @@ import (
 )
 
 func TestEnvFileAsPeopleSaveIt(t *testing.T) {
-	const clean = "# comment\nA=1\n\nexport B = two words # why\nC=\"a # b\" # why\nD='pa$$word'\nE=x=y#z\nF=\nG=\"{\"k\": 1}\"\nH=é"
-	const want = `[A=1 B=two words C=a # b D=pa$$word E=x=y#z F= G={"k": 1} H=é]`
+	const clean = "# comment\nA=1\n\nexport B = two words # why\nC=\"a # b\" # why\nD='pa$$word'\nE=x=y#z\nF=\nG=\"{\"k\": 1}\"\nH=é\nI= # unset\nJ=\t# unset\nK=#fff\nL=1\t# why"
+	const want = `[A=1 B=two words C=a # b D=pa$$word E=x=y#z F= G={"k": 1} H=é I= J= K=#fff L=1]`
 	crlf := strings.ReplaceAll(clean, "\n", "\r\n")
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
 	if err != nil {

@@ -6,12 +6,14 @@ package podflags
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/cli/input"
 	"github.com/sonde/sonde/internal/plan"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -56,7 +58,7 @@ func AddFlags(cmd *cobra.Command) *Flags {
 	set.StringArrayVar(&f.envFiles, "env-file", nil, "read variables from a `file` of NAME=VALUE lines (repeatable)")
 	set.StringSliceVar(&f.ports, "port", nil, "aim probes at another port, as `MANIFEST=ACTUAL` (repeatable)")
 	set.StringSliceVar(&f.allowHosts, "allow-host", nil, "let probes dial this `host`, which the manifest names (repeatable)")
-	set.StringToStringVar(&f.gates, "feature-gates", nil, "act like a cluster without "+plan.H2CGate+" or "+plan.GRPCTLSGate+", as `GATE=false`")
+	set.StringToStringVar(&f.gates, "feature-gates", nil, "act like a cluster without an alpha gate, as `GATE=false`: "+strings.Join(podspec.Gates(), ", "))
 	f.image.add(set)
 	return &f
 }
