@@ -6,20 +6,18 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/yaml/edit"
 )
 
 // A File is a manifest as it was before the drills.
 type File struct {
-	name     string
-	original []byte
+	name string
 	// current is what the file should hold, unless someone else has changed it.
 	current []byte
 	err     error // why it cannot be written
 }
 
-// Remember reads the file. Any trouble with it is told by Write.
+// Remember reads the file. Write reports any trouble with it.
 func Remember(name string) *File {
 	f := &File{name: name}
 	if name == "-" {
@@ -27,18 +25,26 @@ func Remember(name string) *File {
 	} else if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
 		f.err = fmt.Errorf("%s is not a file that can be edited", name)
 	} else {
-		f.original, f.err = os.ReadFile(name)
-		f.current = f.original
+		f.current, f.err = os.ReadFile(name)
 	}
 	return f
 }
 
-// Write gives the file the whole of the fix, or leaves it as it is.
+// Write writes all of the fix to the file, or leaves the file as it is.
 func (f *File) Write(fix *Fix) error {
 	if f.err != nil {
 		return f.err
 	}
-	edited, err := fix.edit(f.original)
+	file, err := edit.Open(f.current)
+	if err != nil {
+		return err
+	}
+	for _, s := range fix.settings() {
+		if err := s.write(file, fix.spec.Workload); err != nil {
+			return err
+		}
+	}
+	edited, err := file.Bytes()
 	if err != nil {
 		return err
 	}
@@ -50,41 +56,4 @@ func (f *File) Write(fix *Fix) error {
 	}
 	f.current = edited
 	return nil
-}
-
-func (f *Fix) edit(original []byte) ([]byte, error) {
-	file, err := edit.Open(original)
-	if err != nil {
-		return nil, err
-	}
-	doc := f.spec.Workload.Document
-	for _, m := range f.containers {
-		if m.newStartup {
-			// The handler is copied as the user wrote it, with no field that a default filled in.
-			key := handlerKey(f.startup(m))
-			handler := object{{key, file.Get(doc, f.probePath(m, health.Liveness).Key(key))}}
-			if err := file.SetBefore(doc, f.probePath(m, health.Startup), m.withNewFields(handler), probeKey(health.Liveness)); err != nil {
-				return nil, err
-			}
-		}
-		for _, change := range m.changes {
-			if m.isNew(change) {
-				continue
-			}
-			if err := file.Set(doc, f.probePath(m, change.Probe).Key(string(change.Field)), change.To); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return file.Bytes()
-}
-
-// withNewFields adds the settings of the new startup probe to o.
-func (m *mend) withNewFields(o object) object {
-	for _, change := range m.changes {
-		if m.isNew(change) {
-			o = append(o, member{string(change.Field), change.To})
-		}
-	}
-	return o
 }

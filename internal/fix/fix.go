@@ -1,7 +1,9 @@
-// Package fix carries the drills' suggestions into a pod, a file or a patch.
+// Package fix applies the drills' suggestions to a pod, to the user's files, or
+// as a patch.
 package fix
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,77 +16,114 @@ import (
 // A Fix is the sum of some suggestions for one pod.
 type Fix struct {
 	spec       *podspec.Spec
-	containers []*mend
+	containers []*containerFix
+	podGrace   int32 // 0 leaves it as it is
 }
 
-// A mend is the part of a fix that falls on one container.
-type mend struct {
+// A containerFix is the part of a fix that applies to one container.
+type containerFix struct {
 	name string
-	// newStartup adds a startup probe with the liveness probe's handler.
-	newStartup bool
-	changes    []Change
+	// newProbes holds the handler, as it runs, of each probe that the fix adds.
+	newProbes    map[health.Kind]*corev1.ProbeHandler
+	changes      []Change
+	preStopSleep int32 // 0 leaves the hook as it is
 }
 
 // New returns a fix that changes nothing yet. It never changes spec.
 func New(spec *podspec.Spec) *Fix { return &Fix{spec: spec} }
 
-// Add takes in the suggestions.
+// Add adds the suggestions to the fix. Of two values for one field it keeps the
+// larger, which is the more lenient for every field.
 func (f *Fix) Add(suggestions ...*Suggestion) {
 	for _, s := range suggestions {
-		i := slices.IndexFunc(f.containers, func(m *mend) bool { return m.name == s.Container })
-		if i < 0 {
-			i, f.containers = len(f.containers), append(f.containers, &mend{name: s.Container})
+		f.podGrace = max(f.podGrace, s.PodGrace)
+		c := podspec.Container(&f.spec.Pod.Spec, s.Container)
+		if c == nil { // the suggestion is for the pod alone
+			continue
 		}
-		f.containers[i].add(s)
+		i := slices.IndexFunc(f.containers, func(cf *containerFix) bool { return cf.name == c.Name })
+		if i < 0 {
+			i = len(f.containers)
+			f.containers = append(f.containers, &containerFix{name: c.Name, newProbes: map[health.Kind]*corev1.ProbeHandler{}})
+		}
+		f.containers[i].add(s, c)
 	}
 }
 
-func (m *mend) add(s *Suggestion) {
-	m.newStartup = m.newStartup || s.NewStartup
+func (cf *containerFix) add(s *Suggestion, c *corev1.Container) {
+	var liveness *corev1.ProbeHandler
+	if c.LivenessProbe != nil {
+		liveness = &c.LivenessProbe.ProbeHandler
+	}
+	if s.NewStartup {
+		cf.newProbes[health.Startup] = cmp.Or(s.StartupHandler, cf.newProbes[health.Startup], liveness)
+	}
+	if s.NewReadiness != nil {
+		cf.newProbes[health.Readiness] = s.NewReadiness
+	}
+	cf.preStopSleep = max(cf.preStopSleep, s.PreStopSleep)
 	for _, change := range s.Changes {
-		m.set(change)
+		cf.set(change)
 	}
-	// A new startup probe asks what liveness asks, so it needs as long.
-	if i := m.find(health.Liveness, Timeout); i >= 0 && m.newStartup {
-		m.set(Change{Probe: health.Startup, Field: Timeout, To: m.changes[i].To})
+	// A startup probe that sends the liveness probe's request needs the same timeout.
+	if i := cf.find(health.Liveness, Timeout); i >= 0 && cf.newProbes[health.Startup] == liveness {
+		cf.set(Change{Probe: health.Startup, Field: Timeout, To: cf.changes[i].To})
 	}
 }
 
-// set keeps the larger of two values, which is the more lenient for every field.
-func (m *mend) set(change Change) {
-	if i := m.find(change.Probe, change.Field); i >= 0 {
-		m.changes[i].To = max(m.changes[i].To, change.To)
+func (cf *containerFix) set(change Change) {
+	if i := cf.find(change.Probe, change.Field); i >= 0 {
+		cf.changes[i].To = max(cf.changes[i].To, change.To)
 	} else {
-		m.changes = append(m.changes, change)
+		cf.changes = append(cf.changes, change)
 	}
 }
 
-func (m *mend) find(kind health.Kind, field Field) int {
-	return slices.IndexFunc(m.changes, func(c Change) bool { return c.Probe == kind && c.Field == field })
+func (cf *containerFix) find(kind health.Kind, field Field) int {
+	return slices.IndexFunc(cf.changes, func(c Change) bool { return c.Probe == kind && c.Field == field })
 }
-
-// isNew reports whether the change falls on a probe that the fix itself adds.
-func (m *mend) isNew(c Change) bool { return m.newStartup && c.Probe == health.Startup }
 
 // Spec returns a copy of the spec whose pod has the fix.
 func (f *Fix) Spec() *podspec.Spec {
 	spec := *f.spec
 	spec.Pod = spec.Pod.DeepCopy()
-	for _, m := range f.containers {
-		c := container(spec.Pod, m.name)
-		if m.newStartup {
-			c.StartupProbe = &corev1.Probe{ProbeHandler: *c.LivenessProbe.ProbeHandler.DeepCopy()}
-		}
-		for _, change := range m.changes {
-			assign(manifest.ProbeOf(c, change.Probe), change)
-		}
+	if f.podGrace > 0 {
+		spec.Pod.Spec.TerminationGracePeriodSeconds = new(int64(f.podGrace))
+	}
+	for _, cf := range f.containers {
+		cf.apply(podspec.Container(&spec.Pod.Spec, cf.name))
 	}
 	return &spec
 }
 
-func container(pod *corev1.Pod, name string) *corev1.Container {
-	all := podspec.Containers(&pod.Spec)
-	return all[slices.IndexFunc(all, func(c *corev1.Container) bool { return c.Name == name })]
+func (cf *containerFix) apply(c *corev1.Container) {
+	if handler := cf.newProbes[health.Startup]; handler != nil {
+		c.StartupProbe = newProbe(handler)
+	}
+	if handler := cf.newProbes[health.Readiness]; handler != nil {
+		c.ReadinessProbe = newProbe(handler)
+	}
+	for _, change := range cf.changes {
+		assign(manifest.ProbeOf(c, change.Probe), change)
+	}
+	if cf.preStopSleep > 0 {
+		c.Lifecycle = cmp.Or(c.Lifecycle, &corev1.Lifecycle{})
+		c.Lifecycle.PreStop = sleep(cf.preStopSleep)
+	}
+}
+
+// newProbe returns a probe with the API server's defaults, as in SetDefaults_Probe
+// and SetDefaults_HTTPGetAction.
+func newProbe(handler *corev1.ProbeHandler) *corev1.Probe {
+	p := &corev1.Probe{ProbeHandler: *handler.DeepCopy(), TimeoutSeconds: 1, PeriodSeconds: 10, SuccessThreshold: 1, FailureThreshold: 3}
+	if get := p.HTTPGet; get != nil {
+		get.Path, get.Scheme = cmp.Or(get.Path, "/"), cmp.Or(get.Scheme, corev1.URISchemeHTTP)
+	}
+	return p
+}
+
+func sleep(seconds int32) *corev1.LifecycleHandler {
+	return &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: int64(seconds)}}
 }
 
 func assign(p *corev1.Probe, change Change) {
@@ -100,39 +139,4 @@ func assign(p *corev1.Probe, change Change) {
 	case Grace:
 		p.TerminationGracePeriodSeconds = new(int64(change.To))
 	}
-}
-
-// startup returns the new startup probe as it is to be written: with the
-// manifest's own handler, whatever the flags did to it, and without defaults.
-func (f *Fix) startup(m *mend) *corev1.Probe {
-	p := &corev1.Probe{ProbeHandler: *container(f.spec.Workload.Pod, m.name).LivenessProbe.ProbeHandler.DeepCopy()}
-	if p.HTTPGet != nil && p.HTTPGet.Scheme == corev1.URISchemeHTTP {
-		p.HTTPGet.Scheme = ""
-	}
-	for _, change := range m.changes {
-		if m.isNew(change) {
-			assign(p, change)
-		}
-	}
-	return p
-}
-
-// probePath leads from the document's root to one of a container's probes.
-func (f *Fix) probePath(m *mend, kind health.Kind) manifest.Path {
-	return f.spec.Workload.Locate(f.spec.Path(m.name)).Key(probeKey(kind))
-}
-
-func probeKey(kind health.Kind) string { return kind.String() + "Probe" }
-
-// handlerKey returns the name of the probe's handler.
-func handlerKey(p *corev1.Probe) string {
-	switch {
-	case p.Exec != nil:
-		return "exec"
-	case p.HTTPGet != nil:
-		return "httpGet"
-	case p.TCPSocket != nil:
-		return "tcpSocket"
-	}
-	return "grpc"
 }

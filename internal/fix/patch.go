@@ -1,8 +1,6 @@
 package fix
 
 import (
-	"bytes"
-	"encoding/json"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
-	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/manifest"
 )
@@ -30,88 +27,122 @@ type Patch struct {
 	Text string
 }
 
-// Patch returns the fix as a strategic merge patch where it can. A custom
-// resource takes none, and a JSON patch can copy a handler without showing its
-// secrets.
+// Patch returns the fix as a strategic merge patch, with two exceptions that get
+// a JSON patch. A custom resource does not accept a strategic one. And a JSON
+// patch can copy a handler that holds a secret without showing it.
 func (f *Fix) Patch() Patch {
-	group, _, _ := strings.Cut(f.spec.Workload.APIVersion, "/")
-	builtIn := slices.Contains([]string{"v1", "apps", "batch"}, group) && f.spec.Workload.Name != ""
-	if !builtIn || slices.ContainsFunc(f.containers, func(m *mend) bool { return m.newStartup && secretive(f.startup(m)) }) {
-		return Patch{JSON, render(f.operations())}
+	w, settings := f.spec.Workload, f.settings()
+	group, _, _ := strings.Cut(w.APIVersion, "/")
+	builtIn := slices.Contains([]string{"v1", "apps", "batch"}, group) && w.Name != ""
+	if !builtIn || slices.ContainsFunc(settings, setting.copiesSecret) {
+		return Patch{JSON, toYAML(operations(w, settings))}
 	}
-	return Patch{Strategic, render(f.merge())}
+	return Patch{Strategic, toYAML(strategicPatch(w, settings))}
 }
 
-func secretive(p *corev1.Probe) bool {
+func (s setting) copiesSecret() bool {
+	p, ok := s.value.(addedProbe)
+	if !ok || p.copyOf == nil {
+		return false
+	}
 	var shown string
-	switch {
-	case p.Exec != nil:
-		shown = strings.Join(p.Exec.Command, " ")
-	case p.HTTPGet != nil && len(p.HTTPGet.HTTPHeaders) > 0:
+	switch h := p.handler; {
+	case h.Exec != nil:
+		shown = strings.Join(h.Exec.Command, " ")
+	case h.HTTPGet != nil && len(h.HTTPGet.HTTPHeaders) > 0:
 		return true
-	case p.HTTPGet != nil:
-		shown = p.HTTPGet.Path
+	case h.HTTPGet != nil:
+		shown = h.HTTPGet.Path
 	}
 	return redact.Tail(shown) != shown
 }
 
-// inObject drops the steps that lead into a List or a Template.
+// inObject drops the steps that lead into a List, a Template or a JSON array.
 func inObject(p manifest.Path) manifest.Path {
-	for len(p) > 1 && (p[0].Key == "items" || p[0].Key == "objects") && p[1].InList {
-		p = p[2:]
+	for {
+		switch {
+		case len(p) > 0 && p[0].InList:
+			p = p[1:]
+		case len(p) > 1 && (p[0].Key == "items" || p[0].Key == "objects") && p[1].InList:
+			p = p[2:]
+		default:
+			return p
+		}
 	}
-	return p
 }
 
-func (f *Fix) merge() map[string]any {
-	w := f.spec.Workload
+func strategicPatch(w *manifest.Workload, settings []setting) map[string]any {
 	metadata := map[string]string{"name": w.Name}
 	if w.Namespace != corev1.NamespaceDefault {
 		metadata["namespace"] = w.Namespace
 	}
 	root := map[string]any{"apiVersion": w.APIVersion, "kind": w.Kind, "metadata": metadata}
-	spec := root
-	for _, step := range inObject(w.Path) {
-		below := map[string]any{}
-		spec[step.Key], spec = below, below
-	}
-	for _, m := range f.containers {
-		c := map[string]any{"name": m.name}
-		for _, change := range m.changes {
-			fields, _ := c[probeKey(change.Probe)].(object)
-			c[probeKey(change.Probe)] = append(fields, member{string(change.Field), change.To})
+	spec := mappingAt(root, inObject(w.Path))
+	for _, s := range settings {
+		parent, path, value := spec, s.path, s.value
+		if c := containerAt(&w.Pod.Spec, path); c != nil {
+			parent, path = containerPatch(spec, &w.Pod.Spec, path), path[2:]
+			if hook, ok := value.(*corev1.LifecycleHandler); ok {
+				value = replacingHook(c, hook)
+			}
 		}
-		if m.newStartup {
-			c[probeKey(health.Startup)] = f.startup(m)
-		}
-		key := f.spec.Path(m.name)[0].Key
-		list, _ := spec[key].([]any)
-		spec[key] = append(list, c)
+		mappingAt(parent, path[:len(path)-1])[last(path)] = value
 	}
-	f.keepOrder(spec)
 	return root
 }
 
-// keepOrder names every container of a list that the patch touches, because
-// merging moves the items that a patch names to the front.
-func (f *Fix) keepOrder(spec map[string]any) {
-	pod := &f.spec.Workload.Pod.Spec
-	for key, containers := range map[string][]corev1.Container{"initContainers": pod.InitContainers, "containers": pod.Containers} {
-		patched, _ := spec[key].([]any)
-		if len(patched) == 0 {
-			continue
+// mappingAt returns the mapping at a path of keys, and creates it if needed.
+func mappingAt(m map[string]any, path manifest.Path) map[string]any {
+	for _, step := range path {
+		below, ok := m[step.Key].(map[string]any)
+		if !ok {
+			below = map[string]any{}
+			m[step.Key] = below
 		}
-		all := make([]any, len(containers))
-		for i, c := range containers {
-			all[i] = map[string]any{"name": c.Name}
-			for _, item := range patched {
-				if fields, _ := item.(map[string]any); fields["name"] == c.Name {
-					all[i] = item
-				}
-			}
-		}
-		spec[key] = all
+		m = below
 	}
+	return m
+}
+
+// containerAt returns the container that a path in the pod spec leads into, or nil.
+func containerAt(pod *corev1.PodSpec, path manifest.Path) *corev1.Container {
+	if len(path) < 2 {
+		return nil
+	}
+	return &containerList(pod, path)[path[1].Index]
+}
+
+func containerList(pod *corev1.PodSpec, path manifest.Path) []corev1.Container {
+	if path[0].Key == "initContainers" {
+		return pod.InitContainers
+	}
+	return pod.Containers
+}
+
+// containerPatch returns the item of the patch for the container that path leads
+// into. The patch names every container of that list, because merging moves the
+// named items to the front.
+func containerPatch(patch map[string]any, pod *corev1.PodSpec, path manifest.Path) map[string]any {
+	items, ok := patch[path[0].Key].([]map[string]any)
+	if !ok {
+		for _, c := range containerList(pod, path) {
+			items = append(items, map[string]any{"name": c.Name})
+		}
+		patch[path[0].Key] = items
+	}
+	return items[path[1].Index]
+}
+
+// replacingHook sets the old preStop hook's action to null. A merge would
+// otherwise leave a hook with two actions.
+func replacingHook(c *corev1.Container, hook *corev1.LifecycleHandler) map[string]any {
+	value := map[string]any{"sleep": hook.Sleep}
+	if c.Lifecycle != nil && c.Lifecycle.PreStop != nil && c.Lifecycle.PreStop.Sleep == nil {
+		old := c.Lifecycle.PreStop
+		key, _ := actionOf(&corev1.ProbeHandler{Exec: old.Exec, HTTPGet: old.HTTPGet, TCPSocket: old.TCPSocket})
+		value[key] = nil
+	}
+	return value
 }
 
 // An operation is one step of an RFC 6902 patch.
@@ -122,27 +153,31 @@ type operation struct {
 	Value any    `json:"value,omitempty"`
 }
 
-func (f *Fix) operations() (all []operation) {
-	for _, m := range f.containers {
-		at := func(kind health.Kind, key ...string) string { return pointer(f.probePath(m, kind).Key(key...)) }
-		if m.newStartup {
-			key := handlerKey(f.startup(m))
-			all = append(all,
-				operation{Op: "add", Path: at(health.Startup), Value: m.withNewFields(nil)},
-				operation{Op: "copy", From: at(health.Liveness, key), Path: at(health.Startup, key)})
-		}
-		for _, change := range m.changes {
-			if !m.isNew(change) {
-				all = append(all, operation{Op: "add", Path: at(change.Probe, string(change.Field)), Value: change.To})
+func operations(w *manifest.Workload, settings []setting) (all []operation) {
+	at := func(p manifest.Path) string { return pointer(inObject(w.Locate(p))) }
+	for _, s := range settings {
+		add := operation{Op: "add", Path: at(s.path), Value: s.value}
+		switch value := s.value.(type) {
+		case addedProbe:
+			if value.copyOf != nil {
+				add.Value = value.fields
+				all = append(all, add)
+				add = operation{Op: "copy", From: at(value.copyOf), Path: at(s.path.Key(last(value.copyOf)))}
+			}
+		case *corev1.LifecycleHandler:
+			if containerAt(&w.Pod.Spec, s.path).Lifecycle == nil { // "add" does not create a parent
+				add.Path, add.Value = at(s.path[:len(s.path)-1]), corev1.Lifecycle{PreStop: value}
 			}
 		}
+		all = append(all, add)
 	}
 	return all
 }
 
+// pointer writes a path as a JSON pointer.
 func pointer(p manifest.Path) string {
 	var b strings.Builder
-	for _, step := range inObject(p) {
+	for _, step := range p {
 		if step.InList {
 			step.Key = strconv.Itoa(step.Index)
 		}
@@ -151,27 +186,7 @@ func pointer(p manifest.Path) string {
 	return b.String()
 }
 
-func render(value any) string {
+func toYAML(value any) string {
 	text, _ := yaml.Marshal(value) // maps, lists, strings and numbers cannot fail
 	return string(text)
-}
-
-// An object is a JSON object that keeps the order of its keys.
-type object []member
-
-type member struct {
-	key   string
-	value any
-}
-
-func (o object) MarshalJSON() ([]byte, error) {
-	members := make([][]byte, len(o))
-	for i, m := range o {
-		pair, err := json.Marshal(map[string]any{m.key: m.value})
-		if err != nil {
-			return nil, err
-		}
-		members[i] = pair[1 : len(pair)-1]
-	}
-	return slices.Concat([]byte("{"), bytes.Join(members, []byte(",")), []byte("}")), nil
 }

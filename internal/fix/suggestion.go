@@ -1,6 +1,12 @@
 package fix
 
-import "github.com/sonde/sonde/health"
+import (
+	"cmp"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/health"
+)
 
 // A Field is a setting of a probe, as a manifest spells it.
 type Field string
@@ -22,13 +28,41 @@ type Change struct {
 	From, To int32
 }
 
-// A Suggestion is a change to a container's probes. None makes a probe fail sooner.
+// A Suggestion is a change to one container, or to its pod's grace period. It
+// never shortens a time that the manifest allows.
+//
+// Handlers are given as they run, so with the ports that --port chose. They are
+// written with the manifest's own ports.
 type Suggestion struct {
 	Container string
 	Summary   string
 	// Evidence gives the measurement behind the values, and the margin on it.
 	Evidence string
-	// NewStartup adds a startup probe that has the liveness probe's handler.
-	NewStartup bool
-	Changes    []Change
+
+	// NewStartup adds a startup probe. It has StartupHandler, or the liveness
+	// probe's handler if that is nil.
+	NewStartup     bool
+	StartupHandler *corev1.ProbeHandler
+	// NewReadiness, if not nil, adds a readiness probe with this handler.
+	NewReadiness *corev1.ProbeHandler
+	// Changes set fields of the container's probes, the new ones included.
+	Changes []Change
+
+	// PreStopSleep, if not 0, makes the preStop hook a sleep of this many seconds.
+	// It replaces any hook that the container has.
+	PreStopSleep int32
+	// PodGrace, if not 0, is the pod's new terminationGracePeriodSeconds.
+	PodGrace int32
+}
+
+// Merge adds other, which is for the same container, to s.
+func (s *Suggestion) Merge(other *Suggestion) {
+	s.Summary += "; " + other.Summary
+	s.Evidence += "; " + other.Evidence
+	s.NewStartup = s.NewStartup || other.NewStartup
+	s.StartupHandler = cmp.Or(other.StartupHandler, s.StartupHandler)
+	s.NewReadiness = cmp.Or(other.NewReadiness, s.NewReadiness)
+	s.Changes = append(s.Changes, other.Changes...)
+	s.PreStopSleep = max(s.PreStopSleep, other.PreStopSleep)
+	s.PodGrace = max(s.PodGrace, other.PodGrace)
 }
