@@ -1,4 +1,5 @@
-// Package redact cuts text from a manifest short of anything that may be secret.
+// Package redact keeps secrets out of text. A [Redactor] hides values that are known
+// to be secret. [Tail] is for manifest text, where the values are not known.
 package redact
 
 import (

@@ -1,0 +1,96 @@
+// Package secrets finds the values in a pod's input that Sonde must not print.
+package secrets
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/text/redact"
+	"github.com/sonde/sonde/manifest"
+)
+
+// minOverride is the length of the shortest --env value that is hidden. Such values
+// may stand in for Secrets, but short ones are mostly settings such as "true".
+const minOverride = 8
+
+// Redactor returns a redactor for the values of the input's Secrets, of --env and
+// --env-file, and of the headers of the pods' probes and hooks.
+//
+// A value that is also the name of a pod or container, or a port number, is not
+// hidden. Charts often keep such values in Secrets, and Sonde must print them.
+func Redactor(specs ...*podspec.Spec) *redact.Redactor {
+	values, sets := map[string]bool{}, map[*manifest.Set]bool{nil: true}
+	for _, spec := range specs {
+		if !sets[spec.Set] { // thousands of pods may share one input
+			sets[spec.Set] = true
+			for _, secret := range spec.Set.Secrets {
+				for _, value := range secret.Data {
+					values[strings.TrimSpace(string(value))] = true
+				}
+			}
+		}
+		for _, variable := range spec.Overrides {
+			if len(variable.Value) >= minOverride {
+				values[variable.Value] = true
+			}
+		}
+		for _, value := range HeaderValues(&spec.Pod.Spec) {
+			values[value] = true
+		}
+	}
+	for _, spec := range specs {
+		for _, name := range publicNames(spec.Pod) {
+			delete(values, name)
+		}
+	}
+	return redact.New(slices.Collect(maps.Keys(values))...)
+}
+
+// HeaderValues returns the header values of the pod's probes and hooks that may be secret.
+func HeaderValues(spec *corev1.PodSpec) (values []string) {
+	for _, c := range podspec.Containers(spec) {
+		for _, h := range podspec.Handlers(c) {
+			if h.HTTPGet == nil {
+				continue
+			}
+			for _, header := range h.HTTPGet.HTTPHeaders {
+				if !isPublicHeader(header) {
+					values = append(values, header.Value)
+				}
+			}
+		}
+	}
+	return values
+}
+
+// isPublicHeader recognises headers with values such as "https" and "close".
+// Hiding those words would make other messages unreadable.
+func isPublicHeader(h corev1.HTTPHeader) bool {
+	switch http.CanonicalHeaderKey(h.Name) {
+	case "Accept", "Accept-Encoding", "Cache-Control", "Connection", "Content-Type", "X-Forwarded-Proto":
+		return true
+	case "Host":
+		return h.Value == "localhost" || h.Value == "127.0.0.1"
+	}
+	return false
+}
+
+func publicNames(pod *corev1.Pod) []string {
+	names := []string{pod.Name}
+	for _, c := range podspec.Containers(&pod.Spec) {
+		names = append(names, c.Name)
+		for _, port := range podspec.DeclaredPorts(c) {
+			names = append(names, strconv.Itoa(port))
+		}
+		for _, h := range podspec.Handlers(c) {
+			names = append(names, strconv.Itoa(h.Port(c)))
+		}
+	}
+	return names
+}
