@@ -18,6 +18,14 @@ func IsTerminal(w io.Writer) bool {
 	return ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
 }
 
+// Columns returns the width of the terminal that w writes to, or 0 if w is not a terminal.
+func Columns(w io.Writer) (columns int) {
+	if file, ok := w.(*os.File); ok {
+		columns, _, _ = term.GetSize(int(file.Fd())) // an error means that it is not a terminal
+	}
+	return max(columns, 0)
+}
+
 // Palette colours text only for a terminal, and honours NO_COLOR.
 func Palette(w io.Writer) text.Palette {
 	return text.Palette(IsTerminal(w) && os.Getenv("NO_COLOR") == "")
