@@ -61,6 +61,32 @@ type Finding struct {
 	// Early is true if an app that is only still starting looks the same, so
 	// that a later look may find something else.
 	Early bool
+	// Class says whether waiting can help.
+	Class Class
+}
+
+// A Class says whether the cause of a [Finding] can go away by itself.
+type Class uint8
+
+// The classes.
+const (
+	// Unknown means that the cause may or may not go away.
+	Unknown Class = iota
+	// Permanent means that waiting cannot cure the cause: a wrong protocol, a
+	// redirect, a rejected Host header, a missing program, an unknown port name.
+	Permanent
+	// PermanentOnceStarted means that an app that is still starting may look the
+	// same, but one that has started will not recover: a 404, a loopback bind,
+	// another port.
+	PermanentOnceStarted
+)
+
+// as sets the class of a finding, unless nothing was found.
+func (f Finding) as(class Class) Finding {
+	if f.Hint != "" {
+		f.Class = class
+	}
+	return f
 }
 
 // Explain looks into the attempt. It is free unless the symptom says otherwise.
@@ -87,21 +113,21 @@ func (c Case) Explain(ctx context.Context) Finding {
 	case rejected:
 		return c.rejected(ctx)
 	case misreadPath:
-		return c.misreadPath()
+		return c.misreadPath().as(PermanentOnceStarted)
 	case redirected:
-		return c.redirected()
+		return c.redirected().as(Permanent)
 	case brokenBody:
 		return c.brokenBody()
 	case cutBody:
 		return c.cutBody()
 	case unknownService:
-		return c.unknownService(ctx)
+		return c.unknownService(ctx).as(PermanentOnceStarted)
 	case failedCall:
-		return c.failedCall()
+		return c.failedCall().as(Permanent)
 	case notRun:
-		return c.notRun()
+		return c.notRun().as(Permanent)
 	case unexpanded:
-		return c.unexpanded()
+		return c.unexpanded().as(Permanent)
 	case strays:
 		return c.strays()
 	case heldOutput:

@@ -37,7 +37,7 @@ func (c Case) rejected(ctx context.Context) Finding {
 	case http.StatusMethodNotAllowed, http.StatusUnsupportedMediaType:
 		f = c.grpcInstead(ctx, endpointOf(p))
 	}
-	return cmp.Or(f, c.byStatus())
+	return cmp.Or(f, c.byStatus().as(PermanentOnceStarted))
 }
 
 // wrongHost asks again as localhost, the one name that most apps accept.
@@ -57,7 +57,7 @@ func (c Case) wrongHost(ctx context.Context, p *probe.HTTP) Finding {
 	}
 	return found("it rejects the probe's Host header",
 		"the app rejects the Host header, which is %s, and accepts localhost; %s, or exempt this path from the app's check of hosts",
-		sent, c.hostWords("localhost"))
+		sent, c.hostWords("localhost")).as(Permanent)
 }
 
 func (c Case) hostWords(name string) string {

@@ -77,18 +77,18 @@ func (c Case) wrongAddress(ctx context.Context, to endpoint, dialled netip.Addr,
 			return c.notListening(to.port, true)
 		}
 		return found(fmt.Sprintf("port %d is open on IPv6 only", to.port),
-			"the app listens on %s for IPv6 only, and the probe dials %s; make it listen on 0.0.0.0 too", where, dialled)
+			"the app listens on %s for IPv6 only, and the probe dials %s; make it listen on 0.0.0.0 too", where, dialled).as(PermanentOnceStarted)
 	case has(func(a netip.Addr) bool { return !a.IsLoopback() }):
 		return found(fmt.Sprintf("port %d is open on another address", to.port),
 			"the app listens on %s only, and the probe dials %s; make it listen on every address%s",
-			where, dialled, c.words("", ", or check the one that it has"))
+			where, dialled, c.words("", ", or check the one that it has")).as(PermanentOnceStarted)
 	}
 	dials := fmt.Sprintf("the probe dials %s, as the kubelet dials the pod's IP", dialled)
 	if c.Place != Elsewhere {
 		dials = "the kubelet dials the pod's IP"
 	}
 	return found(fmt.Sprintf("it listens on loopback only (%s)", where),
-		"the app listens on loopback only (%s), and %s; make it listen on 0.0.0.0:%d", where, dials, to.port)
+		"the app listens on loopback only (%s), and %s; make it listen on 0.0.0.0:%d", where, dials, to.port).as(PermanentOnceStarted)
 }
 
 func (c Case) otherPort(port int, others []netip.AddrPort) Finding {
@@ -102,7 +102,7 @@ func (c Case) otherPort(port int, others []netip.AddrPort) Finding {
 		doubt = ", which its user may not bind; "
 	}
 	return Finding{
-		Cause: fmt.Sprintf("it listens on %s, and not on port %d", where, port), Early: true,
+		Cause: fmt.Sprintf("it listens on %s, and not on port %d", where, port), Early: true, Class: PermanentOnceStarted,
 		Hint: fmt.Sprintf("the app listens on another port, %s, and not on %d%s%s", where, port, doubt, fix),
 	}
 }
@@ -133,7 +133,7 @@ func (p Place) MayNotBind(port int) Finding {
 		fix = "use a port above 1023, or set net.ipv4.ip_unprivileged_port_start to 0 in the pod's securityContext.sysctls"
 	}
 	return found(fmt.Sprintf("its user may not bind port %d", port),
-		"port %d is privileged, and the app's user may not bind it without CAP_NET_BIND_SERVICE; %s", port, fix)
+		"port %d is privileged, and the app's user may not bind it without CAP_NET_BIND_SERVICE; %s", port, fix).as(PermanentOnceStarted)
 }
 
 func byPort(a, b netip.AddrPort) int { return int(a.Port()) - int(b.Port()) }

@@ -34,7 +34,7 @@ func (c Case) misspoken(ctx context.Context) Finding {
 	switch {
 	case errors.As(c.Result.Err, &notTLS), strings.Contains(c.Result.Message, "malformed HTTP"):
 		return found(fmt.Sprintf("port %d does not speak HTTP", to.port),
-			"what answers on port %d is not HTTP; check the port, or %s to test only that it accepts connections", to.port, c.words("use tcpSocket", "use tcp://"))
+			"what answers on port %d is not HTTP; check the port, or %s to test only that it accepts connections", to.port, c.words("use tcpSocket", "use tcp://")).as(Permanent)
 	case timedOut(c.Result.Err) && isHTTP:
 		return c.tooSlow()
 	case isHTTP:
@@ -111,7 +111,7 @@ func (c Case) grpcDial(to endpoint, r reply) (f Finding, settled bool) {
 		return c.badTLS(wantsCertificate), true
 	case r.handshake != nil && !r.overHTTP2(to.scheme):
 		return found(fmt.Sprintf("port %d does not offer HTTP/2", to.port),
-			"port %d speaks TLS but does not offer h2 by ALPN, which gRPC needs; turn that on, or %s", to.port, c.useWords(protocol{scheme: probe.HTTPS})), true
+			"port %d speaks TLS but does not offer h2 by ALPN, which gRPC needs; turn that on, or %s", to.port, c.useWords(protocol{scheme: probe.HTTPS})).as(Permanent), true
 	case r.code != 0, r.handshake != nil, streamReset(r.err), Refused(r.err):
 		return Finding{}, true // it has come up, or gone, since the attempt
 	case timedOut(r.err):
@@ -163,7 +163,7 @@ func (c Case) mismatch(to endpoint, spoken protocol) Finding {
 		only = "only "
 	}
 	cause := fmt.Sprintf("port %d speaks %s%s", to.port, only, spoken)
-	return found(cause, "%s, and the probe speaks %s; %s", cause, protocol{to.scheme, to.isGRPC}, c.useWords(spoken))
+	return found(cause, "%s, and the probe speaks %s; %s", cause, protocol{to.scheme, to.isGRPC}, c.useWords(spoken)).as(Permanent)
 }
 
 // useWords says how to make the probe speak p.

@@ -32,15 +32,18 @@ type subject struct {
 }
 
 func (d *Doctor) subject(key chartKey, box node.Sandbox) subject {
-	s := subject{pod: &key.spec.Pod.Spec, box: box, place: diagnose.OnHost, machine: &d.machine}
-	all := podspec.Containers(s.pod)
-	s.container = all[slices.IndexFunc(all, func(c *corev1.Container) bool { return c.Name == key.container })]
+	place := diagnose.OnHost
 	switch {
 	case d.attached:
-		s.place = diagnose.Elsewhere
+		place = diagnose.Elsewhere
 	case box.Traits().Image:
-		s.place = diagnose.InImage
+		place = diagnose.InImage
 	}
+	return newSubject(key.spec, key.container, box, place, &d.machine)
+}
+
+func newSubject(spec *podspec.Spec, name string, box node.Sandbox, place diagnose.Place, machine *diagnose.Machine) subject {
+	s := subject{pod: &spec.Pod.Spec, container: podspec.Container(&spec.Pod.Spec, name), box: box, place: place, machine: machine}
 	s.checks = manifest.Checks(s.container, manifest.Target{IP: box.IP(), HostNetwork: s.pod.HostNetwork, Dial: box.Dial})
 	return s
 }
@@ -125,6 +128,7 @@ func (s *subject) explainManifest(a *health.Attempt) diagnose.Finding {
 			Cause: fmt.Sprintf("host %s is the node, and not the pod", h.Host()),
 			Hint: fmt.Sprintf("the kubelet dials from the node, so without hostNetwork host %s is the node's own loopback; "+
 				"remove host, since the default is the pod's IP, and make the app listen on 0.0.0.0", h.Host()),
+			Class: diagnose.Permanent,
 		}
 	}
 	return diagnose.Finding{}
@@ -160,5 +164,5 @@ func (s *subject) unknownPort(name string, kind health.Kind) diagnose.Finding {
 		fix = "it declares " + text.QuotedList(names) + ": use a name from there, or the number"
 	}
 	cause := fmt.Sprintf("the container has no port named %q", name)
-	return diagnose.Finding{Cause: cause, Hint: cause + "; " + fix + "; " + diagnose.Discarded(kind)}
+	return diagnose.Finding{Cause: cause, Hint: cause + "; " + fix + "; " + diagnose.Discarded(kind), Class: diagnose.Permanent}
 }
