@@ -1,5 +1,5 @@
 // Package hook sends a lifecycle hook's request as the kubelet's
-// pkg/kubelet/lifecycle does. It imports nothing from k8s.io, for the relay's sake.
+// pkg/kubelet/lifecycle does. The relay uses it, so it must not import k8s.io.
 package hook
 
 import (
@@ -10,7 +10,8 @@ import (
 )
 
 // Send makes the hook's attempts with try. Any HTTP status passes. If an HTTPS
-// request is answered in clear text, it is sent again that way, less its Authorization.
+// request is answered in clear text, the kubelet's runHTTPHandler
+// sends it again over HTTP without the Authorization header, and so does Send.
 func Send(p probe.Prober, try func(probe.Prober) probe.Result) probe.Result {
 	result := try(p)
 	if get, ok := p.(*probe.HTTP); ok && errors.Is(result.Err, http.ErrSchemeMismatch) {

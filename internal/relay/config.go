@@ -11,9 +11,10 @@ import (
 	"strings"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/text"
 )
 
-// The environment of a relay. The first three names are shared with Istio's agent, or follow it.
+// The relay's environment variables. All except EnvProbers and EnvPodUID have Istio's names.
 const (
 	EnvProbers      = "SONDE_PROBERS"
 	EnvIstioProbers = "ISTIO_KUBE_APP_PROBERS"
@@ -23,10 +24,10 @@ const (
 	EnvPodUID       = "POD_UID"
 )
 
-// DefaultPort is clear of the ports that Istio's sidecar uses.
+// DefaultPort differs from every port that Istio's sidecar uses.
 const DefaultPort = 15099
 
-// version is the newest form of an Entry that this release knows.
+// version is the newest format of an Entry that this release reads.
 const version = 1
 
 // Config maps each route to the probe or hook that it stands for. It is stored
@@ -39,10 +40,10 @@ type Entry struct {
 	HTTPGet   *HTTPGet   `json:"httpGet,omitempty"`
 	TCPSocket *TCPSocket `json:"tcpSocket,omitempty"`
 	GRPC      *GRPC      `json:"grpc,omitempty"`
-	// TimeoutSeconds limits an attempt; 0 leaves that to the caller.
+	// TimeoutSeconds limits an attempt; with 0, it lasts until the caller hangs up.
 	TimeoutSeconds int32 `json:"timeoutSeconds,omitempty"`
-	// Version is absent, or 1. Unknown keys are skipped, so a release that adds
-	// one that bears on the verdict must raise it in the entries that have the key.
+	// Version is absent, or 1. Old relays skip unknown keys. So a release that adds
+	// a key which changes the verdict must raise Version in the entries that use it.
 	Version int32 `json:"version,omitempty"`
 }
 
@@ -56,7 +57,7 @@ type HTTPGet struct {
 	Protocol    string   `json:"protocol,omitempty"`
 }
 
-// A Header is one of a probe's own.
+// A Header is an item of a probe's httpHeaders.
 type Header struct {
 	Name  string `json:"name"`
 	Value string `json:"value"`
@@ -120,7 +121,7 @@ func IsRoute(path string) bool {
 	return ok
 }
 
-// splitRoute gives the zero kind for a hook. Like Istio, it takes either prefix with any ending.
+// splitRoute returns kind 0 for a hook. Like Istio, it accepts every ending after either prefix.
 func splitRoute(path string) (container string, kind health.Kind, ok bool) {
 	rest, ok := strings.CutPrefix(path, probePrefix)
 	if !ok {
@@ -133,56 +134,60 @@ func splitRoute(path string) (container string, kind health.Kind, ok bool) {
 	return container, 0, ok && container != "" && (name == "prestopz" || name == "poststartz")
 }
 
-// A ConfigError is configuration that the relay cannot serve.
-type ConfigError struct {
-	Route         string // empty if the fault is not in one entry
-	Message, Hint string
+// badConfig returns an error with a hint.
+func badConfig(hint, format string, args ...any) error {
+	return text.Hint(fmt.Errorf(format, args...), "%s", hint)
 }
 
-func (e *ConfigError) Error() string {
-	if e.Route == "" {
-		return e.Message
-	}
-	return fmt.Sprintf("entry %q: %s", e.Route, e.Message)
-}
-
-// Advice returns the hint.
-func (e *ConfigError) Advice() string { return e.Hint }
+func inEntry(route string, err error) error { return fmt.Errorf("entry %q: %w", route, err) }
 
 const example = `write an object such as {"/app-health/web/readyz":{"httpGet":{"path":"/up","port":8080}}}`
 
-// ParseConfig reads and checks a Config. Empty text has no routes. As in Istio,
-// unknown keys are skipped and the case of keys does not matter. Errors are of
-// type *ConfigError, and never quote a header.
-func ParseConfig(text string) (Config, error) {
+// ParseConfig reads a Config, and checks that the relay can serve it. Empty text
+// has no routes. As in Istio, unknown keys are skipped and the case of keys does
+// not matter. Errors never quote a header.
+func ParseConfig(stored string) (Config, error) {
+	config, err := DecodeConfig(stored)
+	if err != nil {
+		return nil, err
+	}
+	for _, route := range slices.Sorted(maps.Keys(config)) {
+		if port := config[route].Port(); port < 1 || port > 65535 {
+			return nil, inEntry(route, badConfig("give the port that the app listens on", "port %d is not between 1 and 65535", port))
+		}
+	}
+	return config, nil
+}
+
+// DecodeConfig is ParseConfig without the check of port numbers. The first release
+// could store port 0, and inject must be able to undo that.
+func DecodeConfig(stored string) (Config, error) {
 	var raw map[string]json.RawMessage
-	if strings.TrimSpace(text) != "" {
-		err := json.Unmarshal([]byte(text), &raw)
+	if strings.TrimSpace(stored) != "" {
+		err := json.Unmarshal([]byte(stored), &raw)
 		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-			return nil, &ConfigError{Message: fmt.Sprintf("not valid JSON at byte %d", syntax.Offset), Hint: example}
+			return nil, badConfig(example, "not valid JSON at byte %d", syntax.Offset)
 		} else if err != nil {
-			return nil, &ConfigError{Message: "not a JSON object", Hint: example}
+			return nil, badConfig(example, "not a JSON object")
 		}
 	}
 	config := Config{}
 	for _, route := range slices.Sorted(maps.Keys(raw)) {
-		var entry Entry
-		fault := entry.decode(raw[route])
 		if !IsRoute(route) {
-			fault = &ConfigError{Message: "not a route", Hint: "write /app-health/CONTAINER/ and then livez, readyz or startupz, or /app-lifecycle/CONTAINER/ and then prestopz or poststartz"}
+			return nil, inEntry(route, badConfig("write /app-health/CONTAINER/ and then livez, readyz or startupz, or /app-lifecycle/CONTAINER/ and then prestopz or poststartz", "not a route"))
 		}
-		if fault != nil {
-			fault.Route = route
-			return nil, fault
+		var entry Entry
+		if err := entry.decode(raw[route]); err != nil {
+			return nil, inEntry(route, err)
 		}
 		config[route] = entry
 	}
 	return config, nil
 }
 
-func (e *Entry) decode(text []byte) *ConfigError {
+func (e *Entry) decode(data []byte) error {
 	var other struct{ Exec *struct{} }
-	err := errors.Join(json.Unmarshal(text, e), json.Unmarshal(text, &other))
+	err := errors.Join(json.Unmarshal(data, e), json.Unmarshal(data, &other))
 	wrong, isWrong := errors.AsType[*json.UnmarshalTypeError](err)
 	actions := 0
 	for _, has := range []bool{e.HTTPGet != nil, e.TCPSocket != nil, e.GRPC != nil, other.Exec != nil} {
@@ -192,19 +197,17 @@ func (e *Entry) decode(text []byte) *ConfigError {
 	}
 	switch {
 	case e.Version > version:
-		return &ConfigError{Message: fmt.Sprintf("it has version %d, and this release reads up to %d", e.Version, version), Hint: "use the release of Sonde that wrote it, or a later one"}
+		return badConfig("use the release of Sonde that wrote it, or a later one", "it has version %d, and this release reads up to %d", e.Version, version)
 	case isWrong && wrong.Field != "" && wrong.Type.Kind() == reflect.Int32:
-		return &ConfigError{Message: wrong.Field + " must be a whole number", Hint: "write it without quotes; sonde inject turns a port's name into its number"}
+		return badConfig("write it without quotes; sonde inject turns a port's name into its number", "%s must be a whole number", wrong.Field)
 	case isWrong && wrong.Field != "":
-		return &ConfigError{Message: wrong.Field + " has the wrong type", Hint: example}
+		return badConfig(example, "%s has the wrong type", wrong.Field)
 	case other.Exec != nil:
-		return &ConfigError{Message: "exec cannot be relayed", Hint: "leave an exec probe on its container"}
+		return badConfig("leave an exec probe on its container", "exec cannot be relayed")
 	case actions != 1:
-		return &ConfigError{Message: "it must have exactly one of httpGet, tcpSocket and grpc", Hint: example}
-	case e.Port() < 1 || e.Port() > 65535:
-		return &ConfigError{Message: fmt.Sprintf("port %d is not between 1 and 65535", e.Port()), Hint: "give the port that the app listens on"}
+		return badConfig(example, "it must have exactly one of httpGet, tcpSocket and grpc")
 	case e.TimeoutSeconds < 0:
-		return &ConfigError{Message: fmt.Sprintf("timeoutSeconds %d is negative", e.TimeoutSeconds), Hint: "give the probe's own timeout"}
+		return badConfig("give the probe's own timeout", "timeoutSeconds %d is negative", e.TimeoutSeconds)
 	case e.GRPC != nil:
 		return oneOf("grpc.mode", e.GRPC.Mode, "Plaintext", "TLS")
 	case e.HTTPGet != nil:
@@ -213,21 +216,21 @@ func (e *Entry) decode(text []byte) *ConfigError {
 	return nil
 }
 
-func (get *HTTPGet) check() *ConfigError {
+func (get *HTTPGet) check() error {
 	if get.Scheme == "HTTPS" && get.Protocol == "HTTP2" {
-		return &ConfigError{Message: "httpGet.protocol HTTP2 is only supported with the scheme HTTP", Hint: "remove protocol: HTTPS uses HTTP/2 if the server offers it"}
+		return badConfig("remove protocol: HTTPS uses HTTP/2 if the server offers it", "httpGet.protocol HTTP2 is only supported with the scheme HTTP")
 	}
-	if fault := oneOf("httpGet.scheme", get.Scheme, "HTTP", "HTTPS"); fault != nil {
-		return fault
+	if err := oneOf("httpGet.scheme", get.Scheme, "HTTP", "HTTPS"); err != nil {
+		return err
 	}
 	return oneOf("httpGet.protocol", get.Protocol, "HTTP1", "HTTP2")
 }
 
-func oneOf(field, value, first, second string) *ConfigError {
+func oneOf(field, value, first, second string) error {
 	if value == "" || value == first || value == second {
 		return nil
 	}
-	return &ConfigError{Message: fmt.Sprintf("%s %q is not supported", field, value), Hint: fmt.Sprintf("write %s or %s", first, second)}
+	return badConfig(fmt.Sprintf("write %s or %s", first, second), "%s %q is not supported", field, value)
 }
 
 // String returns compact JSON with the routes in order, as Istio writes it.

@@ -1,9 +1,10 @@
 package relay
 
 import (
-	"errors"
 	"strings"
 	"testing"
+
+	"github.com/sonde/sonde/internal/text"
 )
 
 func TestIstiosFormIsReadAndWritten(t *testing.T) {
@@ -36,32 +37,31 @@ func TestBadEntriesAreNamed(t *testing.T) {
 		`{"version":2,"quic":{"port":1}}`:                            "it has version 2, and this release reads up to 1",
 	} {
 		_, err := ParseConfig(`{"` + livez + `":{"tcpSocket":{"port":1}},"` + readyz + `":` + entry + `}`)
-		wantFault(t, err, readyz, want)
+		wantError(t, err, readyz, want)
 	}
 	for _, route := range []string{"", "/app-health//livez", "/app-health/a/b/livez", "/app-health/a/", "/other/a/livez", "a/livez"} {
 		_, err := ParseConfig(`{"` + route + `":{"tcpSocket":{"port":1}}}`)
-		wantFault(t, err, route, "not a route")
+		wantError(t, err, route, "not a route")
 	}
 	for text, want := range map[string]string{`{"secret`: "not valid JSON at byte 8", `[]`: "not a JSON object"} {
 		_, err := ParseConfig(text)
-		wantFault(t, err, "", want)
+		wantError(t, err, "", want)
 	}
 }
 
-func TestBadSurroundingsAreRefused(t *testing.T) {
+func TestBadOptionsAreRefused(t *testing.T) {
 	config := Config{livez: get(DefaultPort, "/")}
 	_, err := New(config, Options{PodIP: loopback, Port: DefaultPort})
-	wantFault(t, err, livez, "port 15099 is the relay's own")
+	wantError(t, err, livez, "port 15099 is the relay's own")
 	for podIP, want := range map[string]string{"": "INSTANCE_IP is not set", "[::1]": "not an IP address", "shop.example": "not an IP address"} {
 		_, err := New(config, Options{PodIP: podIP})
-		wantFault(t, err, "", want)
+		wantError(t, err, "", want)
 	}
 }
 
-func wantFault(t *testing.T, err error, route, text string) {
+func wantError(t *testing.T, err error, route, want string) {
 	t.Helper()
-	fault, ok := errors.AsType[*ConfigError](err)
-	if !ok || fault.Route != route || !strings.Contains(fault.Message, text) || fault.Hint == "" || strings.Contains(fault.Message, "secret") {
-		t.Errorf("got %v, want %q in entry %q", err, text, route)
+	if err == nil || !strings.Contains(err.Error(), route) || !strings.Contains(err.Error(), want) || text.HintOf(err) == "" || strings.Contains(err.Error(), "secret") {
+		t.Errorf("got %v, want %q in entry %q", err, want, route)
 	}
 }

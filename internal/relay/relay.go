@@ -19,7 +19,6 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/output/metrics"
 	"github.com/sonde/sonde/probe"
 )
 
@@ -30,24 +29,25 @@ const (
 	MetricsPath = "/metrics"
 )
 
-// Options are a relay's surroundings.
+// Options configure a Relay.
 type Options struct {
-	// PodIP is the one address that is dialled.
+	// PodIP is the only address that the relay dials.
 	PodIP string
-	// Port is the one that the relay listens on, which no route may lead back to.
+	// Port is the port that the relay listens on. No route may use it.
 	Port int
-	// Pod, Namespace and UID label the metrics.
-	Pod, Namespace, UID string
-	// OnAttempt, if set, is told of each call to a route. It must be safe for concurrent use.
+	// OnAttempt, if set, is called after each call to a route. It must be safe for concurrent use.
 	OnAttempt func(Attempt)
-	Dial      probe.DialFunc
+	// Metrics, if set, serves MetricsPath.
+	Metrics http.Handler
+	Dial    probe.DialFunc
 }
 
 // An Attempt is one call to a route, as the kubelet will judge it.
 type Attempt struct {
-	Route   string
-	Outcome probe.Outcome
-	// Detail says why it did not succeed. It is one line, and never holds a response's body.
+	Route, Container string
+	Kind             health.Kind // 0 for a hook
+	Outcome          probe.Outcome
+	// Detail says why the attempt did not succeed. It is one line, and never holds a response's body.
 	Detail  string
 	Elapsed time.Duration
 }
@@ -57,31 +57,29 @@ type Relay struct {
 	options  Options
 	routes   map[string]*route
 	ready    health.AllOf
-	metrics  metrics.Probes
 	stopping atomic.Bool
 }
 
-// New takes a Config that ParseConfig has checked. Errors are of type *ConfigError.
+// New takes a Config that ParseConfig has checked.
 func New(config Config, options Options) (*Relay, error) {
-	if _, err := netip.ParseAddr(options.PodIP); err != nil && options.PodIP != "localhost" && len(config) > 0 {
-		fault := &ConfigError{
-			Message: fmt.Sprintf("%s %q is not an IP address", EnvPodIP, options.PodIP),
-			Hint:    "set it to the pod's address, without brackets or a port: in a manifest, from the field status.podIP",
-		}
-		if options.PodIP == "" {
-			fault.Message = EnvPodIP + " is not set"
-		}
-		return nil, fault
+	const setPodIP = "set it to the pod's address, without brackets or a port: in a manifest, from the field status.podIP"
+	switch _, err := netip.ParseAddr(options.PodIP); {
+	case err == nil || options.PodIP == "localhost" || len(config) == 0:
+	case options.PodIP == "":
+		return nil, badConfig(setPodIP, "%s is not set", EnvPodIP)
+	default:
+		return nil, badConfig(setPodIP, "%s %q is not an IP address", EnvPodIP, options.PodIP)
 	}
 	r := &Relay{options: options, routes: map[string]*route{}}
 	r.ready = health.AllOf{{Name: "relay", Prober: probe.Func(r.probeSelf)}}
+	shared := newSharedLimits()
 	for _, path := range slices.Sorted(maps.Keys(config)) {
 		if config[path].Port() == options.Port {
-			return nil, &ConfigError{Route: path, Message: fmt.Sprintf("port %d is the relay's own", options.Port), Hint: "give the app's port, or move the relay with --listen"}
+			return nil, inEntry(path, badConfig("give the app's port, or move the relay with --listen", "port %d is the relay's own", options.Port))
 		}
-		rt := newRoute(path, config[path], options)
+		rt := newRoute(path, config[path], options, shared)
 		r.routes[path] = rt
-		if rt.labels.Kind == health.Readiness {
+		if rt.kind == health.Readiness {
 			r.ready = append(r.ready, health.Member{Name: path, Prober: probe.Func(rt.probeAsStored), Timeout: rt.timeout})
 		}
 	}
@@ -95,8 +93,8 @@ func (r *Relay) probeSelf(context.Context, time.Duration) probe.Result {
 	return probe.Result{Outcome: probe.Success}
 }
 
-// ServeHTTP matches paths exactly. A ServeMux would redirect an untidy one, and
-// the kubelet passes a redirect.
+// ServeHTTP matches paths exactly. A ServeMux would redirect a path such as
+// //livez, and the kubelet counts a redirect as a pass.
 func (r *Relay) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -105,7 +103,7 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		http.Error(w, "the request's body is too long or too slow", http.StatusRequestEntityTooLarge)
 		return
 	}
-	enterHandler(req)
+	requestComplete(req)
 
 	switch path := req.URL.Path; {
 	case r.routes[path] != nil && r.routes[path].isHook():
@@ -116,9 +114,9 @@ func (r *Relay) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		fmt.Fprintln(w, "ok")
 	case path == ReadyPath:
 		r.ready.ServeHTTP(w, req)
-	case path == MetricsPath:
+	case path == MetricsPath && r.options.Metrics != nil:
 		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(callerTimeout))
-		r.metrics.ServeHTTP(w, req)
+		r.options.Metrics.ServeHTTP(w, req)
 	case strings.HasPrefix(path, probePrefix) || strings.HasPrefix(path, hookPrefix):
 		http.Error(w, "this route is not in the relay's configuration; run sonde inject on the manifest again", http.StatusBadRequest)
 	default:

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -142,7 +143,7 @@ func startGate(t *testing.T) *gate {
 func TestOnlyItsOwnPathsAreServed(t *testing.T) {
 	r := startRelay(t, Config{"/app-health/web/startupz": get(puppet.Start(t, puppet.ServeHTTP), "/")}, Options{})
 	for path, status := range map[string]int{
-		"/app-health/web/startupz": 200, "/app-health/web/startupz?port=1": 200, "/livez": 200, "/healthz/ready": 200, "/metrics": 200,
+		"/app-health/web/startupz": 200, "/app-health/web/startupz?port=1": 200, "/livez": 200, "/healthz/ready": 200,
 		livez: 400, prestopz: 400, "/app-health/web/startupz/": 400, "/app-health/x/../web/startupz": 400,
 		"/": 404, "//livez": 404, "/quitquitquit": 404, "/drain": 404, "/debug/pprof/": 404,
 	} {
@@ -155,7 +156,7 @@ func TestNoRoutesNeedNoAddress(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, path := range []string{LivePath, ReadyPath, MetricsPath} {
+	for _, path := range []string{LivePath, ReadyPath} {
 		w := httptest.NewRecorder()
 		if r.ServeHTTP(w, httptest.NewRequest(http.MethodGet, path, nil)); w.Code != http.StatusOK {
 			t.Errorf("%s: %d", path, w.Code)
@@ -293,10 +294,9 @@ func TestTheKubeletsTimeoutCountsAsAFailure(t *testing.T) {
 		if got := <-r.attempts; got.Outcome != probe.Failure || !strings.Contains(got.Detail, detail) {
 			t.Errorf("got %+v, want a failure with %q", got, detail)
 		}
-		r.want(MetricsPath, 200, `result="failed"} 1`)
 	}
 	rt := &route{Entry: get(80, "/"), timeout: 2 * time.Second}
-	if got := rt.abandoned(probe.Result{Elapsed: time.Second}); got.Outcome != probe.Error {
+	if got := rt.callerHungUp(probe.Result{Elapsed: time.Second}); got.Outcome != probe.Error {
 		t.Errorf("a hang-up long before the timeout is %v", got.Outcome)
 	}
 }
@@ -340,7 +340,7 @@ func TestCallersAreBounded(t *testing.T) {
 	}
 
 	var silent []net.Conn
-	for range maxWaiting + 1 {
+	for range maxPending + 1 {
 		silent = append(silent, r.open(""))
 	}
 	r.want(LivePath, 200)
@@ -358,6 +358,76 @@ func TestCallersAreBounded(t *testing.T) {
 	g.release()
 	if got := reply(inFlight); !strings.HasPrefix(got, "HTTP/1.1 200") {
 		t.Errorf("the attempt in flight: %q", got)
+	}
+}
+
+func TestRoutesThatHangShareOneLimit(t *testing.T) {
+	g := startGate(t)
+	r := startRelay(t, Config{livez: get(g.port, "/"), prestopz: get(g.port, "/"), readyz: tcpPair(g.port).entry}, Options{})
+	for path, calls := range map[string]int{livez: maxAttempts, prestopz: reservedAttempts} {
+		for range calls {
+			r.call(path)
+			<-g.entered
+		}
+	}
+	if got := reply(r.call(prestopz)); got != "" || len(g.entered) > 0 {
+		t.Errorf("past the shared limit: %q, and %d more attempts", got, len(g.entered))
+	}
+	r.want(readyz, 200)
+	g.release()
+}
+
+func TestTheQueueIsBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limiter, began := newAttemptLimiter(newSharedLimits()), time.Now()
+		var admitted, waited, refusedAtOnce atomic.Int32
+		var calls sync.WaitGroup
+		for range maxAttempts + maxQueued + 10 {
+			calls.Go(func() {
+				switch _, err := limiter.acquire(); {
+				case err == nil:
+					admitted.Add(1)
+				case time.Since(began) > 0:
+					waited.Add(1)
+				default:
+					refusedAtOnce.Add(1)
+				}
+			})
+		}
+		calls.Wait()
+		if admitted.Load() != maxAttempts || waited.Load() != maxQueued || refusedAtOnce.Load() != 10 {
+			t.Errorf("%d admitted, %d waited, %d refused at once", admitted.Load(), waited.Load(), refusedAtOnce.Load())
+		}
+	})
+}
+
+func TestFewLargeRequestsAreHeldAtOnce(t *testing.T) {
+	g := startGate(t)
+	stored := Header{"X-Stored", strings.Repeat("s", 2*smallRequestBytes)}
+	r := startRelay(t, Config{livez: get(g.port, "/"), readyz: get(puppet.Start(t, puppet.ServeHTTP), "/", stored)}, Options{})
+	large := "X-Large: " + strings.Repeat("x", 30_000)
+	var held []net.Conn
+	for range maxLargeRequests {
+		held = append(held, r.call(livez, large))
+		<-g.entered
+	}
+	for name, header := range map[string]string{"large": large, "many-lined": strings.Repeat("A: b\r\n", maxHeaderLines) + "A: b"} {
+		if got := reply(r.call(LivePath, header)); got != "" {
+			t.Errorf("a %s request got %q", name, got)
+		}
+	}
+	if got := reply(r.call(readyz, stored.Name+": "+stored.Value)); !strings.HasPrefix(got, "HTTP/1.1 200") {
+		t.Errorf("a probe with its own long header got %q", got)
+	}
+	g.release()
+	for _, conn := range held {
+		reply(conn)
+	}
+	// A place is given back just after its connection is closed.
+	for deadline := time.Now().Add(patience * time.Second); !strings.HasPrefix(reply(r.call(LivePath, large)), "HTTP/1.1 200"); {
+		if time.Now().After(deadline) {
+			t.Fatal("large requests are still refused")
+		}
 	}
 }
 
@@ -381,18 +451,6 @@ func TestReadinessIsAllOfTheReadinessRoutes(t *testing.T) {
 	r.want(ReadyPath+"?verbose", 200, "[+]relay ok\n[+]/app-health/a/readyz ok\n")
 	healthy.Store(false)
 	r.want(ReadyPath, 503)
-}
-
-func TestMetricsCountAsTheKubeletDoes(t *testing.T) {
-	port := puppet.Start(t, puppet.ServeHTTP)
-	r := startRelay(t, Config{readyz: get(port, "/seq/200,302,500"), livez: get(port, "/short"), prestopz: get(port, "/")}, Options{Pod: "p", Namespace: "n", UID: "u"})
-	for _, path := range []string{readyz, readyz, readyz, livez, prestopz} {
-		reply(r.call(path))
-	}
-	const series = `prober_probe_total{container="web",namespace="n",pod="p",pod_uid="u",probe_type="Readiness",result=`
-	if got := r.want(MetricsPath, 200, series+`"successful"} 2`, series+`"failed"} 1`); strings.Count(got, "prober_probe_total{") != 2 {
-		t.Errorf("an error or a hook was counted:\n%s", got)
-	}
 }
 
 func TestHooks(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"github.com/sonde/sonde/probe"
 )
 
-// maxDetail bounds how much of an error that quotes the app is passed on.
+// maxDetail limits the reason for a failure, which can quote text from the app.
 const maxDetail = 512
 
 // serveProbe replies so that the kubelet reaches the attempt's own outcome:
@@ -21,10 +21,10 @@ const maxDetail = 512
 //	success   the app's 2xx, or 200
 //	warning   the app's 3xx, without a Location to follow
 //	failure   the app's status, or 500
-//	error     a body that breaks off, which is all that the kubelet discards
+//	error     a body that breaks off: the only reply that the kubelet discards
 //
 // The app's status is sent as soon as it is known. If the body then stalls, the
-// kubelet's timeout, which started before ours, must find the headers there.
+// kubelet times out before the relay does, and must already have the headers.
 func (r *Relay) serveProbe(w http.ResponseWriter, req *http.Request, rt *route) {
 	p, sent := rt.prober(rt.probeHeader(req)), false
 	// HTTP/1.0 has no way to tell a body that breaks off from one that ends.
@@ -37,16 +37,15 @@ func (r *Relay) serveProbe(w http.ResponseWriter, req *http.Request, rt *route) 
 	}
 	var dialErr atomic.Pointer[error]
 	if call, ok := p.(*probe.GRPC); ok {
-		call.Dial = noteErrors(call.Dial, &dialErr)
+		call.Dial = recordDialError(call.Dial, &dialErr)
 	}
 	result := rt.attempt(req.Context(), p, rt.timeout)
 	if result.Outcome == probe.Error && !sent && req.Context().Err() != nil {
-		result = rt.abandoned(result)
+		result = rt.callerHungUp(result)
 	}
 	if err := dialErr.Load(); err != nil && *err != nil && result.Outcome == probe.Failure {
 		result.Message += " (" + (*err).Error() + ")"
 	}
-	r.metrics.Observe(rt.labels, result.Outcome, result.Elapsed)
 	detail := r.report(rt, result)
 
 	switch {
@@ -65,9 +64,9 @@ func (r *Relay) serveProbe(w http.ResponseWriter, req *http.Request, rt *route) 
 	}
 }
 
-// noteErrors keeps the result of the last dial. gRPC redials until its time is
-// up, and would report a closed port as no more than a timeout.
-func noteErrors(dial probe.DialFunc, last *atomic.Pointer[error]) probe.DialFunc {
+// recordDialError stores the result of the last dial in last. gRPC redials until its time is
+// up, and would report a closed port only as a timeout.
+func recordDialError(dial probe.DialFunc, last *atomic.Pointer[error]) probe.DialFunc {
 	return func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := dial.DialContext(ctx, network, address)
 		if ctx.Err() == nil {
@@ -82,7 +81,8 @@ func replyStatus(code int, scheme probe.Scheme) int {
 	switch {
 	case code < 200 || code > 999:
 		return http.StatusInternalServerError
-	// These two have no body to break in HTTP/1.1, but a stream that can stall in HTTP/2.
+	// An HTTP/2 stream can stall after 204 or 304. In HTTP/1.1 they have no body that
+	// the relay could break off, so it sends a status that has one.
 	case code == http.StatusNoContent && scheme != probe.Plain:
 		return http.StatusOK
 	case code == http.StatusNotModified && scheme != probe.Plain:
@@ -91,27 +91,27 @@ func replyStatus(code int, scheme probe.Scheme) int {
 	return code
 }
 
-// abandoned is the result of an attempt whose caller hung up with no answer.
-// That is how a timeout looks from here: the kubelet's clock runs out just
-// before ours, and it counts a failure.
-func (rt *route) abandoned(cut probe.Result) probe.Result {
-	result := probe.Result{Outcome: probe.Error, Elapsed: cut.Elapsed, Message: "the caller hung up before the app answered"}
+// callerHungUp returns the result of an attempt whose caller left before the answer.
+// Usually that is a timeout: the kubelet's timer expires just before the relay's,
+// and the kubelet counts a failure.
+func (rt *route) callerHungUp(cancelled probe.Result) probe.Result {
+	result := probe.Result{Outcome: probe.Error, Elapsed: cancelled.Elapsed, Message: "the caller hung up before the app answered"}
 	// No probe has a timeout below one second.
-	if cut.Elapsed < max(rt.timeout, time.Second)*3/4 {
+	if cancelled.Elapsed < max(rt.timeout, time.Second)*3/4 {
 		return result
 	}
 	missing := "no connection to"
-	if cut.Phases.FirstByte > 0 {
+	if cancelled.Phases.FirstByte > 0 {
 		missing = "no answer from"
-	} else if cut.Phases.TLS > 0 {
+	} else if cancelled.Phases.TLS > 0 {
 		missing = "no TLS session with"
 	}
 	result.Outcome, result.Message = probe.Failure, fmt.Sprintf("timeout: the caller gave up with %s port %d", missing, rt.Port())
 	return result
 }
 
-// serveHook differs from a probe as the kubelet's pkg/kubelet/lifecycle does:
-// any status passes, so a failure is told by hanging up without one.
+// serveHook reports a failure by closing the connection without a reply, because
+// the kubelet's runHTTPHandler passes a hook on any status.
 func (r *Relay) serveHook(w http.ResponseWriter, req *http.Request, rt *route) {
 	result := hook.Send(rt.prober(rt.hookHeader(req)), func(p probe.Prober) probe.Result { return rt.attempt(req.Context(), p, rt.timeout) })
 	status := http.StatusOK
@@ -125,9 +125,9 @@ func (r *Relay) serveHook(w http.ResponseWriter, req *http.Request, rt *route) {
 	w.WriteHeader(status)
 }
 
-// report tells of an attempt, and returns its detail.
+// report passes the attempt to OnAttempt, and returns its Detail.
 func (r *Relay) report(rt *route, result probe.Result) string {
-	a := Attempt{Route: rt.path, Outcome: result.Outcome, Elapsed: result.Elapsed}
+	a := Attempt{Route: rt.path, Container: rt.container, Kind: rt.kind, Outcome: result.Outcome, Elapsed: result.Elapsed}
 	// The message of an attempt that passes is the app's body.
 	switch result.Outcome {
 	case probe.Success:

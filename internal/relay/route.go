@@ -3,42 +3,34 @@ package relay
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net"
 	"net/http"
 	"strconv"
 	"time"
 
-	"github.com/sonde/sonde/internal/output/metrics"
+	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/probe"
-)
-
-const (
-	// maxAttempts bounds each route by itself, so that one that hangs cannot starve the others.
-	maxAttempts = 32
-	// maxQueueing rides out a burst, and leaves the attempt most of the shortest timeout.
-	maxQueueing = 100 * time.Millisecond
 )
 
 type route struct {
 	Entry
-	path    string
-	labels  metrics.Labels
-	timeout time.Duration
-	host    string
-	dial    probe.DialFunc
-	header  http.Header // as stored
-	slots   chan struct{}
+	path      string
+	container string
+	kind      health.Kind // 0 for a hook
+	timeout   time.Duration
+	host      string
+	dial      probe.DialFunc
+	header    http.Header // as stored
+	limiter   *attemptLimiter
 }
 
-func newRoute(path string, entry Entry, o Options) *route {
+func newRoute(path string, entry Entry, o Options, shared sharedLimits) *route {
 	rt := &route{
 		Entry: entry, path: path, host: o.PodIP, dial: o.Dial, header: http.Header{},
-		labels:  metrics.Labels{Pod: o.Pod, Namespace: o.Namespace, UID: o.UID},
 		timeout: time.Duration(entry.TimeoutSeconds) * time.Second,
-		slots:   make(chan struct{}, maxAttempts),
+		limiter: newAttemptLimiter(shared),
 	}
-	rt.labels.Container, rt.labels.Kind, _ = splitRoute(path)
+	rt.container, rt.kind, _ = splitRoute(path)
 	if entry.HTTPGet != nil {
 		for _, h := range entry.HTTPGet.HTTPHeaders {
 			rt.header.Add(h.Name, h.Value)
@@ -47,7 +39,7 @@ func newRoute(path string, entry Entry, o Options) *route {
 	return rt
 }
 
-func (rt *route) isHook() bool { return rt.labels.Kind == 0 }
+func (rt *route) isHook() bool { return rt.kind == 0 }
 
 // prober returns the route's action with these headers. gRPC takes the user agent alone.
 func (rt *route) prober(header http.Header) probe.Prober {
@@ -69,19 +61,17 @@ func (rt *route) prober(header http.Header) probe.Prober {
 	return p
 }
 
-// attempt runs p once a slot is free.
+// attempt runs p, unless too many attempts are in flight.
 func (rt *route) attempt(ctx context.Context, p probe.Prober, timeout time.Duration) probe.Result {
-	select {
-	case rt.slots <- struct{}{}:
-		defer func() { <-rt.slots }()
-		return p.Probe(ctx, timeout)
-	case <-time.After(maxQueueing):
-		err := fmt.Errorf("%w: %d attempts are in flight on this route", probe.ErrLocal, maxAttempts)
+	release, err := rt.limiter.acquire()
+	if err != nil {
 		return probe.Result{Outcome: probe.Error, Message: err.Error(), Err: err}
 	}
+	defer release()
+	return p.Probe(ctx, timeout)
 }
 
-// probeAsStored is for a caller that has not been given the probe's headers.
+// probeAsStored sends the stored headers, because a caller of ReadyPath does not know them.
 func (rt *route) probeAsStored(ctx context.Context, timeout time.Duration) probe.Result {
 	return rt.attempt(ctx, rt.prober(rt.header), timeout)
 }
@@ -90,19 +80,19 @@ func (rt *route) probeAsStored(ctx context.Context, timeout time.Duration) probe
 // The rewritten probe keeps its httpHeaders, so the stored ones are not added.
 func (rt *route) probeHeader(req *http.Request) http.Header {
 	header := req.Header.Clone()
-	// To the prober, an absent one means the default and an empty one means none.
+	// The prober adds a default for an absent header, and leaves an empty one out.
 	for _, name := range []string{"User-Agent", "Accept"} {
 		if header[name] == nil {
 			header.Set(name, "")
 		}
 	}
-	// The caller's transport added this, and the prober's will if its protocol has it.
+	// The caller's transport added "close". The prober adds it again if it speaks HTTP/1.1.
 	if values := header["Connection"]; len(values) == 1 && values[0] == "close" {
 		header.Del("Connection")
 	} else if len(values) > 1 && values[len(values)-1] == "close" {
 		header["Connection"] = values[:len(values)-1]
 	}
-	// net/http's server makes this one up from "Pragma: no-cache".
+	// net/http's server adds Cache-Control when it sees "Pragma: no-cache".
 	if rt.header.Get("Pragma") == "no-cache" && rt.header["Cache-Control"] == nil {
 		header.Del("Cache-Control")
 	}
@@ -112,8 +102,8 @@ func (rt *route) probeHeader(req *http.Request) http.Header {
 	return header
 }
 
-// hostHeader returns the probe's own Host, or else the caller's with the app's
-// port for the relay's. It is empty if that is the address to be dialled.
+// hostHeader returns the probe's own Host header. Without one, it returns the caller's
+// Host with the relay's port replaced by the app's, or "" if that is the default.
 func (rt *route) hostHeader(req *http.Request) string {
 	// A client sends a malformed Host as an empty one.
 	if own := rt.header.Get("Host"); own != "" && (req.Host == own || req.Host == "") {
@@ -130,7 +120,8 @@ func (rt *route) hostHeader(req *http.Request) string {
 	return net.JoinHostPort(host, strconv.Itoa(rt.Port()))
 }
 
-// hookHeader takes only the user agent from the caller: a hook has effects.
+// hookHeader takes only the user agent from the caller. A hook changes the app's
+// state, so a caller must not choose its headers.
 func (rt *route) hookHeader(req *http.Request) http.Header {
 	header := rt.header.Clone()
 	if header["User-Agent"] == nil {

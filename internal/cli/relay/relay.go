@@ -20,6 +20,7 @@ import (
 
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/output"
+	"github.com/sonde/sonde/internal/output/metrics"
 	"github.com/sonde/sonde/internal/relay"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/probe"
@@ -47,12 +48,12 @@ Istio's format, and dials only INSTANCE_IP. Besides those routes it serves
 		if len(args) > 0 {
 			return cli.Usage(cmd, fmt.Errorf("relay takes no arguments, and got %q", args[0]))
 		}
-		return run(cmd.Context(), &journal{streams: streams, format: *format}, *listen)
+		return run(cmd.Context(), &attemptLog{streams: streams, format: *format}, *listen)
 	}
 	return cmd
 }
 
-func run(ctx context.Context, log *journal, address string) error {
+func run(ctx context.Context, log *attemptLog, address string) error {
 	variable := relay.EnvProbers
 	if os.Getenv(variable) == "" {
 		variable = relay.EnvIstioProbers
@@ -71,10 +72,18 @@ func run(ctx context.Context, log *journal, address string) error {
 		return err
 	}
 	defer l.Close()
-	podIP := os.Getenv(relay.EnvPodIP)
+	var counters metrics.Probes
+	podLabels := metrics.Labels{Pod: os.Getenv(relay.EnvPodName), Namespace: os.Getenv(relay.EnvPodNamespace), UID: os.Getenv(relay.EnvPodUID)}
 	r, err := relay.New(config, relay.Options{
-		PodIP: podIP, Port: port, OnAttempt: log.attempt,
-		Pod: os.Getenv(relay.EnvPodName), Namespace: os.Getenv(relay.EnvPodNamespace), UID: os.Getenv(relay.EnvPodUID),
+		PodIP: os.Getenv(relay.EnvPodIP), Port: port, Metrics: &counters,
+		OnAttempt: func(a relay.Attempt) {
+			if a.Kind != 0 { // the kubelet does not count hooks either
+				labels := podLabels
+				labels.Container, labels.Kind = a.Container, a.Kind
+				counters.Observe(labels, a.Outcome, a.Elapsed)
+			}
+			log.write(a)
+		},
 	})
 	if err != nil {
 		return err
@@ -107,26 +116,26 @@ func listen(address string) (l *net.TCPListener, port int, err error) {
 	return l, addr.Port, nil
 }
 
-// A journal writes a line for each attempt that does not succeed.
-type journal struct {
+// An attemptLog writes a line for each attempt that does not succeed.
+type attemptLog struct {
 	mu      sync.Mutex
 	streams *cli.Streams
 	format  cli.Format
 }
 
-func (j *journal) attempt(a relay.Attempt) {
+func (l *attemptLog) write(a relay.Attempt) {
 	if a.Outcome == probe.Success {
 		return
 	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	now := time.Now().UTC()
-	if j.format == cli.Text {
-		fmt.Fprintf(j.streams.Err, "%s %s %s after %s: %s\n", now.Format(time.RFC3339), text.Clean(a.Route), a.Outcome, text.Seconds(a.Elapsed), a.Detail)
+	if l.format == cli.Text {
+		fmt.Fprintf(l.streams.Err, "%s %s %s after %s: %s\n", now.Format(time.RFC3339), text.Clean(a.Route), a.Outcome, text.Seconds(a.Elapsed), a.Detail)
 		return
 	}
 	// A log that cannot be written must not stop the probes.
-	_ = output.NewJSONEncoder(j.streams.Out).Encode(struct {
+	_ = output.NewJSONEncoder(l.streams.Out).Encode(struct {
 		Time    time.Time     `json:"time"`
 		Route   string        `json:"route"`
 		Outcome probe.Outcome `json:"outcome"`

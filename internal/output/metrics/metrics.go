@@ -2,7 +2,7 @@
 // Prometheus's text format.
 //
 // The Prometheus client would add megabytes and milliseconds to every start of
-// sondelet, which runs once per health check. A test holds this output against
+// sondelet, which runs once per health check. A test reads this output with
 // Prometheus's own parser.
 package metrics
 
@@ -29,7 +29,8 @@ type Labels struct {
 	Container, Pod, Namespace, UID string
 }
 
-type series struct {
+// probeCounts are the metrics of one probe.
+type probeCounts struct {
 	Labels
 	failed, successful uint64
 	seconds            float64
@@ -40,7 +41,7 @@ type series struct {
 type Probes struct {
 	mu     sync.Mutex
 	index  map[Labels]int
-	series []series
+	counts []probeCounts
 }
 
 // Observe counts one run. As in the kubelet's pkg/kubelet/prober, an error is
@@ -56,11 +57,11 @@ func (p *Probes) Observe(labels Labels, outcome probe.Outcome, elapsed time.Dura
 		if p.index == nil {
 			p.index = map[Labels]int{}
 		}
-		i = len(p.series)
+		i = len(p.counts)
 		p.index[labels] = i
-		p.series = append(p.series, series{Labels: labels})
+		p.counts = append(p.counts, probeCounts{Labels: labels})
 	}
-	s := &p.series[i]
+	s := &p.counts[i]
 	if !outcome.Passed() {
 		s.failed++
 		return
@@ -76,7 +77,7 @@ func (p *Probes) Observe(labels Labels, outcome probe.Outcome, elapsed time.Dura
 
 func (p *Probes) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	p.mu.Lock()
-	all := slices.Clone(p.series)
+	all := slices.Clone(p.counts)
 	p.mu.Unlock()
 
 	var out bytes.Buffer
@@ -93,18 +94,18 @@ func (p *Probes) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	_, _ = w.Write(out.Bytes())
 }
 
-func (s *series) writeCounter(out *bytes.Buffer, result string, n uint64) {
+func (s *probeCounts) writeCounter(out *bytes.Buffer, result string, n uint64) {
 	if n > 0 {
-		fmt.Fprintf(out, "prober_probe_total{%s,pod_uid=%s,probe_type=%q,result=%q} %d\n", s.place(), quote(s.UID), s.Kind.Title(), result, n)
+		fmt.Fprintf(out, "prober_probe_total{%s,pod_uid=%s,probe_type=%q,result=%q} %d\n", s.podLabels(), quote(s.UID), s.Kind.Title(), result, n)
 	}
 }
 
-func (s *series) writeHistogram(out *bytes.Buffer) {
+func (s *probeCounts) writeHistogram(out *bytes.Buffer) {
 	if s.successful == 0 {
 		return
 	}
 	const name = "prober_probe_duration_seconds"
-	labels := s.place() + ",probe_type=" + quote(s.Kind.Title())
+	labels := s.podLabels() + ",probe_type=" + quote(s.Kind.Title())
 	for b, bound := range buckets {
 		fmt.Fprintf(out, "%s_bucket{%s,le=%q} %d\n", name, labels, strconv.FormatFloat(bound, 'g', -1, 64), s.buckets[b])
 	}
@@ -112,7 +113,7 @@ func (s *series) writeHistogram(out *bytes.Buffer) {
 	fmt.Fprintf(out, "%s_sum{%s} %g\n%s_count{%s} %d\n", name, labels, s.seconds, name, labels, s.successful)
 }
 
-func (s *series) place() string {
+func (s *probeCounts) podLabels() string {
 	return "container=" + quote(s.Container) + ",namespace=" + quote(s.Namespace) + ",pod=" + quote(s.Pod)
 }
 
