@@ -3,6 +3,7 @@ package inject
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"slices"
 	"strings"
 
@@ -10,122 +11,108 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/relay"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/yaml/edit"
 	"github.com/sonde/sonde/manifest"
 )
 
-// A site is one probe or hook.
-type site struct {
+// A handler is one probe or lifecycle hook.
+type handler struct {
 	path      manifest.Path
-	route     string
+	route     string // its path on the relay
 	container *corev1.Container
-	hook      bool
-	timeout   int32
+	probe     *corev1.Probe // nil for a hook
 
-	// written is the handler in the text now, without defaults. original is the
-	// one that it stands for, and differs if routed.
+	// written is the action that the manifest has now. If relayed is set, written
+	// points at the relay, and original is the action that it stands for.
+	// Otherwise the two are equal.
 	written, original corev1.ProbeHandler
-	routed            bool
+	relayed           bool
 }
 
-func (s *site) name() string { return s.path[len(s.path)-1].Key }
+func (h *handler) name() string { return h.path[len(h.path)-1].Key }
+func (h *handler) isHook() bool { return h.probe == nil }
 
-// sites returns the probes and hooks of every container but the relay, in the order of the text.
-func (p *pod) sites(old *sidecar) (sites []*site) {
-	add := func(s *site) {
-		if json.Unmarshal(p.get(s.path), &s.written) == nil && handlerKey(s.written) != "" {
-			s.original = s.written
-			sites = append(sites, s)
-		}
-	}
-	p.eachContainer(func(at manifest.Path, c *corev1.Container) {
-		if old != nil && c.Name == containerName {
-			return
-		}
-		for _, kind := range health.Kinds() {
-			if probe := manifest.ProbeOf(c, kind); probe != nil {
-				add(&site{path: at.Key(kind.String() + "Probe"), route: relay.ProbeRoute(c.Name, kind), container: c, timeout: probe.TimeoutSeconds})
-			}
-		}
-		for _, hook := range []string{"postStart", "preStop"} {
-			if c.Lifecycle != nil {
-				add(&site{path: at.Key("lifecycle", hook), route: relay.HookRoute(c.Name, hook), container: c, hook: true})
-			}
-		}
-	})
-	p.inTextOrder(sites)
-	for _, s := range sites {
-		if old != nil && s.written.HTTPGet != nil {
-			p.trace(s, old)
-		}
-	}
-	return sites
-}
+// host returns the host that the original action names, or "" for the pod.
+func (h *handler) host() string { return podspec.Handler{ProbeHandler: h.original}.Host() }
 
-func (p *pod) eachContainer(visit func(manifest.Path, *corev1.Container)) {
-	for i := range p.Pod.Spec.InitContainers {
-		visit(initContainers.Index(i), &p.Pod.Spec.InitContainers[i])
-	}
-	for i := range p.Pod.Spec.Containers {
-		visit(manifest.Path{}.Key("containers").Index(i), &p.Pod.Spec.Containers[i])
-	}
-}
+// port returns the number of the original action's port, or 0 for an unknown name.
+func (h *handler) port() int { return podspec.Handler{ProbeHandler: h.original}.Port(h.container) }
 
-// trace finds the handler that a rewritten one stands for. Whatever has been
-// edited since wins over what is stored.
-func (p *pod) trace(s *site, old *sidecar) {
-	now := s.written.HTTPGet
-	route, toRelay := now.Path, now.Port == intstr.FromInt(old.port)
-	entry, samePath := old.config[route]
-	switch {
-	case samePath:
-	case !toRelay || route == relay.LivePath || route == relay.ReadyPath:
+// setInPod replaces the action in the parsed pod. It does not change the text.
+func (h *handler) setInPod(action corev1.ProbeHandler) {
+	if !h.isHook() {
+		h.probe.ProbeHandler = action
 		return
-	default:
-		route = s.route
-		if entry = old.config[route]; entry.HTTPGet == nil || relay.IsRoute(now.Path) {
-			p.refuse(s.path, "write the probe as the app needs it, with the app's own port", "%s goes to the relay, which has no route for its path", s.name())
-			return
-		}
 	}
-	port := now.Port
-	if name := old.record.PortNames[route]; toRelay && name != "" {
-		port = intstr.FromString(name)
-	} else if toRelay {
-		port = intstr.FromInt(entry.Port())
+	hook := h.container.Lifecycle.PreStop
+	if h.name() == "postStart" {
+		hook = h.container.Lifecycle.PostStart
 	}
-
-	s.routed, s.original = true, corev1.ProbeHandler{}
-	switch {
-	case entry.TCPSocket != nil:
-		s.original.TCPSocket = &corev1.TCPSocketAction{Port: port, Host: now.Host}
-	case entry.GRPC != nil:
-		s.original.GRPC = &corev1.GRPCAction{Port: int32(p.resolve(s, port)), Service: entry.GRPC.Service, Mode: optional[corev1.GRPCProbeMode](entry.GRPC.Mode)}
-	default:
-		get := *now
-		get.Port, get.Protocol = port, cmp.Or(now.Protocol, optional[corev1.HTTPProtocol](entry.HTTPGet.Protocol))
-		if samePath {
-			get.Path = entry.HTTPGet.Path
-		}
-		if now.Scheme == corev1.URISchemeHTTPS {
-			get.Protocol = now.Protocol
-		} else if entry.HTTPGet.Scheme == string(corev1.URISchemeHTTPS) && !isH2C(&get) {
-			get.Scheme = corev1.URISchemeHTTPS
-		}
-		s.original.HTTPGet = &get
-	}
+	hook.HTTPGet, hook.TCPSocket = action.HTTPGet, action.TCPSocket
 }
 
-func optional[T ~string](s string) *T {
-	if s == "" {
-		return nil
+// handlers returns the probes and hooks of every container except the relay.
+func handlers(spec *corev1.PodSpec) (all []*handler) {
+	for i, c := range podspec.Containers(spec) {
+		if IsRelay(c) {
+			continue
+		}
+		for _, each := range podspec.Handlers(c) {
+			h := &handler{
+				path: containerPath(spec, i).Key(each.Field...), route: relay.HookRoute(c.Name, each.Name()),
+				container: c, written: each.ProbeHandler, original: each.ProbeHandler,
+			}
+			for _, kind := range health.Kinds() {
+				if each.Name() == kind.String()+"Probe" {
+					h.probe, h.route = manifest.ProbeOf(c, kind), relay.ProbeRoute(c.Name, kind)
+				}
+			}
+			all = append(all, h)
+		}
 	}
-	return new(T(s))
+	return all
 }
 
-func valueOf[T ~string](s *T) string { return string(*cmp.Or(s, new(T))) }
+// containerPath takes an index into podspec.Containers. A name would not do,
+// because the input may have two containers with the same name.
+func containerPath(spec *corev1.PodSpec, i int) manifest.Path {
+	if i < len(spec.InitContainers) {
+		return initContainers.Index(i)
+	}
+	return manifest.Path{}.Key("containers").Index(i - len(spec.InitContainers))
+}
+
+// networkHandlers returns the HTTP, TCP and gRPC handlers in the order of the
+// text. It reads them from the text, so that they have no defaults filled in.
+func (p *pod) networkHandlers() (found []*handler) {
+	for _, h := range handlers(&p.Pod.Spec) {
+		h.written = corev1.ProbeHandler{}
+		if json.Unmarshal(p.get(h.path), &h.written) != nil || actionKey(h.written) == "" {
+			continue
+		}
+		h.original = h.written
+		found = append(found, h)
+		if p.existing == nil {
+			continue
+		}
+		switch action, err := p.existing.original(h); {
+		case errors.Is(err, errNoRoute):
+			p.refuse(h.path, "write the probe as the app needs it, with the app's own port", "%s %v", h.name(), err)
+		case err != nil:
+			p.refuseUnknownPort(h, h.written.HTTPGet.Port.StrVal)
+		case action != nil:
+			h.original, h.relayed = *action, true
+		}
+	}
+	slices.SortStableFunc(found, func(a, b *handler) int {
+		at, bt := p.Position(a.path), p.Position(b.path)
+		return cmp.Or(at.Line-bt.Line, at.Column-bt.Column)
+	})
+	return found
+}
 
 func isH2C(get *corev1.HTTPGetAction) bool {
 	return get != nil && valueOf(get.Protocol) == string(corev1.HTTPProtocolHTTP2)
@@ -136,8 +123,8 @@ func needsRelay(h corev1.ProbeHandler) bool {
 	return isH2C(h.HTTPGet) || (h.GRPC != nil && valueOf(h.GRPC.Mode) == string(corev1.GRPCProbeModeTLS))
 }
 
-// handlerKey is empty for a handler that dials nothing.
-func handlerKey(h corev1.ProbeHandler) string {
+// actionKey returns the YAML key of a network action, or "" for any other.
+func actionKey(h corev1.ProbeHandler) string {
 	switch {
 	case h.HTTPGet != nil:
 		return "httpGet"
@@ -149,23 +136,38 @@ func handlerKey(h corev1.ProbeHandler) string {
 	return ""
 }
 
-func target(h corev1.ProbeHandler) (host string, port intstr.IntOrString) {
+// portField returns a network action's port as it is written: a name or a number.
+func portField(h corev1.ProbeHandler) intstr.IntOrString {
 	switch {
 	case h.HTTPGet != nil:
-		return h.HTTPGet.Host, h.HTTPGet.Port
+		return h.HTTPGet.Port
 	case h.TCPSocket != nil:
-		return h.TCPSocket.Host, h.TCPSocket.Port
+		return h.TCPSocket.Port
 	}
-	return "", intstr.FromInt32(h.GRPC.Port)
+	return intstr.FromInt32(h.GRPC.Port)
 }
 
-func (p *pod) resolve(s *site, port intstr.IntOrString) int {
-	number, err := manifest.ResolvePort(s.container, port)
-	if err == nil {
-		return number
+// checkPort refuses a port that the relay could not dial. With such a port in
+// its configuration, the relay would exit at start.
+func (p *pod) checkPort(h *handler) {
+	written := portField(h.original)
+	number, err := manifest.ResolvePort(h.container, written)
+	switch {
+	case err != nil:
+		p.refuseUnknownPort(h, written.StrVal)
+	case number >= 1 && number <= 65535:
+	case written.Type == intstr.String:
+		at := h.path[:2].Key("ports").Index(slices.IndexFunc(h.container.Ports, func(declared corev1.ContainerPort) bool { return declared.Name == written.StrVal }))
+		p.refuse(at.Key("containerPort"), "the relay stores the port's number, so fill it in before you run inject",
+			"%s of container %q uses the port %q, whose containerPort is not a number between 1 and 65535", h.name(), h.container.Name, written.StrVal)
+	default:
+		p.refuse(h.path.Key(actionKey(h.written), "port"), "give the port that the app listens on", "%s: port %d is not between 1 and 65535", h.name(), number)
 	}
+}
+
+func (p *pod) refuseUnknownPort(h *handler, name string) {
 	var names []string
-	for _, declared := range s.container.Ports {
+	for _, declared := range h.container.Ports {
 		if declared.Name != "" {
 			names = append(names, declared.Name)
 		}
@@ -174,34 +176,36 @@ func (p *pod) resolve(s *site, port intstr.IntOrString) int {
 	if len(names) > 0 {
 		hint = "it declares " + text.QuotedList(names)
 	}
-	p.refuse(s.path.Key(handlerKey(s.written), "port"), hint, "%s: container %q has no port named %q", s.name(), s.container.Name, port.StrVal)
-	return 0
+	p.refuse(h.path.Key(actionKey(h.written), "port"), hint, "%s: container %q has no port named %q", h.name(), h.container.Name, name)
 }
 
-// entry returns what the relay needs to know of the site.
-func (p *pod) entry(s *site) relay.Entry {
-	_, written := target(s.original)
-	port, entry := int32(p.resolve(s, written)), relay.Entry{TimeoutSeconds: s.timeout}
-	switch h := s.original; {
-	case h.HTTPGet != nil:
-		entry.HTTPGet = &relay.HTTPGet{Path: h.HTTPGet.Path, Port: port, Scheme: string(h.HTTPGet.Scheme), Protocol: valueOf(h.HTTPGet.Protocol)}
-		for _, header := range h.HTTPGet.HTTPHeaders {
+// entry returns the relay's configuration for the handler.
+func (h *handler) entry() relay.Entry {
+	var entry relay.Entry
+	if !h.isHook() {
+		entry.TimeoutSeconds = h.probe.TimeoutSeconds
+	}
+	switch port, action := int32(h.port()), h.original; {
+	case action.HTTPGet != nil:
+		get := action.HTTPGet
+		entry.HTTPGet = &relay.HTTPGet{Path: get.Path, Port: port, Scheme: string(get.Scheme), Protocol: valueOf(get.Protocol)}
+		for _, header := range get.HTTPHeaders {
 			entry.HTTPGet.HTTPHeaders = append(entry.HTTPGet.HTTPHeaders, relay.Header(header))
 		}
-	case h.TCPSocket != nil:
+	case action.TCPSocket != nil:
 		entry.TCPSocket = &relay.TCPSocket{Port: port}
 	default:
-		entry.GRPC = &relay.GRPC{Port: port, Service: h.GRPC.Service, Mode: valueOf(h.GRPC.Mode)}
+		entry.GRPC = &relay.GRPC{Port: port, Service: action.GRPC.Service, Mode: valueOf(action.GRPC.Mode)}
 	}
 	return entry
 }
 
-// viaRelay returns the handler that takes the original's place.
-func (s *site) viaRelay(port int) corev1.ProbeHandler {
-	get := &corev1.HTTPGetAction{Path: s.route, Port: intstr.FromInt(port)}
-	if s.routed { // the API server may have filled the scheme in
-		get.Scheme, get.HTTPHeaders = s.written.HTTPGet.Scheme, s.written.HTTPGet.HTTPHeaders
-	} else if own := s.original.HTTPGet; own != nil {
+// viaRelay returns the action that replaces the original one.
+func (h *handler) viaRelay(port int) corev1.ProbeHandler {
+	get := &corev1.HTTPGetAction{Path: h.route, Port: intstr.FromInt(port)}
+	if h.relayed { // the API server may have filled the scheme in
+		get.Scheme, get.HTTPHeaders = h.written.HTTPGet.Scheme, h.written.HTTPGet.HTTPHeaders
+	} else if own := h.original.HTTPGet; own != nil {
 		get.Scheme, get.HTTPHeaders = own.Scheme, own.HTTPHeaders
 	}
 	if get.Scheme != "" {
@@ -210,44 +214,43 @@ func (s *site) viaRelay(port int) corev1.ProbeHandler {
 	return corev1.ProbeHandler{HTTPGet: get}
 }
 
-// write turns the site's text into h, one key at a time, so that comments stay.
+// write changes the handler's text to action, one key at a time, so that comments stay.
 // It never changes the headers of an httpGet.
-func (p *pod) write(s *site, h corev1.ProbeHandler) {
-	from, to := handlerKey(s.written), handlerKey(h)
-	if p.spelling(s.path.Key(from)) == "" {
-		p.edit(s.path, p.file.WriteOut)
+func (p *pod) write(h *handler, action corev1.ProbeHandler) {
+	from, to := actionKey(h.written), actionKey(action)
+	if p.spelling(h.path.Key(from)) == "" {
+		p.edit(h.path, p.file.WriteOut)
 	}
-	p.edit(s.path.Key(from), p.file.WriteOut)
+	p.edit(h.path.Key(from), p.file.WriteOut)
 	if from != to {
-		p.edit(s.path.Key(to), p.file.Delete) // it can be there, as null
-		p.edit(s.path.Key(from), func(doc int, path edit.Path) error { return p.file.Rename(doc, path, to) })
+		p.edit(h.path.Key(to), p.file.Delete) // the key may exist with a null value
+		p.edit(h.path.Key(from), func(doc int, path edit.Path) error { return p.file.Rename(doc, path, to) })
 	}
 
 	type field struct{ key, value, before string }
 	fields := []field{{key: "path", before: "port"}, {key: "scheme"}, {key: "protocol"}, {key: "service"}, {key: "mode"}}
 	switch {
-	case h.HTTPGet != nil:
-		fields[0].value, fields[1].value, fields[2].value = h.HTTPGet.Path, string(h.HTTPGet.Scheme), valueOf(h.HTTPGet.Protocol)
-	case h.GRPC != nil:
-		fields[3].value, fields[4].value = valueOf(h.GRPC.Service), valueOf(h.GRPC.Mode)
+	case action.HTTPGet != nil:
+		fields[0].value, fields[1].value, fields[2].value = action.HTTPGet.Path, string(action.HTTPGet.Scheme), valueOf(action.HTTPGet.Protocol)
+	case action.GRPC != nil:
+		fields[3].value, fields[4].value = valueOf(action.GRPC.Service), valueOf(action.GRPC.Mode)
 		fields = append(fields, field{key: "host"})
 		fallthrough
 	default:
 		fields = append(fields, field{key: "httpHeaders"})
 	}
-	_, port := target(h)
-	p.set(s.path.Key(to, "port"), port, "")
+	p.set(h.path.Key(to, "port"), portField(action), "")
 	for _, f := range fields {
 		if f.value == "" {
-			p.edit(s.path.Key(to, f.key), p.file.Delete)
+			p.edit(h.path.Key(to, f.key), p.file.Delete)
 		} else {
-			p.set(s.path.Key(to, f.key), f.value, f.before)
+			p.set(h.path.Key(to, f.key), f.value, f.before)
 		}
 	}
-	s.written = h
+	h.written = action
 }
 
-// aboutProbes reports whether a fault in the input bears on what is to be rewritten.
+// aboutProbes reports whether a problem is in a probe, or in a hook if hooks is set.
 func aboutProbes(problem *manifest.Error, hooks bool) bool {
 	return slices.ContainsFunc(problem.Field, func(step manifest.Step) bool {
 		return strings.HasSuffix(step.Key, "Probe") || (hooks && step.Key == "lifecycle")

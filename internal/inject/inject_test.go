@@ -99,7 +99,8 @@ func TestFirstStoredFormat(t *testing.T) {
 	if got := undone(t, v1); got != testdata("original.yaml") {
 		t.Errorf("undo gave\n%s", got)
 	}
-	if got := injected(t, v1, everything); got != v1 {
+	// Injecting again gives the relay's container today's probes.
+	if got := injected(t, v1, everything); got != testdata("injected.yaml") {
 		t.Errorf("injecting again gave\n%s", got)
 	}
 	const web = `{"httpGet":{"path":"/healthz?price=$(PRICE)","port":8080,"httpHeaders":[{"name":"Host","value":"shop.example"}],"protocol":"HTTP2"},"timeoutSeconds":2}`
@@ -111,9 +112,43 @@ func TestFirstStoredFormat(t *testing.T) {
 	}
 }
 
-// If what inject writes is meant to change, compare it with a new file.
+// The first release stored port 0 for a port that was still a placeholder.
+func TestUndoOfStoredPortZero(t *testing.T) {
+	if got := undone(t, testdata("injected-v1-port-0.yaml")); got != testdata("unfilled-port.yaml") {
+		t.Errorf("undo gave\n%s", got)
+	}
+}
+
+// Istio sends these probes through a proxy that may start only after the init containers.
+func TestRelayDoesNotDependOnAMeshProxy(t *testing.T) {
+	c := specOf(t, injected(t, podWith(h2c), needed)).InitContainers[0]
+	if c.StartupProbe != nil || c.Lifecycle != nil || c.LivenessProbe.InitialDelaySeconds < 600 {
+		t.Errorf("got %+v", c)
+	}
+}
+
+func TestOriginal(t *testing.T) {
+	podOf := func(name string) *corev1.Pod { return manifest.Parse(name, []byte(testdata(name))).Workloads[0].Pod }
+	want := podOf("original.yaml")
+	if got, relayed := Original(want); got != want || relayed != nil {
+		t.Errorf("a pod without a relay gave %v", relayed)
+	}
+	for _, name := range []string{"injected-v1.yaml", "injected.yaml"} {
+		pod := podOf(name)
+		got, relayed := Original(pod)
+		if !reflect.DeepEqual(got.Spec.Containers, want.Spec.Containers) || !reflect.DeepEqual(pod, podOf(name)) {
+			t.Errorf("%s: got\n%s", name, must(kyaml.Marshal(got.Spec.Containers)))
+		}
+		const paths = "[containers[0].livenessProbe containers[0].readinessProbe containers[0].lifecycle.preStop containers[1].startupProbe containers[1].readinessProbe]"
+		if fmt.Sprint(relayed) != paths {
+			t.Errorf("%s: relayed %v", name, relayed)
+		}
+	}
+}
+
+// If what inject writes is meant to change, keep a copy of the released file, as with v1.
 func TestWhatIsWritten(t *testing.T) {
-	if got := roundTrip(t, testdata("original.yaml"), everything); got != testdata("injected-v1.yaml") {
+	if got := roundTrip(t, testdata("original.yaml"), everything); got != testdata("injected.yaml") {
 		t.Errorf("got\n%s", got)
 	}
 }
@@ -149,7 +184,7 @@ func TestEveryWayOfSaving(t *testing.T) {
 			}
 		})
 	}
-	if got := injected(t, crlf, everything); got != strings.ReplaceAll(testdata("injected-v1.yaml"), "\n", "\r\n") {
+	if got := injected(t, crlf, everything); got != strings.ReplaceAll(testdata("injected.yaml"), "\n", "\r\n") {
 		t.Errorf("line ends changed what is stored:\n%s", got)
 	}
 }
@@ -197,7 +232,7 @@ func TestWhatIsRewritten(t *testing.T) {
 			`"/app-health/web/livez":{"tcpSocket":{"port":81},"timeoutSeconds":1},` + ready + `}`,
 	} {
 		out := injected(t, text, o)
-		if got := stored(t, out); got != want || undone(t, out) != text || strings.Count(out, "15099") != 3+strings.Count(want, `"/app-`) {
+		if got := stored(t, out); got != want || undone(t, out) != text || strings.Count(out, "15099") != 2+strings.Count(want, `"/app-`) {
 			t.Errorf("%+v stored\n%s\nwant\n%s\nin\n%s", o, got, want, out)
 		}
 	}
@@ -281,19 +316,6 @@ func TestRelayStartsBeforeTheSidecarsThatNeedIt(t *testing.T) {
 	}
 }
 
-func TestResourcesKeepThePodsClass(t *testing.T) {
-	for resources, want := range map[string]string{
-		"{}":                             `{"requests":{"cpu":"10m","memory":"16Mi"}}`,
-		"{limits: {memory: 1Gi}}":        `{"limits":{"memory":"64Mi"},"requests":{"cpu":"10m","memory":"16Mi"}}`,
-		"{limits: {cpu: 1, memory: 1G}}": `{"limits":{"cpu":"100m","memory":"64Mi"},"requests":{"cpu":"100m","memory":"64Mi"}}`,
-	} {
-		spec := specOf(t, injected(t, podWith(h2c+"\nresources: "+resources), needed))
-		if got := string(must(json.Marshal(spec.InitContainers[0].Resources))); got != want {
-			t.Errorf("%s: got %s, want %s", resources, got, want)
-		}
-	}
-}
-
 func TestWarnings(t *testing.T) {
 	for text, want := range map[string]string{
 		podWith(h2c + "\nlivenessProbe: {httpGet: {host: db, port: 81}}"):   `in.yaml:14:5: livenessProbe is left as it is: it has the host "db"`,
@@ -312,16 +334,18 @@ func TestRefusals(t *testing.T) {
 	for text, want := range map[string]string{
 		podWith(strings.Replace(h2c, "80", "htpp", 1)) + "  - {name: b, ports: [{name: htpp, containerPort: 1}]}\n": `in.yaml:12:9: readinessProbe: container "web" has no port named "htpp"`,
 
-		podWith(strings.Replace(h2c, "80", "15099", 1)):              "readinessProbe has port 15099, on which the relay would listen",
-		podWith(h2c + "\nlivenessProbe: {tcpSocket: {port: 15099}}"): "livenessProbe has port 15099",
-		podWith(h2c + "\nports: [{containerPort: 15099}]"):           `container "web" has port 15099`,
-		podWith(strings.Replace(h2c, "protocol", "proto", 1)):        "unknown field",
-		podWith(strings.Replace(h2c, "HTTP2", "h2c", 1)):             "Unsupported value",
-		podWith(h2c) + "  - {name: sonde-relay}\n":                   "this container is not a relay",
-		podWith(h2c) + "  - {name: web}\n":                           `two containers are named "web"`,
-		podWith(h2c) + "  - {name: a/b}\n":                           "no name that a route can hold",
-		podWith(h2c) + "  os: {name: windows}\n":                     "the relay runs only on Linux",
-		podWith(h2c) + "---\n: [":                                    "not valid YAML",
+		podWith(strings.Replace(h2c, "80", "15099", 1)):                                            "readinessProbe has port 15099, on which the relay would listen",
+		podWith(h2c + "\nlivenessProbe: {tcpSocket: {port: 15099}}"):                               "livenessProbe has port 15099",
+		podWith(h2c + "\nports: [{containerPort: 15099}]"):                                         `container "web" has port 15099`,
+		podWith(strings.Replace(h2c, "protocol", "proto", 1)):                                      "unknown field",
+		podWith(strings.Replace(h2c, "HTTP2", "h2c", 1)):                                           "Unsupported value",
+		testdata("unfilled-port.yaml"):                                                             `in.yaml:10:7: livenessProbe of container "app" uses the port "http", whose containerPort is not a number`,
+		podWith("ports: [{name: h, containerPort: 70000}]\n" + strings.Replace(h2c, "80", "h", 1)): "whose containerPort is not a number",
+		podWith(h2c) + "  - {name: sonde-relay}\n":                                                 "this container is not a relay",
+		podWith(h2c) + "  - {name: web}\n":                                                         `two containers are named "web"`,
+		podWith(h2c) + "  - {name: a/b}\n":                                                         "cannot be used in a URL path",
+		podWith(h2c) + "  os: {name: windows}\n":                                                   "the relay runs only on Linux",
+		podWith(h2c) + "---\n: [":                                                                  "not valid YAML",
 
 		strings.Replace(podWith(h2c), "- name", "- &c\n    name", 1) + "  - {<<: *c, name: b}\n":               "shared with other places through the anchor &c",
 		strings.Replace(podWith(h2c), "v1\nkind: Pod", "serving.knative.dev/v1\nkind: Service", 1):             "needs the relay, but Knative",
@@ -341,7 +365,7 @@ func TestProbeOfTheRelaysOwnReadinessIsLeftAlone(t *testing.T) {
 	if got := injected(t, text, everything); got != text {
 		t.Errorf("got\n%s", got)
 	}
-	if _, err := Undo("in.yaml", []byte(text)); err == nil || !strings.Contains(err.Error(), "asks the relay itself") {
+	if _, err := Undo("in.yaml", []byte(text)); err == nil || !strings.Contains(err.Error(), "checks the relay itself") {
 		t.Errorf("undo: %v", err)
 	}
 }

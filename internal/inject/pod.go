@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/relay"
 	"github.com/sonde/sonde/manifest"
 )
@@ -16,69 +17,77 @@ import (
 func (p *pod) inject(o Options) {
 	for _, problem := range p.Problems {
 		if aboutProbes(problem, o.Hooks) {
-			p.faults = append(p.faults, problem)
+			p.errs = append(p.errs, problem)
 		}
 	}
-	old := p.sidecar()
-	next := &sidecar{port: cmp.Or(o.Port, relay.DefaultPort), config: relay.Config{}, record: newRecord()}
-	if old != nil {
-		next.port = cmp.Or(o.Port, old.port)
+	next := &sidecar{port: cmp.Or(o.Port, relay.DefaultPort), config: relay.Config{}, undo: newUndoRecord()}
+	if p.existing != nil {
+		next.port = cmp.Or(o.Port, p.existing.port)
 	}
-	sites := p.sites(old)
-	chosen := slices.DeleteFunc(slices.Clone(sites), func(s *site) bool { return !p.choose(s, o) })
+	all := p.networkHandlers()
+	var chosen, restored []*handler
+	for _, h := range all {
+		if p.shouldRelay(h, o) {
+			chosen = append(chosen, h)
+		} else if h.relayed {
+			restored = append(restored, h)
+		}
+	}
 	if len(chosen) == 0 {
-		if old != nil {
-			p.remove(old, sites)
+		if p.existing != nil {
+			p.removeSidecar(all)
 		}
 		return
 	}
-	p.relayed = true
-	p.checkRoom(sites, old, next.port)
-	for _, s := range slices.Backward(chosen) {
-		p.route(s, old, next)
+	p.hasRelay = true
+	p.checkConflicts(all, next.port)
+	resources := p.relayResources(o.Resources)
+	for _, h := range slices.Backward(chosen) {
+		p.pointAtRelay(h, next)
 	}
-	for _, s := range sites {
-		if s.routed && !slices.Contains(chosen, s) {
-			p.write(s, s.original)
-		}
+	for _, h := range restored {
+		p.write(h, h.original)
 	}
-	if old == nil {
-		p.add(next, o.Image)
-	} else {
-		p.update(old, next, o.Image, chosen)
+	if p.existing == nil {
+		p.addSidecar(next, o.Image, resources)
+		return
 	}
+	if o.Resources != nil {
+		p.set(initContainers.Index(p.existing.index).Key("resources"), resources, "")
+	}
+	p.updateSidecar(next, o.Image, chosen)
 }
 
-// choose reports whether the site is to go through the relay.
-func (p *pod) choose(s *site, o Options) bool {
-	needed := !s.hook && needsRelay(s.original)
-	asked := (s.hook && o.Hooks) || (!s.hook && o.All)
-	host, _ := target(s.original)
-	switch obstacle := p.obstacle(s); {
-	case !needed && !asked && !s.routed:
-	case obstacle != "" && needed:
-		p.refuse(s.path, "use an exec probe that runs sondelet check", "%s needs the relay, but %s", s.name(), obstacle)
-	case obstacle != "":
-		p.warn(s.path, "", "%s is left as it is: %s", s.name(), obstacle)
-	case host != "":
-		p.warn(s.path, "the relay dials only the pod's own address", "%s is left as it is: it has the host %q", s.name(), host)
+// shouldRelay reports whether the handler is to go through the relay.
+func (p *pod) shouldRelay(h *handler, o Options) bool {
+	needed := !h.isHook() && needsRelay(h.original)
+	requested := (h.isHook() && o.Hooks) || (!h.isHook() && o.All)
+	switch reason := p.whyUnsupported(h); {
+	case !needed && !requested && !h.relayed:
+	case reason != "" && needed:
+		p.refuse(h.path, "use an exec probe that runs sondelet check", "%s needs the relay, but %s", h.name(), reason)
+	case reason != "":
+		p.warn(h.path, "", "%s is left as it is: %s", h.name(), reason)
+	case h.host() != "":
+		p.warn(h.path, "the relay dials only the pod's own address", "%s is left as it is: it has the host %q", h.name(), h.host())
 	default:
-		return s.routed || !isRelayEndpoint(s.original, p.sidecarPort())
+		return h.relayed || !p.checksRelayItself(h)
 	}
 	return false
 }
 
-// isRelayEndpoint reports whether h asks the relay about itself, or about all its readiness routes.
-func isRelayEndpoint(h corev1.ProbeHandler, port int) bool {
-	return h.HTTPGet != nil && h.HTTPGet.Port == intstr.FromInt(port) && !relay.IsRoute(h.HTTPGet.Path)
+// checksRelayItself reports whether h requests one of the relay's own endpoints, such as /healthz/ready.
+func (p *pod) checksRelayItself(h *handler) bool {
+	get := h.original.HTTPGet
+	return p.existing != nil && get != nil && get.Port == intstr.FromInt(p.existing.port) && !relay.IsRoute(get.Path)
 }
 
-// obstacle says why the pod cannot have the sidecar, or is empty.
-func (p *pod) obstacle(s *site) string {
+// whyUnsupported returns the reason why the handler cannot be relayed, or "".
+func (p *pod) whyUnsupported(h *handler) string {
 	switch {
 	case p.Knative():
 		return "Knative rewrites probes itself, for its own proxy"
-	case !slices.Equal(p.Locate(s.path), p.Path.Join(s.path)):
+	case !slices.Equal(p.Locate(h.path), p.Path.Join(h.path)):
 		return "this " + p.Kind + " keeps its containers outside a pod spec"
 	case p.Pod.Spec.OS != nil && p.Pod.Spec.OS.Name == corev1.Windows:
 		return "the relay runs only on Linux"
@@ -86,33 +95,34 @@ func (p *pod) obstacle(s *site) string {
 	return ""
 }
 
-// checkRoom refuses a pod in which the relay's name, port or routes are taken.
-func (p *pod) checkRoom(sites []*site, old *sidecar, port int) {
-	const move = "give the relay another port with --relay-port"
+// checkConflicts refuses a pod that already uses the relay's name or port, or in
+// which two containers would get the same route.
+func (p *pod) checkConflicts(all []*handler, port int) {
+	const hint = "give the relay another port with --relay-port"
 	seen := map[string]bool{}
-	p.eachContainer(func(at manifest.Path, c *corev1.Container) {
+	for i, c := range podspec.Containers(&p.Pod.Spec) {
+		at := containerPath(&p.Pod.Spec, i)
 		switch {
 		case seen[c.Name]:
-			p.refuse(at, "give each container a name of its own", "two containers are named %q", c.Name)
-		case c.Name == containerName && old != nil:
+			p.refuse(at, "give each container its own name", "two containers are named %q", c.Name)
+		case c.Name == containerName && p.existing != nil:
 			seen[c.Name] = true
-			return
+			continue
 		case c.Name == containerName:
-			p.refuse(at, "rename it", "the name %q is the relay's, and this container is not a relay", c.Name)
+			p.refuse(at, "rename the container", "the relay needs the name %q, and this container is not a relay", c.Name)
 		case !relay.IsRoute(relay.HookRoute(c.Name, "preStop")) || string(p.get(at.Key("name"))) != `"`+c.Name+`"`:
-			p.refuse(at, "give it a name of letters, digits and hyphens", "the container has no name that a route can hold")
+			p.refuse(at, "give the container a name of letters, digits and hyphens", "the container's name is missing, or cannot be used in a URL path")
 		}
 		seen[c.Name] = true
-		for i, declared := range c.Ports {
+		for j, declared := range c.Ports {
 			if int(declared.ContainerPort) == port && declared.Protocol == corev1.ProtocolTCP {
-				p.refuse(at.Key("ports").Index(i), move, "container %q has port %d, on which the relay would listen", c.Name, port)
+				p.refuse(at.Key("ports").Index(j), hint, "container %q has port %d, on which the relay would listen", c.Name, port)
 			}
 		}
-	})
-	for _, s := range sites {
-		host, aim := target(s.original)
-		if host == "" && aim == intstr.FromInt(port) && len(p.faults) == 0 && !isRelayEndpoint(s.original, p.sidecarPort()) {
-			p.refuse(s.path, move, "%s has port %d, on which the relay would listen", s.name(), port)
+	}
+	for _, h := range all {
+		if h.host() == "" && h.port() == port && len(p.errs) == 0 && !p.checksRelayItself(h) {
+			p.refuse(h.path, hint, "%s has port %d, on which the relay would listen", h.name(), port)
 		}
 	}
 	if p.Pod.Spec.HostNetwork {
@@ -121,31 +131,35 @@ func (p *pod) checkRoom(sites []*site, old *sidecar, port int) {
 	}
 }
 
-// route points a site at the relay, and tells next how to serve and to undo it.
-func (p *pod) route(s *site, old, next *sidecar) {
-	next.config[s.route] = p.entry(s)
-	if _, port := target(s.original); port.Type == intstr.String {
-		next.record.PortNames[s.route] = port.StrVal
+// pointAtRelay rewrites the handler, and stores in next how to serve and undo it.
+func (p *pod) pointAtRelay(h *handler, next *sidecar) {
+	if !slices.ContainsFunc(p.Problems, func(problem *manifest.Error) bool { return problem.Field.HasPrefix(h.path) }) {
+		p.checkPort(h)
 	}
-	via := s.viaRelay(next.port)
-	if s.routed {
-		next.record.keep(s.route, old.record.Spellings[s.route])
-		if !reflect.DeepEqual(s.written, via) {
-			p.write(s, via)
+	next.config[h.route] = h.entry()
+	if port := portField(h.original); port.Type == intstr.String {
+		next.undo.PortNames[h.route] = port.StrVal
+	}
+	action := h.viaRelay(next.port)
+	if h.relayed {
+		next.undo.saveSpelling(h.route, p.existing.undo.Spellings[h.route])
+		if !reflect.DeepEqual(h.written, action) {
+			p.write(h, action)
 		}
 		return
 	}
-	// A rehearsal of the undo shows whether it needs to be told how the text was.
-	before := p.spelling(s.path)
-	p.write(s, via)
-	p.file.Rehearse(p.Document, p.Locate(s.path), func() {
-		if p.write(new(*s), s.original); p.spelling(s.path) != before {
-			next.record.keep(s.route, before)
+	// Try the undo now. If it does not give the same text back, store the original text.
+	before := p.spelling(h.path)
+	p.write(h, action)
+	p.file.Rehearse(p.Document, p.Locate(h.path), func() {
+		if p.write(new(*h), h.original); p.spelling(h.path) != before {
+			next.undo.saveSpelling(h.route, before)
 		}
 	})
 }
 
-// respell does nothing if the value has been edited since, and then what is there is right.
+// respell restores the original text of a value. That fails if the user has edited
+// the value since, and then the edited text is the one to keep.
 func (p *pod) respell(at manifest.Path, spelling string) {
 	if spelling != "" {
 		_ = p.file.Respell(p.Document, p.Locate(at), spelling)
@@ -153,73 +167,80 @@ func (p *pod) respell(at manifest.Path, spelling string) {
 }
 
 func (p *pod) undo() {
-	if old := p.sidecar(); old != nil {
-		p.relayed = true
-		p.remove(old, p.sites(old))
+	if p.existing != nil {
+		p.hasRelay = true
+		p.removeSidecar(p.networkHandlers())
 	}
 }
 
-func (p *pod) remove(old *sidecar, sites []*site) {
-	for _, s := range sites {
-		if isRelayEndpoint(s.original, old.port) {
-			p.refuse(s.path, "point it at the app first", "%s asks the relay itself, which is to be removed", s.name())
+func (p *pod) removeSidecar(all []*handler) {
+	spellings := p.existing.undo.Spellings
+	for _, h := range all {
+		if p.checksRelayItself(h) {
+			p.refuse(h.path, "point the probe at the app first", "%s checks the relay itself, and the relay would be removed", h.name())
 		}
-		if s.routed {
-			p.write(s, s.original)
-			p.respell(s.path, old.record.Spellings[s.route])
+		if h.relayed {
+			p.write(h, h.original)
+			p.respell(h.path, spellings[h.route])
 		}
 	}
-	spelling := old.record.Spellings[initContainers.String()]
+	spelling := spellings[initContainers.String()]
 	if len(p.Pod.Spec.InitContainers) == 1 && spelling == "" {
 		p.edit(initContainers, p.file.Delete)
 		return
 	}
-	p.edit(initContainers.Index(old.index), p.file.Delete)
+	p.edit(initContainers.Index(p.existing.index), p.file.Delete)
 	p.respell(initContainers, spelling)
 }
 
-// add makes the relay the first init container, so that it has started before
-// the probes and hooks of any other sidecar run.
-func (p *pod) add(next *sidecar, image string) {
+// addSidecar makes the relay the first init container, so that it has started
+// before the probes and hooks of any other sidecar run.
+func (p *pod) addSidecar(next *sidecar, image string, resources corev1.ResourceRequirements) {
 	if p.get(initContainers) == nil {
-		p.set(initContainers, []container{next.container(image, &p.Pod.Spec)}, "containers")
+		p.set(initContainers, []container{next.container(image, resources)}, "containers")
 		return
 	}
 	if len(p.Pod.Spec.InitContainers) == 0 {
-		next.record.keep(initContainers.String(), p.spelling(initContainers))
+		next.undo.saveSpelling(initContainers.String(), p.spelling(initContainers))
 	}
-	p.insert(initContainers.Index(0), next.container(image, &p.Pod.Spec))
+	p.insert(initContainers.Index(0), next.container(image, resources))
 }
 
-// update leaves alone whatever else has been changed in the relay's container.
-func (p *pod) update(old, next *sidecar, image string, routed []*site) {
-	at := initContainers.Index(old.index)
-	next.record.keep(initContainers.String(), old.record.Spellings[initContainers.String()])
+// updateSidecar changes only the fields that differ, so the user's other edits to
+// the relay's container stay.
+func (p *pod) updateSidecar(next *sidecar, image string, relayed []*handler) {
+	old, at := p.existing, initContainers.Index(p.existing.index)
+	current := &p.Pod.Spec.InitContainers[old.index]
+	next.undo.saveSpelling(initContainers.String(), old.undo.Spellings[initContainers.String()])
 	p.set(at.Key("image"), image, "")
 	if next.port != old.port {
-		c := next.container(image, &p.Pod.Spec)
+		c := next.container(image, current.Resources)
 		p.set(at.Key("args"), c.Args, "")
 		p.set(at.Key("ports"), c.Ports, "")
-		p.set(at.Key("startupProbe"), c.StartupProbe, "")
-		p.set(at.Key("livenessProbe"), c.LivenessProbe, "")
+	}
+	if next.port != old.port || hasStartupProbeOfV1(current) {
+		p.edit(at.Key("startupProbe"), p.file.Delete)
+		p.set(at.Key("livenessProbe"), livenessProbe(next.port), "")
 	}
 	if !reflect.DeepEqual(old.config, next.config) {
-		p.setEnv(old, relay.EnvProbers, next.config.String())
+		p.setEnv(relay.EnvProbers, next.config.String())
 	}
-	if !reflect.DeepEqual(old.record, next.record) {
-		p.setEnv(old, envUndo, next.record.String())
+	if !reflect.DeepEqual(old.undo, next.undo) {
+		p.setEnv(envUndo, next.undo.String())
 	}
-	// A sidecar above the relay would wait for ever for its startup probe or postStart hook.
-	if slices.ContainsFunc(routed, func(s *site) bool { return s.path.HasPrefix(initContainers) && s.path[1].Index < old.index }) {
+	// The relay cannot start before a sidecar above it has started. If that sidecar
+	// needs the relay for its startup probe or postStart hook, neither ever does.
+	if slices.ContainsFunc(relayed, func(h *handler) bool { return h.path.HasPrefix(initContainers) && h.path[1].Index < old.index }) {
 		moved := json.RawMessage(p.get(at))
 		p.edit(at, p.file.Delete)
 		p.insert(initContainers.Index(0), moved)
 	}
 }
 
-func (p *pod) setEnv(old *sidecar, name, value string) {
-	env := p.Pod.Spec.InitContainers[old.index].Env
-	at := initContainers.Index(old.index).Key("env")
+// setEnv sets a variable of the existing relay. An empty value deletes it.
+func (p *pod) setEnv(name, value string) {
+	env := p.Pod.Spec.InitContainers[p.existing.index].Env
+	at := initContainers.Index(p.existing.index).Key("env")
 	switch i := slices.IndexFunc(env, func(v corev1.EnvVar) bool { return v.Name == name }); {
 	case i < 0:
 		p.insert(at.Index(len(env)), literal(name, value))

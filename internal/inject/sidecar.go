@@ -2,26 +2,26 @@ package inject
 
 import (
 	"encoding/json"
-	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/sonde/sonde/internal/relay"
+	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
 )
 
 const (
 	containerName = "sonde-relay"
-	// envUndo holds a record. The relay never reads it.
+	// envUndo holds an undoRecord. The relay never reads it.
 	envUndo = "SONDE_UNDO"
-	// nobody is the user of distroless images, and of ours.
-	nobody = 65532
+	// nonRootUser is the user of distroless images, and of the sondelet image.
+	nonRootUser = 65532
 )
 
 var initContainers = manifest.Path{}.Key("initContainers")
@@ -31,34 +31,34 @@ type sidecar struct {
 	index  int // among the init containers
 	port   int
 	config relay.Config
-	record record
+	undo   undoRecord
 }
 
-// A record is what an undo needs beyond the relay's configuration. Like that, it
-// is stored in manifests, and every later release must read it.
-type record struct {
+// An undoRecord holds what an undo needs besides the relay's configuration. It is
+// stored in manifests, so every later release must read it.
+type undoRecord struct {
 	Version int `json:"version"`
 	// PortNames are the names that were resolved, by route.
 	PortNames map[string]string `json:"portNames,omitempty"`
-	// Spellings are the text of each probe, by route, that an undo would otherwise
-	// write in another way; and that of an empty initContainers.
+	// Spellings hold the original text, by route, of each probe that an undo would
+	// otherwise format differently. They also hold the text of an empty initContainers.
 	Spellings map[string]string `json:"spellings,omitempty"`
 }
 
-const recordVersion = 1
+const undoVersion = 1
 
-func newRecord() record {
-	return record{Version: recordVersion, PortNames: map[string]string{}, Spellings: map[string]string{}}
+func newUndoRecord() undoRecord {
+	return undoRecord{Version: undoVersion, PortNames: map[string]string{}, Spellings: map[string]string{}}
 }
 
-func (r record) keep(key, spelling string) {
+func (r undoRecord) saveSpelling(key, spelling string) {
 	if spelling != "" {
 		r.Spellings[key] = spelling
 	}
 }
 
 // String is empty if there is nothing to record.
-func (r record) String() string {
+func (r undoRecord) String() string {
 	if len(r.PortNames)+len(r.Spellings) == 0 {
 		return ""
 	}
@@ -69,61 +69,63 @@ func (r record) String() string {
 	return strings.TrimSpace(b.String())
 }
 
-// sidecar returns the relay that the pod has, or nil.
-func (p *pod) sidecar() *sidecar {
-	index := p.sidecarIndex()
+// IsRelay reports whether c is the sidecar that Inject adds.
+func IsRelay(c *corev1.Container) bool {
+	return c.Name == containerName && slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == relay.EnvProbers })
+}
+
+// findSidecar returns the pod's relay, or nil. The errors are its variables that
+// cannot be read; they have a Field and no Position.
+func findSidecar(spec *corev1.PodSpec) (s *sidecar, errs []*manifest.Error) {
+	index := slices.IndexFunc(spec.InitContainers, func(c corev1.Container) bool { return IsRelay(&c) })
 	if index < 0 {
-		return nil
+		return nil, nil
 	}
-	s := &sidecar{index: index, port: p.sidecarPort(), record: newRecord()}
-	for i, variable := range p.Pod.Spec.InitContainers[index].Env {
-		at := initContainers.Index(index).Key("env").Index(i)
-		value := manifest.Expand(variable.Value, func(string) (string, bool) { return "", false })
-		switch variable.Name {
-		case relay.EnvProbers:
-			var err error
-			s.config, err = relay.ParseConfig(value)
-			if fault, ok := errors.AsType[*relay.ConfigError](err); ok {
-				p.refuse(at, fault.Hint, "%s: %v", variable.Name, err)
-			} else if variable.ValueFrom != nil {
-				p.refuse(at, "write its value in place", "%s comes from valueFrom, and cannot be read here", variable.Name)
-			}
-		case envUndo:
-			if err := json.Unmarshal([]byte(value), &s.record); err != nil || s.record.Version > recordVersion {
-				p.refuse(at, "use the release of Sonde that wrote it, or delete it and lose only port names and layout", "%s is damaged, or from a later release", variable.Name)
-			}
+	c := &spec.InitContainers[index]
+	s = &sidecar{index: index, port: listenPort(c.Args), undo: newUndoRecord()}
+	for i, variable := range c.Env {
+		if err := s.readVariable(variable); err != nil {
+			errs = append(errs, &manifest.Error{Message: err.Error(), Hint: text.HintOf(err), Field: initContainers.Index(index).Key("env").Index(i)})
 		}
 	}
-	return s
+	return s, errs
 }
 
-func (p *pod) sidecarIndex() int {
-	return slices.IndexFunc(p.Pod.Spec.InitContainers, func(c corev1.Container) bool {
-		return c.Name == containerName && slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return v.Name == relay.EnvProbers })
-	})
-}
-
-// sidecarPort returns the port of the relay that the pod has, or -1.
-func (p *pod) sidecarPort() int {
-	index := p.sidecarIndex()
-	if index < 0 {
-		return -1
+func (s *sidecar) readVariable(variable corev1.EnvVar) (err error) {
+	value := manifest.Expand(variable.Value, func(string) (string, bool) { return "", false })
+	switch variable.Name {
+	case relay.EnvProbers:
+		if variable.ValueFrom != nil {
+			return text.Hint(fmt.Errorf("%s comes from valueFrom, and cannot be read here", variable.Name), "write its value in place")
+		}
+		if s.config, err = relay.DecodeConfig(value); err != nil {
+			return fmt.Errorf("%s: %w", variable.Name, err)
+		}
+	case envUndo:
+		if json.Unmarshal([]byte(value), &s.undo) != nil || s.undo.Version > undoVersion {
+			return text.Hint(fmt.Errorf("%s is damaged, or from a later release", variable.Name),
+				"use the release of Sonde that wrote it, or delete it and lose only port names and layout")
+		}
 	}
-	args := p.Pod.Spec.InitContainers[index].Args
+	return nil
+}
+
+// listenPort returns the port in the relay's arguments, or the default.
+func listenPort(args []string) int {
 	for i, arg := range args {
 		address, found := strings.CutPrefix(arg, "--listen=")
 		if i > 0 && args[i-1] == "--listen" {
 			found = true
 		}
-		_, text, _ := net.SplitHostPort(address)
-		if port, err := strconv.Atoi(text); found && err == nil {
+		_, digits, _ := net.SplitHostPort(address)
+		if port, err := strconv.Atoi(digits); found && err == nil {
 			return port
 		}
 	}
 	return relay.DefaultPort
 }
 
-// container has core/v1's fields in the order in which people look for them.
+// container is a corev1.Container with its fields in the usual order of a manifest.
 type container struct {
 	Name            string                        `json:"name"`
 	Image           string                        `json:"image"`
@@ -131,14 +133,35 @@ type container struct {
 	RestartPolicy   corev1.ContainerRestartPolicy `json:"restartPolicy"`
 	Env             []corev1.EnvVar               `json:"env"`
 	Ports           []corev1.ContainerPort        `json:"ports"`
-	StartupProbe    corev1.Probe                  `json:"startupProbe"`
 	LivenessProbe   corev1.Probe                  `json:"livenessProbe"`
 	Resources       corev1.ResourceRequirements   `json:"resources"`
 	SecurityContext corev1.SecurityContext        `json:"securityContext"`
 }
 
-func (s *sidecar) container(image string, spec *corev1.PodSpec) container {
-	alive := corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: relay.LivePath, Port: intstr.FromInt(s.port)}}
+// livenessProbe returns the relay's only probe.
+//
+// Istio sends the network probes of init containers through its own proxy
+// (patchRewriteProbe in pkg/kube/inject). Unless that proxy is a native sidecar,
+// it starts only after the init containers. A startup probe on the relay would
+// then never pass, so there is none. This probe fails until the proxy is up, so
+// it waits ten minutes: after that long, the kubelet restarts without back-off.
+//
+// Istio leaves exec probes alone, but the path of the binary in the image is not known.
+func livenessProbe(port int) corev1.Probe {
+	return corev1.Probe{
+		ProbeHandler:        corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: relay.LivePath, Port: intstr.FromInt(port)}},
+		InitialDelaySeconds: 600,
+		TimeoutSeconds:      5,
+	}
+}
+
+// hasStartupProbeOfV1 reports whether the relay's container has the startup probe
+// that the first release gave it.
+func hasStartupProbeOfV1(c *corev1.Container) bool {
+	return c.StartupProbe != nil && c.StartupProbe.HTTPGet != nil && c.StartupProbe.HTTPGet.Path == relay.LivePath
+}
+
+func (s *sidecar) container(image string, resources corev1.ResourceRequirements) container {
 	c := container{
 		Name: containerName, Image: image, Args: []string{"relay"}, RestartPolicy: corev1.ContainerRestartPolicyAlways,
 		Env: []corev1.EnvVar{
@@ -150,13 +173,12 @@ func (s *sidecar) container(image string, spec *corev1.PodSpec) container {
 		},
 		// With hostNetwork, a declared port keeps the scheduler from putting two relays on one node.
 		Ports:         []corev1.ContainerPort{{Name: containerName, ContainerPort: int32(s.port)}},
-		StartupProbe:  corev1.Probe{ProbeHandler: alive, PeriodSeconds: 1, FailureThreshold: 60},
-		LivenessProbe: corev1.Probe{ProbeHandler: alive, TimeoutSeconds: 5},
-		Resources:     resources(spec),
+		LivenessProbe: livenessProbe(s.port),
+		Resources:     resources,
 		SecurityContext: corev1.SecurityContext{
 			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-			RunAsUser:                new(int64(nobody)),
-			RunAsGroup:               new(int64(nobody)),
+			RunAsUser:                new(int64(nonRootUser)),
+			RunAsGroup:               new(int64(nonRootUser)),
 			RunAsNonRoot:             new(true),
 			ReadOnlyRootFilesystem:   new(true),
 			AllowPrivilegeEscalation: new(false),
@@ -166,7 +188,7 @@ func (s *sidecar) container(image string, spec *corev1.PodSpec) container {
 	if s.port != relay.DefaultPort {
 		c.Args = append(c.Args, "--listen=:"+strconv.Itoa(s.port))
 	}
-	if undo := s.record.String(); undo != "" {
+	if undo := s.undo.String(); undo != "" {
 		c.Env = append(c.Env, literal(envUndo, undo))
 	}
 	return c
@@ -179,27 +201,4 @@ func literal(name, value string) corev1.EnvVar {
 
 func fromField(name, path string) corev1.EnvVar {
 	return corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: path}}}
-}
-
-// resources has a limit only where every container has one, as a quota may
-// demand. It keeps a pod in the Guaranteed class, whose requests equal its limits.
-func resources(spec *corev1.PodSpec) corev1.ResourceRequirements {
-	r := corev1.ResourceRequirements{
-		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("16Mi")},
-		Limits:   corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m"), corev1.ResourceMemory: resource.MustParse("64Mi")},
-	}
-	guaranteed := true
-	for _, c := range slices.Concat(spec.InitContainers, spec.Containers) {
-		for name := range r.Requests {
-			limit, limited := c.Resources.Limits[name]
-			if !limited {
-				delete(r.Limits, name)
-			}
-			guaranteed = guaranteed && limited && limit.Equal(c.Resources.Requests[name])
-		}
-	}
-	if guaranteed {
-		r.Requests = r.Limits
-	}
-	return r
 }

@@ -25,8 +25,9 @@ import (
 
 type options struct {
 	inject.Options
-	undo   bool
-	format *cli.Format
+	undo      bool
+	resources string
+	format    *cli.Format
 }
 
 // New returns the command.
@@ -57,6 +58,7 @@ If the relay is down, the probes that go through it fail.`,
 	flags := cmd.Flags()
 	flags.StringVar(&o.Image, "relay-image", "", "`image` whose entry point is sondelet")
 	flags.IntVar(&o.Port, "relay-port", 0, fmt.Sprintf("`port` for the relay to listen on (default %d)", relay.DefaultPort))
+	flags.StringVar(&o.resources, "relay-resources", "", "the relay's requests and limits, as a `list` such as requests.cpu=50m,limits.memory=64Mi, or none")
 	flags.BoolVar(&o.All, "all", false, "rewrite every HTTP, TCP and gRPC probe")
 	flags.BoolVar(&o.Hooks, "hooks", false, "rewrite HTTP and TCP lifecycle hooks too")
 	flags.BoolVar(&o.undo, "undo", false, "remove the relay, and give the original probes back")
@@ -68,6 +70,8 @@ func (o *options) check(cmd *cobra.Command) error {
 	switch {
 	case o.undo && (o.All || o.Hooks):
 		return cli.Usage(cmd, errors.New("--undo takes neither --all nor --hooks: it undoes everything"))
+	case o.undo && cmd.Flags().Changed("relay-resources"):
+		return cli.Usage(cmd, errors.New("--undo does not take --relay-resources: it removes the relay"))
 	case o.undo:
 	case o.Image == "":
 		return text.Hint(errors.New("--relay-image is missing"), "build Sonde's Dockerfile, push it where your cluster can pull, and name that image")
@@ -75,11 +79,16 @@ func (o *options) check(cmd *cobra.Command) error {
 		return text.Hint(fmt.Errorf("--relay-image %q is not an image's name", o.Image), "write one such as registry.example/sondelet:1")
 	case cmd.Flags().Changed("relay-port") && (o.Port < 1024 || o.Port > 65535):
 		return text.Hint(fmt.Errorf("--relay-port %d is not between 1024 and 65535", o.Port), "the relay has no privileges, so it cannot listen on a lower port")
+	case cmd.Flags().Changed("relay-resources"):
+		var err error
+		if o.Resources, err = inject.ParseResources(o.resources); err != nil {
+			return fmt.Errorf("--relay-resources: %w", err)
+		}
 	}
 	return nil
 }
 
-// fileName lets a pipe do without "-", which is how Helm calls a post-renderer.
+// fileName defaults to standard input, because Helm gives a post-renderer no file name.
 func fileName(cmd *cobra.Command, streams *cli.Streams, args []string) (string, error) {
 	switch in, isFile := streams.In.(*os.File); {
 	case len(args) == 1:

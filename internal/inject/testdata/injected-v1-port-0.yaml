@@ -1,0 +1,70 @@
+apiVersion: v1
+kind: Pod
+metadata: {name: web}
+spec:
+  initContainers:
+  - name: sonde-relay
+    image: sondelet:1
+    args:
+    - relay
+    restartPolicy: Always
+    env:
+    - name: SONDE_PROBERS
+      value: '{"/app-health/app/livez":{"httpGet":{"port":0,"protocol":"HTTP2"},"timeoutSeconds":1}}'
+    - name: INSTANCE_IP
+      valueFrom:
+        fieldRef:
+          fieldPath: status.podIP
+    - name: POD_NAME
+      valueFrom:
+        fieldRef:
+          fieldPath: metadata.name
+    - name: POD_NAMESPACE
+      valueFrom:
+        fieldRef:
+          fieldPath: metadata.namespace
+    - name: POD_UID
+      valueFrom:
+        fieldRef:
+          fieldPath: metadata.uid
+    - name: SONDE_UNDO
+      value: '{"version":1,"portNames":{"/app-health/app/livez":"http"}}'
+    ports:
+    - name: sonde-relay
+      containerPort: 15099
+    startupProbe:
+      httpGet:
+        path: /livez
+        port: 15099
+      periodSeconds: 1
+      failureThreshold: 60
+    livenessProbe:
+      httpGet:
+        path: /livez
+        port: 15099
+      timeoutSeconds: 5
+    resources:
+      requests:
+        cpu: 10m
+        memory: 16Mi
+    securityContext:
+      capabilities:
+        drop:
+        - ALL
+      runAsUser: 65532
+      runAsGroup: 65532
+      runAsNonRoot: true
+      readOnlyRootFilesystem: true
+      allowPrivilegeEscalation: false
+      seccompProfile:
+        type: RuntimeDefault
+  containers:
+  - name: app
+    image: web:1
+    ports:
+    - name: http
+      containerPort: ${PORT}
+    livenessProbe:
+      httpGet:
+        path: /app-health/app/livez
+        port: 15099
