@@ -38,13 +38,7 @@ func (c *checker) value(n *yaml.Node, key *Key, name string) {
 		for _, pair := range c.mapping(n, name) {
 			c.value(pair.Value, key.each, pair.Name())
 		}
-	case typeSections:
-		if !isList(n) {
-			c.fail(n, `start each item with "- "`, "%s must be a list", name)
-		}
-		for _, item := range yamldoc.Items(n) {
-			c.section(item, key.each, "an item of "+name)
-		}
+	case typePolicy:
 	case typeWords:
 		if len(yamldoc.Items(n)) == 0 {
 			c.fail(n, `write [./server, --port, "8080"], or [sh, -c, LINE] for a shell line`, "%s must be a list of a program and its arguments", name)
@@ -80,11 +74,6 @@ func (c *checker) section(n *yaml.Node, section *Key, name string) {
 			c.fail(pair.Key, "give --"+pair.Name()+" on the command line", "this file cannot set %s, because %s", pair.Name(), reason)
 		default:
 			c.fail(pair.Key, suggest(pair.Name(), section), "unknown key %q", pair.Name())
-		}
-	}
-	for _, key := range section.keys {
-		if key.required && yamldoc.IsNull(yamldoc.Get(n, key.Name)) {
-			c.fail(n, "add it. "+key.doc, "%s has no %s", name, key.Name)
 		}
 	}
 }
@@ -143,10 +132,6 @@ func (c *checker) scalar(n *yaml.Node, key *Key, name string) bool {
 	case key.typ == typeDuration:
 		if d, err := time.ParseDuration(value); err != nil || d < 0 {
 			want = "a time with its unit, such as 30s"
-		}
-	case key.typ == typeDate:
-		if _, err := time.Parse(time.DateOnly, value); err != nil {
-			want = "a date such as 2027-01-31"
 		}
 	case value == "":
 		want = "a value, or remove the key"

@@ -15,6 +15,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/sonde/sonde/internal/lint"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
 	"github.com/sonde/sonde/manifest"
@@ -36,6 +37,7 @@ type File struct {
 	// Settings apply to every workload.
 	Settings
 	Workloads []Workload
+	Policy    lint.Policy
 
 	inputs []Value
 }
@@ -88,18 +90,19 @@ func Read(path string) (*File, error) {
 	}
 	c := checker{file: path}
 	written := yamldoc.Get(root, keyVersion)
-	switch n, _ := strconv.Atoi(yamldoc.Text(root, keyVersion)); {
-	case n > version:
+	if n, _ := strconv.Atoi(yamldoc.Text(written)); n > version {
 		c.fail(written, "upgrade Sonde", "the file has version %d, and this Sonde reads version %d", n, version)
-	case yamldoc.IsMapping(root) && yamldoc.IsNull(written):
+		return nil, c.errs[0] // its keys may be right for that version
+	}
+	if yamldoc.IsMapping(root) && yamldoc.IsNull(written) {
 		c.fail(root, "add the line: version: 1", "the file has no version")
-	default:
-		c.section(root, format, "the file")
 	}
-	if c.errs != nil {
-		return nil, errors.Join(c.errs...)
+	c.section(root, format, "the file")
+	policy, err := lint.DecodePolicy(path, yamldoc.Get(root, "lint"))
+	if err := errors.Join(append(c.errs, err)...); err != nil {
+		return nil, err
 	}
-	f := &File{Path: path, Dir: filepath.Dir(path)}
+	f := &File{Path: path, Dir: filepath.Dir(path), Policy: policy}
 	f.inputs, f.Settings = f.values(yamldoc.Get(root, keyInputs), format.find(keyInputs)), f.settings(root, format)
 	for _, pair := range yamldoc.Pairs(yamldoc.Get(root, keyWorkloads)) {
 		f.Workloads = append(f.Workloads, Workload{pair.Name(), f.settings(pair.Value, workloadFormat)})

@@ -1,6 +1,10 @@
 package config
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/sonde/sonde/internal/lint"
+)
 
 // A valueType is the form of a key's value.
 type valueType uint8
@@ -11,13 +15,12 @@ const (
 	typeBool               // true or false
 	typeCount              // a whole number above zero
 	typeDuration           // such as 30s
-	typeDate               // such as 2027-01-31
 	typeList               // a list of text, or one item alone
 	typePairs              // a typeList of NAME=VALUE, or a mapping
 	typeWords              // a list of text, and never one item alone
 	typeSection            // a mapping with fixed keys
 	typeNamed              // a mapping with keys that the user chooses
-	typeSections           // a list of sections
+	typePolicy             // checked by lint.DecodePolicy
 )
 
 // Modes is a set of places where an app runs.
@@ -52,13 +55,12 @@ type Key struct {
 	// Modes are those in which the key has an effect. Zero means all.
 	Modes Modes
 
-	typ      valueType
-	doc      string
-	path     pathUse
-	required bool
-	choices  []string
-	keys     []*Key // of a section
-	each     *Key   // of typeNamed and typeSections
+	typ     valueType
+	doc     string
+	path    pathUse
+	choices []string
+	keys    []*Key // of a section
+	each    *Key   // of typeNamed
 }
 
 // Keys that stand for no flag.
@@ -74,9 +76,7 @@ const (
 // available to a repository before someone has decided that it is safe.
 var (
 	// inputKeys apply to lint, explain, run and test.
-	inputKeys = []*Key{
-		//INPUT
-	}
+	inputKeys = []*Key{}
 
 	// podKeys apply to run and test.
 	podKeys = []*Key{
@@ -91,7 +91,6 @@ var (
 		{Name: "volume", typ: typePairs, path: pathValue, Modes: InImages, Adds: true, doc: "Fill a volume with a copy of a file or folder, as NAME=PATH."},
 		{Name: "network", typ: typeText, Modes: InImages, doc: "A network of the container engine to join."},
 		{Name: "add-host", typ: typePairs, Modes: InImages, doc: "Names for the pod's /etc/hosts, as NAME=IP."},
-		//POD
 	}
 
 	// testKeys apply to the test of one workload.
@@ -108,21 +107,18 @@ var (
 		{Name: "outage-for", typ: typeDuration, doc: "Keep the dependency away for this long."},
 		{Name: "recover-limit", typ: typeDuration, doc: "Give readiness this long to return after an outage."},
 		{Name: "shutdown-limit", typ: typeDuration, doc: "Give up on a shutdown after this long."},
-		//TEST
 	}
 
 	// reportKeys apply to a test as a whole.
 	reportKeys = []*Key{
 		{Name: "junit", typ: typeText, path: wholePath, doc: "Write a JUnit report to this file."},
 		{Name: "html", typ: typeText, path: wholePath, doc: "Write a page with timelines to this file."},
-		//REPORT
 	}
 
 	lintKeys = []*Key{
 		{Name: "fail-on", typ: typeText, choices: []string{"error", "warning", "note", "never"}, doc: "The least severity that gives exit 1."},
 		{Name: "notes", typ: typeBool, doc: "Show notes and every skipped object."},
 		{Name: "allow-empty", typ: typeBool, doc: "Exit 0 if the input has no container."},
-		//LINT
 	}
 
 	commandKey = &Key{Name: keyCommand, typ: typeWords, doc: "A program and its arguments, to run on this host in place of one container."}
@@ -132,17 +128,22 @@ var (
 	})}
 
 	format = &Key{typ: typeSection, keys: slices.Concat([]*Key{
-		{Name: keyVersion, typ: typeCount, required: true, choices: []string{"1"}, doc: "The version of this format."},
+		{Name: keyVersion, typ: typeCount, choices: []string{"1"}, doc: "The version of this format."},
 		{Name: keyInputs, typ: typeList, path: wholePath, doc: "The manifests, folders, charts and kustomizations to read."},
 		commandKey,
 	}, inputKeys, podKeys, []*Key{
-		{Name: "lint", typ: typeSection, keys: slices.Concat(lintKeys, policyKeys), doc: "Flags and policy of sonde lint."},
+		{Name: "lint", typ: typeSection, keys: slices.Concat(lintKeys, policyKeys()), doc: "Flags and policy of sonde lint."},
 		{Name: "test", typ: typeSection, keys: slices.Concat(testKeys, reportKeys), doc: "Flags of sonde test."},
 		{Name: keyWorkloads, typ: typeNamed, each: workloadFormat, doc: "The workloads to test, by NAME, KIND/NAME or NAMESPACE/NAME, each with its own settings."},
 	})}
 )
 
-var policyKeys []*Key
+func policyKeys() (keys []*Key) {
+	for _, name := range lint.PolicyKeys {
+		keys = append(keys, &Key{Name: name, typ: typePolicy})
+	}
+	return keys
+}
 
 // commandLineOnly holds the flags that the file must not set, each with the reason.
 // The person who runs Sonde decides these, and not the author of a repository.
