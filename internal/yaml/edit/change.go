@@ -165,8 +165,8 @@ func (p *piece) spelling(path Path) string {
 	}
 	from, to := p.spelt(at)
 	// A checkout with other line ends has the same spelling.
-	if text := string(p.text[from:to]); strings.Count(text, "\n") == strings.Count(text, p.habits.newline) {
-		return strings.ReplaceAll(text, p.habits.newline, "\n")
+	if text, newline := string(p.text[from:to]), p.newlineAfter(from); strings.Count(text, "\n") == strings.Count(text, newline) {
+		return strings.ReplaceAll(text, newline, "\n")
 	}
 	return string(p.text[from:to])
 }
@@ -199,7 +199,7 @@ func (p *piece) respell(path Path, spelling string) error {
 		}
 	}
 	if !strings.Contains(spelling, "\r") {
-		spelling = strings.ReplaceAll(spelling, "\n", p.habits.newline)
+		spelling = strings.ReplaceAll(spelling, "\n", p.newlineAfter(from))
 	}
 	want := pruned(expand(p.root))
 	if !p.try([]splice{{from, to, spelling}}, func(got any) bool { return reflect.DeepEqual(pruned(got), want) }) {

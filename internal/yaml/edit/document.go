@@ -1,6 +1,7 @@
 package edit
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -17,6 +18,7 @@ type piece struct {
 	json   bool
 	habits habits
 	last   mark
+	split  *splitList // or nil
 }
 
 func parse(text []byte) (*piece, error) {
@@ -81,6 +83,9 @@ func (d *document) piece(path Path) (*piece, Path, error) {
 		}
 	}
 	if len(d.items) > 0 {
+		if err := d.join(); err != nil {
+			return nil, nil, err
+		}
 		whole, err := parse(d.bytes())
 		if err != nil {
 			return nil, nil, err
@@ -104,6 +109,15 @@ func (d *document) item(i int) *piece {
 		d.items[i] = item
 	}
 	return d.items[i]
+}
+
+// join puts the items of split lists back into their pieces.
+func (d *document) join() error {
+	err := d.whole.join()
+	for _, item := range d.items {
+		err = cmp.Or(item.join(), err)
+	}
+	return err
 }
 
 func (d *document) bytes() []byte {

@@ -66,6 +66,9 @@ func Open(data []byte) (*File, error) {
 func (f *File) Bytes() ([]byte, error) {
 	var parts []splice
 	for _, index := range slices.Sorted(maps.Keys(f.opened)) {
+		if err := f.opened[index].join(); err != nil {
+			return nil, fmt.Errorf("document %d %w", index+1, err)
+		}
 		start, end := f.documents[index].Span()
 		parts = append(parts, splice{start, end, string(f.opened[index].bytes())})
 	}
@@ -184,7 +187,11 @@ func (f *File) piece(doc int, path Path) (*piece, Path, error) {
 		}
 		f.opened[doc] = d
 	}
-	return d.piece(path)
+	p, rest, err := d.piece(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	return p.narrow(rest)
 }
 
 // encode returns the tree of value's JSON.

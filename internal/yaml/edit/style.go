@@ -55,6 +55,9 @@ func firstLineEnd(text []byte) string {
 	return string(text[i : i+1])
 }
 
+// newlineAfter returns the end of the line that holds i. A file can mix line ends.
+func (p *piece) newlineAfter(i int) string { return cmp.Or(firstLineEnd(p.text[i:]), p.habits.newline) }
+
 // firstIndent returns how far the first block collection of a kind stands in from its key.
 func (p *piece) firstIndent(n *yaml.Node, kind yaml.Kind) (string, bool) {
 	for i, child := range n.Content {
@@ -79,6 +82,9 @@ type style struct {
 
 func (p *piece) style(at *place) style {
 	s := style{habits: p.habits, inFlow: at.isFlow(), quoteKeys: p.json}
+	if at != nil {
+		s.newline = p.newlineAfter(p.start(at.node))
+	}
 	if s.inFlow {
 		s.multiline = p.spansLines(p.content(at.node), p.end(at.node))
 		if at.node.Kind == yaml.MappingNode && len(at.node.Content) > 0 && at.node.Content[0].Style == yaml.DoubleQuotedStyle && !s.kyaml {
