@@ -111,6 +111,7 @@ type Workload struct {
 	// keep them elsewhere than in a list named containers.
 	containerPaths []Path
 	outlines       []outline // of each regular container
+	partial        bool      // merged into another object before it runs
 }
 
 // A Path leads to a value by keys and indexes:
