@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 )
 
@@ -31,6 +32,11 @@ type GRPC struct {
 	TLS *tls.Config
 	// UserAgent replaces the default, to which grpc-go adds its own version.
 	UserAgent string
+	// Metadata is sent with the call. The kubelet sends none.
+	Metadata map[string][]string
+	// Authority replaces the :authority header, which is Host and Port by default.
+	// Over TLS it is also the server name, and must equal TLS.ServerName if that is set.
+	Authority string
 	Dial      DialFunc
 }
 
@@ -58,6 +64,7 @@ func (p *GRPC) attempt(ctx context.Context, timeout time.Duration, watch *stopwa
 	client, err := grpc.NewClient("passthrough:///"+address,
 		grpc.WithTransportCredentials(creds),
 		grpc.WithUserAgent(cmp.Or(p.UserAgent, UserAgent)),
+		grpc.WithAuthority(p.Authority),
 		grpc.WithNoProxy(),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			watch.enter(connecting)
@@ -82,6 +89,13 @@ func (p *GRPC) attempt(ctx context.Context, timeout time.Duration, watch *stopwa
 		return result
 	}
 	watch.enter(awaiting)
+	if len(p.Metadata) > 0 {
+		md := metadata.MD{}
+		for name, values := range p.Metadata {
+			md.Append(name, values...)
+		}
+		ctx = metadata.NewOutgoingContext(ctx, md)
+	}
 	reply, err := healthpb.NewHealthClient(client).Check(ctx, &healthpb.HealthCheckRequest{Service: p.Service})
 	return judgeHealth(reply, err, timeout)
 }

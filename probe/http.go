@@ -41,6 +41,10 @@ type HTTP struct {
 	Dial DialFunc
 	// OnStatus, if set, is given the final status before the body is read.
 	OnStatus func(code int)
+	// OnBody, if set, is given the first 10 KiB of the final body, whatever the status.
+	OnBody func(body []byte)
+	// StopAtRedirect makes the first response final. The kubelet follows redirects.
+	StopAtRedirect bool
 
 	once    sync.Once
 	wire    []byte // the request as sent, or nil if it needs a full Transport
@@ -107,6 +111,9 @@ func (a *httpAttempt) judge(ctx context.Context, resp *http.Response) Result {
 	}
 	a.watch.enter(reading)
 	body, err := readBody(resp)
+	if err == nil && a.OnBody != nil {
+		a.OnBody(body)
+	}
 	var result Result
 	switch {
 	case err != nil && ctx.Err() != nil:

@@ -32,7 +32,7 @@ func (a *httpAttempt) viaClient(parent context.Context, first *http.Response) Re
 	transport := a.transport(ctx, conns)
 
 	client := http.Client{
-		CheckRedirect: checkRedirect,
+		CheckRedirect: a.checkRedirect,
 		Transport: roundTripFunc(func(req *http.Request) (resp *http.Response, err error) {
 			if resp, first = first, nil; resp == nil {
 				a.watch.enter(connecting)
@@ -93,8 +93,8 @@ func tlsOrUnverified(config *tls.Config) *tls.Config {
 // checkRedirect compares host names as text, so port and scheme may change. A
 // redirect elsewhere is the final response, and passes with a warning, as in
 // the kubelet's pkg/probe/http.
-func checkRedirect(req *http.Request, via []*http.Request) error {
-	if req.URL.Hostname() != via[0].URL.Hostname() {
+func (p *HTTP) checkRedirect(req *http.Request, via []*http.Request) error {
+	if p.StopAtRedirect || req.URL.Hostname() != via[0].URL.Hostname() {
 		return http.ErrUseLastResponse
 	}
 	if len(via) >= maxRequests {

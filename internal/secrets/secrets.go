@@ -3,7 +3,6 @@ package secrets
 
 import (
 	"maps"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -60,25 +59,13 @@ func HeaderValues(spec *corev1.PodSpec) (values []string) {
 				continue
 			}
 			for _, header := range h.HTTPGet.HTTPHeaders {
-				if !isPublicHeader(header) {
+				if !redact.IsPublicHeader(header.Name, header.Value) {
 					values = append(values, header.Value)
 				}
 			}
 		}
 	}
 	return values
-}
-
-// isPublicHeader recognises headers with values such as "https" and "close".
-// Hiding those words would make other messages unreadable.
-func isPublicHeader(h corev1.HTTPHeader) bool {
-	switch http.CanonicalHeaderKey(h.Name) {
-	case "Accept", "Accept-Encoding", "Cache-Control", "Connection", "Content-Type", "X-Forwarded-Proto":
-		return true
-	case "Host":
-		return h.Value == "localhost" || h.Value == "127.0.0.1"
-	}
-	return false
 }
 
 func publicNames(pod *corev1.Pod) []string {
