@@ -16,8 +16,8 @@ import (
 	"github.com/sonde/sonde/probe"
 )
 
-// Limit is the longest that [Case.Explain] takes.
-const Limit = 3 * time.Second
+// Limit is the longest that [Case.Explain] takes, with no Latency.
+const Limit = maxRequests * requestLimit
 
 // A Place is where the probed app runs.
 type Place uint8
@@ -49,6 +49,11 @@ type Case struct {
 	WasOpen bool
 	// Strays names the processes that an exec probe left running.
 	Strays []string
+	// Latency is what the route to the app adds to each extra request. It lengthens
+	// their time limits.
+	Latency time.Duration
+
+	passive bool
 }
 
 // A Finding is a cause and its fix. The zero value means that nothing is known
@@ -63,6 +68,8 @@ type Finding struct {
 	Early bool
 	// Class says whether waiting can help.
 	Class Class
+	// Mismatch is true if the port speaks another protocol than the probe.
+	Mismatch bool
 }
 
 // A Class says whether the cause of a [Finding] can go away by itself.
@@ -94,7 +101,7 @@ func (c Case) Explain(ctx context.Context) Finding {
 	symptom := c.Symptom()
 	if symptom.Cost() != Free {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, Limit)
+		ctx, cancel = context.WithTimeout(ctx, Limit+maxRequests*c.Latency)
 		defer cancel()
 	}
 	switch symptom.class {
@@ -135,6 +142,21 @@ func (c Case) Explain(ctx context.Context) Finding {
 	case none:
 	}
 	return Finding{}
+}
+
+// ExplainPassively is Explain from the result alone. It sends no request, and does
+// not read the listening ports.
+func (c Case) ExplainPassively() Finding {
+	ctx, cancel := context.WithCancel(context.Background())
+	cancel() // a gRPC request would otherwise wait for its connection
+	c.passive, c.Listeners = true, nil
+	return c.Explain(ctx)
+}
+
+// asMismatch marks a finding that the port speaks another protocol than the probe.
+func (f Finding) asMismatch() Finding {
+	f.Class, f.Mismatch = Permanent, true
+	return f
 }
 
 func found(cause, format string, args ...any) Finding {

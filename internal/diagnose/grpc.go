@@ -19,18 +19,18 @@ func (c Case) unknownService(ctx context.Context) Finding {
 	}
 	cause := "the gRPC service " + quote(p.Service) + " is not registered"
 	fix := "set its status in the app's health server, or correct " + c.words("grpc.service", "the name")
-	if endpointOf(p).askHealth(ctx, p.UseTLS).Err == nil {
+	if c.endpoint().askHealth(ctx, p.UseTLS).Err == nil {
 		fix += "; the server as a whole answers, so you can also leave the name out"
 	}
 	return found(cause, "%s with the health service; %s", cause, fix)
 }
 
 func (c Case) failedCall() Finding {
-	to := endpointOf(c.Prober)
+	to := c.endpoint()
 	switch {
 	case notGRPC(c.Result.Err):
 		return found(fmt.Sprintf("port %d speaks HTTP, and not gRPC", to.port),
-			"port %d answers as an HTTP/2 server that is not gRPC; check the port, or %s", to.port, c.useWords(protocol{scheme: to.scheme}))
+			"port %d answers as an HTTP/2 server that is not gRPC; check the port, or %s", to.port, c.useWords(protocol{scheme: to.scheme})).asMismatch()
 	case status.Code(c.Result.Err) == codes.Unimplemented:
 		return found("it has no gRPC health service",
 			"the gRPC server has no health service; register grpc.health.v1.Health, which gRPC's libraries provide, or %s to test only that it accepts connections",

@@ -19,7 +19,7 @@ const maxQuoted = 80
 func quote(s string) string { return strconv.Quote(text.Shorten(s, maxQuoted)) }
 
 // requested returns the path that goes out, less its query.
-func (c Case) requested() string { return "/" + strings.TrimPrefix(endpointOf(c.Prober).path, "/") }
+func (c Case) requested() string { return "/" + strings.TrimPrefix(c.endpoint().path, "/") }
 
 // rejected explains a status that blames the request.
 func (c Case) rejected(ctx context.Context) Finding {
@@ -28,14 +28,14 @@ func (c Case) rejected(ctx context.Context) Finding {
 	switch c.Result.Code {
 	case http.StatusBadRequest:
 		if f = c.wrongHost(ctx, p); f == (Finding{}) {
-			f = c.otherProtocol(ctx, endpointOf(p))
+			f = c.otherProtocol(ctx, c.endpoint())
 		}
 	case http.StatusForbidden, http.StatusNotFound, http.StatusMisdirectedRequest:
 		f = c.wrongHost(ctx, p)
 	case http.StatusUpgradeRequired, http.StatusHTTPVersionNotSupported:
-		f = c.otherProtocol(ctx, endpointOf(p))
+		f = c.otherProtocol(ctx, c.endpoint())
 	case http.StatusMethodNotAllowed, http.StatusUnsupportedMediaType:
-		f = c.grpcInstead(ctx, endpointOf(p))
+		f = c.grpcInstead(ctx, c.endpoint())
 	}
 	return cmp.Or(f, c.byStatus().as(PermanentOnceStarted))
 }
@@ -46,9 +46,9 @@ func (c Case) wrongHost(ctx context.Context, p *probe.HTTP) Finding {
 	if hostname(cmp.Or(own, p.Host)) == "localhost" {
 		return Finding{}
 	}
-	local := repeat(ctx, p, net.JoinHostPort("localhost", strconv.Itoa(p.Port)))
+	local := c.endpoint().repeat(ctx, p, net.JoinHostPort("localhost", strconv.Itoa(p.Port)))
 	// The last request rules out an app that has merely finished starting.
-	if local.code == 0 || local.code == c.Result.Code || repeat(ctx, p, "").code != c.Result.Code {
+	if local.code == 0 || local.code == c.Result.Code || c.endpoint().repeat(ctx, p, "").code != c.Result.Code {
 		return Finding{}
 	}
 	sent := c.words("the pod's IP", "the target's address")

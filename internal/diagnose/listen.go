@@ -18,7 +18,7 @@ const maxListed = 5
 
 // refused reads from the table of listeners why the port is closed.
 func (c Case) refused(ctx context.Context) Finding {
-	to := endpointOf(c.Prober)
+	to := c.endpoint()
 	dialled := c.dialled(to)
 	var all []netip.AddrPort
 	err := errors.ErrUnsupported

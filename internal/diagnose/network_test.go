@@ -25,6 +25,8 @@ const (
 	// brief of one that is.
 	generous = 10 * time.Second
 	brief    = 700 * time.Millisecond
+	// slack keeps a busy machine from making an extra request miss its answer.
+	slack = 1500 * time.Millisecond
 	// maxExtra is the most connections that one look may open.
 	maxExtra = 6
 	secret   = "hunter2"
@@ -46,7 +48,7 @@ func aim(target string, port int, dial probe.DialFunc) probe.Prober {
 }
 
 func attempt(t *testing.T, p probe.Prober, timeout time.Duration) diagnose.Case {
-	return diagnose.Case{Prober: p, Result: p.Probe(t.Context(), timeout), Timeout: timeout}
+	return diagnose.Case{Prober: p, Result: p.Probe(t.Context(), timeout), Timeout: timeout, Latency: slack}
 }
 
 // wantHint holds the hint to the parts of want, which | separates.

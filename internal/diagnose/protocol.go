@@ -22,7 +22,7 @@ type protocol struct {
 
 // misspoken explains a connection that gave no answer in the probe's protocol.
 func (c Case) misspoken(ctx context.Context) Finding {
-	to := endpointOf(c.Prober)
+	to := c.endpoint()
 	if errors.Is(c.Result.Err, http.ErrSchemeMismatch) {
 		return c.mismatch(to, protocol{scheme: probe.Plain})
 	}
@@ -34,7 +34,7 @@ func (c Case) misspoken(ctx context.Context) Finding {
 	switch {
 	case errors.As(c.Result.Err, &notTLS), strings.Contains(c.Result.Message, "malformed HTTP"):
 		return found(fmt.Sprintf("port %d does not speak HTTP", to.port),
-			"what answers on port %d is not HTTP; check the port, or %s to test only that it accepts connections", to.port, c.words("use tcpSocket", "use tcp://")).as(Permanent)
+			"what answers on port %d is not HTTP; check the port, or %s to test only that it accepts connections", to.port, c.words("use tcpSocket", "use tcp://")).asMismatch()
 	case timedOut(c.Result.Err) && isHTTP:
 		return c.tooSlow()
 	case isHTTP:
@@ -111,7 +111,7 @@ func (c Case) grpcDial(to endpoint, r reply) (f Finding, settled bool) {
 		return c.badTLS(wantsCertificate), true
 	case r.handshake != nil && !r.overHTTP2(to.scheme):
 		return found(fmt.Sprintf("port %d does not offer HTTP/2", to.port),
-			"port %d speaks TLS but does not offer h2 by ALPN, which gRPC needs; turn that on, or %s", to.port, c.useWords(protocol{scheme: probe.HTTPS})).as(Permanent), true
+			"port %d speaks TLS but does not offer h2 by ALPN, which gRPC needs; turn that on, or %s", to.port, c.useWords(protocol{scheme: probe.HTTPS})).asMismatch(), true
 	case r.code != 0, r.handshake != nil, streamReset(r.err), Refused(r.err):
 		return Finding{}, true // it has come up, or gone, since the attempt
 	case timedOut(r.err):
@@ -163,13 +163,13 @@ func (c Case) mismatch(to endpoint, spoken protocol) Finding {
 		only = "only "
 	}
 	cause := fmt.Sprintf("port %d speaks %s%s", to.port, only, spoken)
-	return found(cause, "%s, and the probe speaks %s; %s", cause, protocol{to.scheme, to.isGRPC}, c.useWords(spoken)).as(Permanent)
+	return found(cause, "%s, and the probe speaks %s; %s", cause, protocol{to.scheme, to.isGRPC}, c.useWords(spoken)).asMismatch()
 }
 
 // useWords says how to make the probe speak p.
 func (c Case) useWords(p protocol) string {
 	const gated = "; most clusters drop that field, and sonde inject makes it work on any"
-	to := endpointOf(c.Prober)
+	to := c.endpoint()
 	switch {
 	case p.isGRPC && p.scheme == probe.HTTPS && to.isGRPC:
 		return c.words("set grpc.mode: TLS"+gated, "use grpcs://")

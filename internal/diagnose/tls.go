@@ -39,7 +39,7 @@ func tlsTrouble(err error) tlsFault {
 	return handshakeRefused
 }
 
-func (c Case) badTLS(fault tlsFault) Finding { return c.describeTLS(fault).as(Permanent) }
+func (c Case) badTLS(fault tlsFault) Finding { return c.describeTLS(fault).asMismatch() }
 
 func (c Case) describeTLS(fault tlsFault) Finding {
 	const exempt = "serve health on a port that does not ask for one"

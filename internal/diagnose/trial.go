@@ -22,9 +22,13 @@ const (
 	healthPath = "/grpc.health.v1.Health/Check"
 )
 
-// trialLimit is short, because an app that serves one connection at a time
-// keeps a real probe waiting meanwhile.
-var trialLimit = 500 * time.Millisecond
+const (
+	// requestLimit is short, because an app that serves one connection at a time
+	// keeps a real probe waiting meanwhile.
+	requestLimit = 500 * time.Millisecond
+	// maxRequests is the most extra requests that one explanation makes.
+	maxRequests = 6
+)
 
 var errOneConnection = errors.New("an extra request gets one connection")
 
@@ -38,6 +42,20 @@ type endpoint struct {
 	tls    *tls.Config
 	// path has no query, which may hold a secret.
 	path string
+	// timeout limits each extra request.
+	timeout time.Duration
+	// metadata and authority are those of a gRPC probe.
+	metadata  map[string][]string
+	authority string
+}
+
+func (c Case) endpoint() endpoint {
+	e := endpointOf(c.Prober)
+	e.timeout = requestLimit + c.Latency
+	if c.passive {
+		e.dial = func(context.Context, string, string) (net.Conn, error) { return nil, context.Canceled }
+	}
+	return e
 }
 
 func endpointOf(prober probe.Prober) endpoint {
@@ -45,7 +63,7 @@ func endpointOf(prober probe.Prober) endpoint {
 	case *probe.HTTP:
 		return endpoint{host: p.Host, port: p.Port, dial: p.Dial, scheme: p.Scheme, tls: p.TLS, path: p.URL().EscapedPath()}
 	case *probe.GRPC:
-		e := endpoint{host: p.Host, port: p.Port, dial: p.Dial, scheme: probe.H2C, isGRPC: true, tls: p.TLS, path: healthPath}
+		e := endpoint{host: p.Host, port: p.Port, dial: p.Dial, scheme: probe.H2C, isGRPC: true, tls: p.TLS, path: healthPath, metadata: p.Metadata, authority: p.Authority}
 		if p.UseTLS {
 			e.scheme = probe.HTTPS
 		}
@@ -73,7 +91,7 @@ func (e endpoint) dialOnce() probe.DialFunc {
 
 // knock opens a connection and closes it.
 func (e endpoint) knock(ctx context.Context) error {
-	return (&probe.TCP{Host: e.host, Port: e.port, Dial: e.dial}).Probe(ctx, trialLimit).Err
+	return (&probe.TCP{Host: e.host, Port: e.port, Dial: e.dial}).Probe(ctx, e.timeout).Err
 }
 
 // A reply is what an extra GET got.
@@ -108,7 +126,7 @@ func (e endpoint) send(ctx context.Context, scheme probe.Scheme, path string, he
 		header.Set("User-Agent", userAgent)
 	}
 	p := &probe.HTTP{Scheme: scheme, Host: e.host, Port: e.port, Path: path, Header: header, TLS: config, Dial: e.dialOnce()}
-	result := p.Probe(ctx, trialLimit)
+	result := p.Probe(ctx, e.timeout)
 	if len(result.Redirects) > 0 && result.Code == 0 {
 		result.Code, result.Err = http.StatusFound, nil
 	}
@@ -122,7 +140,7 @@ func (e endpoint) get(ctx context.Context, scheme probe.Scheme) reply {
 }
 
 // repeat sends the probe's own request, with another Host unless that is empty.
-func repeat(ctx context.Context, p *probe.HTTP, host string) reply {
+func (e endpoint) repeat(ctx context.Context, p *probe.HTTP, host string) reply {
 	header := http.Header{}
 	for name, values := range p.Header {
 		header[http.CanonicalHeaderKey(name)] = values
@@ -130,7 +148,7 @@ func repeat(ctx context.Context, p *probe.HTTP, host string) reply {
 	if host != "" {
 		header.Set("Host", host)
 	}
-	return endpointOf(p).send(ctx, p.Scheme, p.Path, header)
+	return e.send(ctx, p.Scheme, p.Path, header)
 }
 
 // askHealth asks a gRPC server about its health as a whole.
@@ -139,5 +157,8 @@ func (e endpoint) askHealth(ctx context.Context, useTLS bool) probe.Result {
 	if e.scheme == probe.HTTPS {
 		p.TLS = e.tls
 	}
-	return p.Probe(ctx, trialLimit)
+	if useTLS == (e.scheme == probe.HTTPS) { // a token that was meant for TLS must not go out in clear text
+		p.Metadata, p.Authority = e.metadata, e.authority
+	}
+	return p.Probe(ctx, e.timeout)
 }

@@ -1,6 +1,0 @@
-package diagnose
-
-import "time"
-
-// A busy machine must not make a trial miss its answer.
-func init() { trialLimit = 2 * time.Second }
