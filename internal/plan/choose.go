@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
@@ -17,39 +15,99 @@ import (
 // maxListed is how many names a hint offers.
 const maxListed = 12
 
+// choose returns the workloads under test.
 func (p *Plan) choose(set *manifest.Set, files []string) ([]*manifest.Workload, error) {
 	all := set.Workloads
 	if len(all) == 0 {
 		return nil, text.Hint(fmt.Errorf("%s: no container was found", strings.Join(files, ", ")),
 			"give a Pod or a workload such as a Deployment; render a chart first: helm template … | sonde run -")
 	}
-	chosen := slices.Clone(all)
-	if name := p.options.Workload; name != "" {
-		chosen = slices.DeleteFunc(chosen, func(w *manifest.Workload) bool { return !answersTo(w, name) })
-		if len(chosen) == 0 {
+	groups := [][]*manifest.Workload{all}
+	if len(p.options.Workloads) > 0 {
+		groups = nil
+	}
+	for _, name := range p.options.Workloads {
+		named := keep(all, func(w *manifest.Workload) bool { return hasName(w, name) })
+		if len(named) == 0 {
 			return nil, text.Hint(fmt.Errorf("no workload is named %q", name), "the input has %s", listWorkloads(all))
 		}
+		groups = append(groups, named)
 	}
-	probed := slices.DeleteFunc(slices.Clone(chosen), func(w *manifest.Workload) bool { return !hasProbes(w) })
 	switch {
-	case p.Mode == Attached && len(probed) == 0:
-		return nil, text.Hint(errors.New("the input has no probe to run"), "--attach starts nothing, so only probes can tell it anything")
 	case p.Mode == Attached:
-		if skipped := len(chosen) - len(probed); skipped > 0 {
-			p.note("skipping %s without probes", text.Count(skipped, "workload"))
-		}
-		return probed, nil
-	case len(chosen) == 1:
-		return chosen, nil
-	case len(probed) == 1:
-		p.note("running %s, the only one of %d workloads with probes", listWorkloads(probed), len(chosen))
-		return probed, nil
+		return p.chooseAttached(keep(all, func(w *manifest.Workload) bool {
+			return len(p.options.Workloads) == 0 || hasAnyName(w, p.options.Workloads)
+		}))
+	case p.options.All:
+		return p.chooseAll(all)
 	}
-	return nil, text.Hint(fmt.Errorf("the input has %d workloads, and one runs at a time", len(chosen)),
-		"choose with --workload: %s", listWorkloads(chosen))
+	var chosen []*manifest.Workload
+	for _, group := range groups {
+		w, err := p.chooseOne(group)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.Contains(chosen, w) {
+			chosen = append(chosen, w)
+		}
+	}
+	return chosen, nil
 }
 
-func answersTo(w *manifest.Workload, name string) bool {
+func (p *Plan) chooseOne(workloads []*manifest.Workload) (*manifest.Workload, error) {
+	if len(workloads) == 1 {
+		return workloads[0], nil
+	}
+	probed := keep(workloads, hasProbes)
+	if len(probed) == 1 {
+		p.note("running %s, the only one of %d workloads with probes", listWorkloads(probed), len(workloads))
+		return probed[0], nil
+	}
+	hint := "choose with --workload: " + listWorkloads(workloads)
+	if len(probed) > 1 && len(p.options.Workloads) == 0 && p.Mode != Command {
+		hint += "; or take all that have probes with --all"
+	}
+	return nil, text.Hint(fmt.Errorf("the input has %d workloads, and none was chosen", len(workloads)), "%s", hint)
+}
+
+func (p *Plan) chooseAll(all []*manifest.Workload) ([]*manifest.Workload, error) {
+	// A dump of a cluster has each workload again as its ReplicaSets and Pods.
+	all = keep(all, func(w *manifest.Workload) bool {
+		return w.Owner == nil || !slices.ContainsFunc(all, func(o *manifest.Workload) bool {
+			return o.Kind == w.Owner.Kind && o.Name == w.Owner.Name && o.Namespace == w.Namespace
+		})
+	})
+	probed := keep(all, hasProbes)
+	if len(probed) == 0 {
+		return nil, text.Hint(errors.New("--all: no workload of the input has a probe"), "choose with --workload: %s", listWorkloads(all))
+	}
+	if unprobed := keep(all, func(w *manifest.Workload) bool { return !hasProbes(w) }); len(unprobed) > 0 {
+		p.note("--all skips what has no probes: %s", listWorkloads(unprobed))
+	}
+	wanted := keep(probed, func(w *manifest.Workload) bool { return !hasAnyName(w, p.options.Without) })
+	if len(wanted) == 0 {
+		return nil, text.Hint(errors.New("--without leaves no workload for --all"), "those with probes are %s", listWorkloads(probed))
+	}
+	return keep(wanted, func(w *manifest.Workload) bool { return !hasAnyName(w, p.options.Except) }), nil
+}
+
+func (p *Plan) chooseAttached(workloads []*manifest.Workload) ([]*manifest.Workload, error) {
+	probed := keep(workloads, hasProbes)
+	if len(probed) == 0 {
+		return nil, text.Hint(errors.New("the input has no probe to run"), "--attach starts nothing, so it needs probes to judge the app")
+	}
+	if skipped := len(workloads) - len(probed); skipped > 0 {
+		p.note("skipping %s without probes", text.Count(skipped, "workload"))
+	}
+	return probed, nil
+}
+
+func keep(workloads []*manifest.Workload, wanted func(*manifest.Workload) bool) []*manifest.Workload {
+	return slices.DeleteFunc(slices.Clone(workloads), func(w *manifest.Workload) bool { return !wanted(w) })
+}
+
+// hasName reports whether name is the workload's NAME, KIND/NAME or NAMESPACE/NAME.
+func hasName(w *manifest.Workload, name string) bool {
 	prefix, rest, qualified := strings.Cut(name, "/")
 	if !qualified {
 		return name == w.Name
@@ -57,100 +115,29 @@ func answersTo(w *manifest.Workload, name string) bool {
 	return rest == w.Name && (prefix == w.Namespace || strings.EqualFold(prefix, w.Kind))
 }
 
+func hasAnyName(w *manifest.Workload, names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return hasName(w, name) })
+}
+
 func hasProbes(w *manifest.Workload) bool {
-	return slices.ContainsFunc(podspec.Containers(&w.Pod.Spec), func(c *corev1.Container) bool {
-		return c.StartupProbe != nil || c.LivenessProbe != nil || c.ReadinessProbe != nil
-	})
+	return slices.ContainsFunc(podspec.Containers(&w.Pod.Spec), podspec.HasProbes)
 }
 
 func listWorkloads(workloads []*manifest.Workload) string {
-	var names []string
-	for _, w := range workloads[:min(len(workloads), maxListed)] {
+	names := make([]string, len(workloads))
+	for i, w := range workloads[:min(len(workloads), maxListed)] {
 		prefix := w.Kind
 		if slices.ContainsFunc(workloads, func(o *manifest.Workload) bool { return o.Name == w.Name && o.Namespace != w.Namespace }) {
 			prefix = w.Namespace
 		}
-		names = append(names, prefix+"/"+w.Name)
+		names[i] = prefix + "/" + w.Name
 	}
-	if more := len(workloads) - len(names); more > 0 {
-		names = append(names, strconv.Itoa(more)+" more")
+	return listNames(names)
+}
+
+func listNames(names []string) string {
+	if more := len(names) - maxListed; more > 0 {
+		names = append(names[:maxListed:maxListed], strconv.Itoa(more)+" more")
 	}
 	return text.List(names)
-}
-
-// pick returns the named container, or the only regular one if name is empty.
-func pick(spec *podspec.Spec, name, how string) (*corev1.Container, error) {
-	all := podspec.Containers(&spec.Pod.Spec)
-	if name == "" && len(spec.Pod.Spec.Containers) == 1 {
-		return &spec.Pod.Spec.Containers[0], nil
-	}
-	var names []string
-	for _, c := range all {
-		if c.Name == name {
-			return c, nil
-		}
-		names = append(names, c.Name)
-	}
-	hint := fmt.Sprintf("name one with %s: the pod has %s", how, text.QuotedList(names))
-	if name == "" {
-		return nil, spec.Errorf(manifest.Path{}.Key("containers"), hint, "the pod has %d containers", len(spec.Pod.Spec.Containers))
-	}
-	return nil, spec.Errorf(manifest.Path{}.Key("containers"), hint, "no container is named %q", name)
-}
-
-// keepOneContainer leaves the pod with the container that the user's command replaces.
-func (p *Plan) keepOneContainer(spec *podspec.Spec) error {
-	if p.Mode != Command {
-		return nil
-	}
-	kept, err := pick(spec, p.options.Container, "-c NAME")
-	if err != nil {
-		return err
-	}
-	var skipped []string
-	for _, c := range podspec.Containers(&spec.Pod.Spec) {
-		if c != kept {
-			skipped = append(skipped, c.Name)
-		}
-	}
-	if len(skipped) > 0 {
-		p.note("your command replaces container %q; skipped: %s", kept.Name, text.QuotedList(skipped))
-	}
-	spec.Pod.Spec.InitContainers, spec.Pod.Spec.Containers = nil, []corev1.Container{*kept}
-	return nil
-}
-
-// skipContainers takes out of the pod those that --skip names.
-func (p *Plan) skipContainers(spec *podspec.Spec) error {
-	names, pod := p.options.Skip, &spec.Pod.Spec
-	if len(names) == 0 {
-		return nil
-	}
-	for _, name := range names {
-		if _, err := pick(spec, name, "--skip NAME"); err != nil {
-			return err
-		}
-	}
-	skipped := func(c corev1.Container) bool { return slices.Contains(names, c.Name) }
-	pod.InitContainers, pod.Containers = slices.DeleteFunc(pod.InitContainers, skipped), slices.DeleteFunc(pod.Containers, skipped)
-	if len(pod.Containers) == 0 {
-		return spec.Errorf(manifest.Path{}.Key("containers"), "a pod needs one that is not an init container", "--skip leaves no container")
-	}
-	p.note("skipped: %s", text.QuotedList(names))
-	return nil
-}
-
-func (p *Plan) setImages(spec *podspec.Spec) error {
-	for _, arg := range p.options.Images {
-		name, ref, named := strings.Cut(arg, "=")
-		if !named {
-			name, ref = "", arg
-		}
-		c, err := pick(spec, name, "--image CONTAINER=REF")
-		if err != nil {
-			return err
-		}
-		c.Image = ref
-	}
-	return nil
 }

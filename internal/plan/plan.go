@@ -1,10 +1,12 @@
-// Package plan decides what to run: which workloads, with which overrides, and
-// what to refuse. It has no flags, and prints nothing.
+// Package plan decides what to run: which workloads, with which overrides and
+// dependencies, and what to refuse. It has no flags, and prints nothing.
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/util/uuid"
 
@@ -21,30 +23,59 @@ const (
 	Images   Mode = iota // in its images
 	Command              // as the user's command, on this host
 	Local                // as its own commands, on this host
-	Attached             // wherever it already does
+	Attached             // wherever it already runs
 )
 
 // Options are the user's choices. Errors name the flags that set them.
 type Options struct {
 	Mode Mode
-	// Local lets the manifest's exec probes and hooks run on this host.
+	// Scope returns the part of the input that a workload is deployed with, such as
+	// its own overlay. If it is nil, that is the whole input.
+	Scope func(*manifest.Workload) *manifest.Set
+	// Command is the user's command, in mode Command.
+	Command []string
+	// Attach is the host to probe, in mode Attached.
+	Attach string
+	// Local lets the manifest's exec probes, hooks and dependencies run on this host.
 	Local bool
-	// Workload and Container choose by name. They may be empty.
-	Workload, Container string
+
+	// Workloads names the workloads under test. All chooses every workload that has
+	// probes, other than those that Except names.
+	Workloads, Except []string
+	All               bool
+	// Together is true if the workloads run at the same time, one pod each, and
+	// reach one another. Otherwise each is tested by itself.
+	Together bool
+
+	// Container names the container that Command replaces. It may be empty.
+	Container string
 	// Skip names containers to leave out. Images holds [CONTAINER=]REF, and Ports
-	// holds MANIFEST=ACTUAL.
-	Skip, Images, Ports []string
+	// holds MANIFEST=ACTUAL. Volumes names the volumes that the user fills.
+	Skip, Images, Ports, Volumes []string
 	// AllowHosts are the hosts other than the pod that probes may dial.
 	AllowHosts []string
 	Gates      map[string]string
 	Overrides  []manifest.Variable
+
+	// With and Without name dependencies to start, and to leave out.
+	With, Without []string
+	// External holds NAME[:PORT]=HOST:PORT for dependencies that already run.
+	External []string
+	Compose  []ComposeService
+	// AddedHosts are the names that the user puts in the pod's /etc/hosts.
+	AddedHosts []string
+	// JoinsNetwork is true if the pod joins a network of the user's, which may
+	// already have its dependencies.
+	JoinsNetwork bool
 }
 
 // A Plan is what will run. Nothing has started yet.
 type Plan struct {
 	Mode Mode
-	// Specs holds one pod, or with --attach any number.
+	// Specs holds the pods under test.
 	Specs []*podspec.Spec
+	// Dependencies are all that those pods need. [Plan.Links] says which pod needs which.
+	Dependencies []*Dependency
 	// Notes and Warnings are what the user should know before the run.
 	Notes    []string
 	Warnings []*manifest.Error
@@ -52,6 +83,7 @@ type Plan struct {
 	options  Options
 	gatesOff map[string]bool
 	warned   map[string]bool
+	links    map[podKey]Links
 }
 
 // New applies the options to the input, which was read from files. It returns
@@ -63,6 +95,9 @@ func New(set *manifest.Set, files []string, options Options) (*Plan, error) {
 	if err := errors.Join(gateErr, portErr, text.Join(set.Errors)); err != nil {
 		return nil, err
 	}
+	if options.Scope == nil {
+		options.Scope = func(*manifest.Workload) *manifest.Set { return set }
+	}
 	p := &Plan{Mode: options.Mode, options: options, gatesOff: gatesOff, warned: map[string]bool{}}
 	workloads, err := p.choose(set, files)
 	if err != nil {
@@ -72,36 +107,67 @@ func New(set *manifest.Set, files []string, options Options) (*Plan, error) {
 	for _, w := range workloads {
 		if len(w.Problems) > 0 {
 			errs = append(errs, text.Join(w.Problems))
-			continue
+		} else {
+			p.Specs = append(p.Specs, p.specUnderTest(options.Scope(w), w))
 		}
-		completeKnative(w)
-		spec := &podspec.Spec{Pod: w.Pod, Workload: w, Set: set, Overrides: options.Overrides}
-		if p.Mode != Attached { // which drops no container, edits no file, and may have thousands of pods
-			spec.Pod = w.Pod.DeepCopy()
-		}
-		spec.Pod.UID = uuid.NewUUID()
-		p.Specs = append(p.Specs, spec)
+	}
+	if len(p.Specs) == 0 {
+		return p, errors.Join(errs...)
+	}
+	if err := p.changeContainers(); err != nil {
+		return p, errors.Join(append(errs, err)...)
+	}
+	for _, spec := range p.Specs {
 		errs = append(errs, p.prepare(spec, ports))
 	}
-	if err := errors.Join(errs...); err != nil {
+	if err := errors.Join(append(errs, p.checkVolumes())...); err != nil {
 		return p, err
 	}
-	return p, ports.unused()
+	if err := ports.unused(); err != nil || p.Mode == Attached {
+		return p, err
+	}
+	return p, p.link(set)
+}
+
+func (p *Plan) specUnderTest(set *manifest.Set, w *manifest.Workload) *podspec.Spec {
+	if p.Mode == Attached { // no copy: nothing is left out or fixed, and there may be thousands of pods
+		completeKnative(w)
+		w.Pod.UID = uuid.NewUUID()
+		return &podspec.Spec{Pod: w.Pod, Workload: w, Set: set, Overrides: p.options.Overrides}
+	}
+	completeKnative(w)
+	spec := newSpec(set, w)
+	spec.Overrides = p.options.Overrides
+	return spec
+}
+
+// newSpec returns a copy of the workload's pod. A StatefulSet's pod is its first
+// one, with the host name and labels that the controller gives it.
+func newSpec(set *manifest.Set, w *manifest.Workload) *podspec.Spec {
+	pod := w.Pod.DeepCopy()
+	pod.UID = uuid.NewUUID()
+	if w.Kind == "StatefulSet" {
+		pod.Spec.Hostname, pod.Spec.Subdomain = w.Name+"-0", w.Controller.ServiceName
+		if pod.Labels == nil {
+			pod.Labels = map[string]string{}
+		}
+		pod.Labels[podspec.StatefulPodLabel], pod.Labels["apps.kubernetes.io/pod-index"] = pod.Spec.Hostname, "0"
+	}
+	return &podspec.Spec{Pod: pod, Workload: w, Set: set}
+}
+
+func (p *Plan) underTest(w *manifest.Workload) bool {
+	return slices.ContainsFunc(p.Specs, func(s *podspec.Spec) bool { return s.Workload == w })
 }
 
 func (p *Plan) prepare(spec *podspec.Spec, ports *portMap) error {
-	if err := errors.Join(p.keepOneContainer(spec), p.skipContainers(spec), p.setImages(spec)); err != nil {
-		return err
-	}
 	var errs []error
 	for _, c := range podspec.Containers(&spec.Pod.Spec) {
 		ports.apply(c)
 		p.applyGates(spec, c)
 		errs = append(errs, p.guard(spec, c))
 	}
-	for _, warning := range spec.Workload.Warnings {
-		p.Warnings = append(p.Warnings, warning)
-	}
+	p.Warnings = append(p.Warnings, spec.Workload.Warnings...)
 	if len(spec.Pod.Spec.ReadinessGates) > 0 {
 		p.warnOnce("gates", spec.Errorf(manifest.Path{}.Key("readinessGates"),
 			"in a cluster the pod also waits for a controller to set them", "readiness gates are not evaluated"))
@@ -109,7 +175,29 @@ func (p *Plan) prepare(spec *podspec.Spec, ports *portMap) error {
 	return errors.Join(errs...)
 }
 
-// warnOnce keeps a thousand like pods from giving a thousand like warnings.
+// checkVolumes refuses a --volume that no pod under test mounts.
+func (p *Plan) checkVolumes() error {
+	var errs []error
+	for _, name := range p.options.Volumes {
+		var mounted []string
+		for _, spec := range p.Specs {
+			for _, c := range podspec.Containers(&spec.Pod.Spec) {
+				for _, m := range c.VolumeMounts {
+					if !slices.Contains(mounted, m.Name) {
+						mounted = append(mounted, m.Name)
+					}
+				}
+			}
+		}
+		if !slices.Contains(mounted, name) {
+			errs = append(errs, p.Specs[0].Errorf(manifest.Path{}.Key("volumes"),
+				"it mounts "+cmp.Or(text.QuotedList(mounted), "none"), "--volume: the pod mounts no volume named %q", name))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// warnOnce keeps only the first warning on a topic, since many pods may have the same fault.
 func (p *Plan) warnOnce(topic string, warning *manifest.Error) {
 	if !p.warned[topic] {
 		p.warned[topic] = true
@@ -118,7 +206,9 @@ func (p *Plan) warnOnce(topic string, warning *manifest.Error) {
 }
 
 func (p *Plan) note(format string, args ...any) {
-	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
+	if note := fmt.Sprintf(format, args...); !slices.Contains(p.Notes, note) {
+		p.Notes = append(p.Notes, note)
+	}
 }
 
 // Where says in a few words where the app runs.

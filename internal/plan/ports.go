@@ -103,3 +103,33 @@ func completeKnative(w *manifest.Workload) {
 		}
 	}
 }
+
+// HostPorts returns the ports that the pods on this host declare, probe, or serve
+// a Service on.
+func (p *Plan) HostPorts() (ports []int) {
+	specs := slices.Clone(p.Specs)
+	for _, d := range p.Dependencies {
+		if d.Spec != nil && p.options.Local {
+			specs = append(specs, d.Spec)
+			for _, r := range d.Routes {
+				for _, target := range r.Ports {
+					ports = append(ports, target.Port)
+				}
+			}
+		}
+	}
+	for _, spec := range specs {
+		for _, c := range podspec.Containers(&spec.Pod.Spec) {
+			ports = append(ports, podspec.DeclaredPorts(c)...)
+			for _, h := range podspec.Handlers(c) {
+				ports = append(ports, h.Port(c))
+			}
+		}
+		for _, service := range spec.Services() {
+			for _, port := range podspec.TCPPorts(service) {
+				ports = append(ports, podspec.TargetPort(&spec.Pod.Spec, port))
+			}
+		}
+	}
+	return ports
+}

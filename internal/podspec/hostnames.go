@@ -17,6 +17,8 @@ type HostRef struct {
 	Start, End int
 	// InURL is true if the host follows "://" or "@".
 	InURL bool
+	// Key is the variable, flag or key whose value it is, or empty.
+	Key string
 }
 
 var hostAndPort = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`([\w.-]+)(?::(\d{1,5})\b)?`) })
@@ -34,6 +36,7 @@ func (s Setting) HostRefs() (refs []HostRef) {
 			Host: strings.ToLower(strings.TrimSuffix(s.Text[start:m[3]], ".")), Start: start, End: end,
 			InURL: strings.HasSuffix(before, "://") || strings.HasSuffix(before, ":///") || strings.HasSuffix(before, "@"),
 		}
+		ref.Key = s.KeyAt(start, end)
 		if m[4] >= 0 {
 			port, _ := strconv.ParseUint(s.Text[m[4]:m[5]], 10, 32)
 			if ref.Port = int(port); port > 65535 {
@@ -42,7 +45,7 @@ func (s Setting) HostRefs() (refs []HostRef) {
 		}
 		switch {
 		case isPathOrVariable(before) && !ref.InURL, strings.HasPrefix(after, "@"):
-		case ref.Port == 0 && (isKeyOrScheme(after) || s.namesNoHost(ref)):
+		case ref.Port == 0 && (isKeyOrScheme(after) || ref.namesNoHost()):
 		default:
 			refs = append(refs, ref)
 		}
@@ -74,23 +77,44 @@ var (
 		return regexp.MustCompile(`(?i)(host|server|service|svc)[_.-]?name$`)
 	})
 	otherKey = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)(user|name|namespace|password|pass|pwd|database|schema|type|driver|vendor|dialect|adapter|engine|role|(postgres|mysql|mongo)_db)$`)
+		return regexp.MustCompile(`(?i)(user|name|namespace|password|pass|pwd|database|schema|type|driver|vendor|dialect|adapter|engine|role|(postgres|mysql|mongo)_db)$|^-[ud]$`)
 	})
-	keyBefore = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`([\w.-]+)["']? ?[=:] ?["']?$`) })
+	keyBefore = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?:([\w.-]+)["']? ?[=:] ?|(?:^|\s)(-[\w-]+) )["']?$`)
+	})
 )
+
+// KeyAt returns the variable, flag or key whose value is that part of the text, or "".
+func (s Setting) KeyAt(start, end int) string {
+	const lookBack = 64
+	if start == 0 && end == len(s.Text) {
+		return s.Key
+	}
+	if m := keyBefore().FindStringSubmatch(s.Text[max(start-lookBack, 0):start]); m != nil {
+		return m[1] + m[2]
+	}
+	return ""
+}
 
 // namesNoHost reports whether the word is the value of a key such as POSTGRES_USER
 // or dbname. Users and databases often have the name of a Service.
-func (s Setting) namesNoHost(ref HostRef) bool {
-	const lookBack = 64
-	if ref.InURL || strings.Contains(ref.Host, ".svc") {
-		return false
-	}
-	key := ""
-	if ref.Start == 0 && ref.End == len(s.Text) {
-		key = s.Key
-	} else if m := keyBefore().FindStringSubmatch(s.Text[max(ref.Start-lookBack, 0):ref.Start]); m != nil {
-		key = m[1]
-	}
-	return otherKey().MatchString(key) && !hostKey().MatchString(key)
+func (r HostRef) namesNoHost() bool {
+	return !r.InURL && !strings.Contains(r.Host, ".svc") && otherKey().MatchString(r.Key) && !hostKey().MatchString(r.Key)
 }
+
+var (
+	serviceVariable = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\b([A-Z][A-Z0-9_]*)_SERVICE_HOST\b`) })
+	portKey         = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)(port|^-p)$`) })
+)
+
+// ServiceVariableRefs returns DB for each DB_SERVICE_HOST in the text.
+func ServiceVariableRefs(text string) (prefixes []string) {
+	for _, m := range serviceVariable().FindAllStringSubmatch(text, -1) {
+		prefixes = append(prefixes, m[1])
+	}
+	return prefixes
+}
+
+// IsPort reports whether the setting's key says that it holds a port, as DB_PORT
+// and -p do. A plain PORT is the app's own, and does not count.
+func (s Setting) IsPort() bool { return s.Key != "PORT" && portKey().MatchString(s.Key) }

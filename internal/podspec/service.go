@@ -112,3 +112,10 @@ func ServiceVariables(service *corev1.Service, address func(port int) netip.Addr
 	}
 	return all
 }
+
+// IsOwnName reports whether the pod's /etc/hosts maps the name to its own address.
+func (s *Spec) IsOwnName(host string) bool {
+	pod := s.Pod
+	hostname := cmp.Or(pod.Spec.Hostname, pod.Name)
+	return host == hostname || host == strings.Join([]string{hostname, pod.Spec.Subdomain, pod.Namespace, "svc", ClusterDomain}, ".")
+}

@@ -24,24 +24,31 @@ const Help = `Where the app runs:
   --local      every container's own command and args, on this host
 
 Sonde never falls back from one to another, because a command written for a
-container can do harm on a host.`
+container can do harm on a host.
+
+A workload of the input whose Service the app names is a dependency, and is
+started first. With -- CMD…, --local or --network, ask for it with --with.`
 
 // Flags are the flags that say what runs, and where.
 type Flags struct {
-	local      bool
-	attach     string
-	workload   string
-	container  string
-	podIP      string
-	skipped    []string
-	images     []string
-	env        []string
-	envFiles   []string
-	ports      []string
-	allowHosts []string
-	gates      map[string]string
-	image      imageFlags
-	input      *input.Flags
+	local        bool
+	attach       string
+	workloads    []string
+	all          bool
+	except       []string
+	together     bool
+	container    string
+	podIP        string
+	skipped      []string
+	images       []string
+	env          []string
+	envFiles     []string
+	ports        []string
+	allowHosts   []string
+	gates        map[string]string
+	image        imageFlags
+	dependencies dependencyFlags
+	input        *input.Flags
 }
 
 // AddFlags adds the flags to cmd.
@@ -49,7 +56,8 @@ func AddFlags(cmd *cobra.Command) *Flags {
 	f := Flags{input: input.AddFlags(cmd)}
 	set := cmd.Flags()
 	set.BoolVar(&f.local, "local", false, "run the manifest's own commands, exec probes and hooks on this host")
-	set.StringVar(&f.workload, "workload", "", "the workload to run, as `NAME`, KIND/NAME or NAMESPACE/NAME")
+	set.StringSliceVar(&f.workloads, "workload", nil, "the workload to run, as `NAME`, KIND/NAME or NAMESPACE/NAME (repeatable)")
+	set.BoolVar(&f.all, "all", false, "run every workload that has probes")
 	set.StringVarP(&f.container, "container", "c", "", "the container that -- CMD… replaces, by `NAME`")
 	set.StringSliceVar(&f.skipped, "skip", nil, "leave out a container that cannot run here, by `NAME` (repeatable)")
 	set.StringVar(&f.podIP, "pod-ip", "", "the `address` at which host processes are probed")
@@ -60,6 +68,7 @@ func AddFlags(cmd *cobra.Command) *Flags {
 	set.StringSliceVar(&f.allowHosts, "allow-host", nil, "let probes dial this `host`, which the manifest names (repeatable)")
 	set.StringToStringVar(&f.gates, "feature-gates", nil, "act like a cluster without an alpha gate, as `GATE=false`: "+strings.Join(podspec.Gates(), ", "))
 	f.image.add(set)
+	f.dependencies.add(set)
 	return &f
 }
 
@@ -67,6 +76,14 @@ func AddFlags(cmd *cobra.Command) *Flags {
 func (f *Flags) AddAttach(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.attach, "attach", "", "start nothing, and probe what already runs on this `HOST`")
 }
+
+// RunTogether makes the chosen workloads run at the same time, one pod each, and
+// reach one another. Without it, each is tested by itself.
+func (f *Flags) RunTogether() { f.together = true }
+
+// Except makes --all skip the workloads with these names. If none is left, the
+// plan has no Specs.
+func (f *Flags) Except(names []string) { f.except = names }
 
 // mode refuses flags that would have no effect, since the user expects one.
 func (f *Flags) mode(cmd *cobra.Command, command []string) (plan.Mode, error) {
@@ -76,6 +93,8 @@ func (f *Flags) mode(cmd *cobra.Command, command []string) (plan.Mode, error) {
 		return 0, text.Hint(errors.New("no command follows --"), "give the command that starts your app, or leave out -- to run the image")
 	case f.attach != "" && len(command) > 0:
 		return 0, text.Hint(errors.New("--attach starts nothing, so it takes no command"), "leave out one of the two")
+	case f.all && len(f.workloads) > 0:
+		return 0, text.Hint(errors.New("--all and --workload both choose the workloads"), "leave out one of the two")
 	case f.attach != "":
 		mode = plan.Attached
 	case len(command) > 0:
@@ -94,6 +113,7 @@ func (f *Flags) mode(cmd *cobra.Command, command []string) (plan.Mode, error) {
 	return mode, errors.Join(
 		only(mode == plan.Images, "to images, and not with --local, --attach or -- CMD…", append(f.image.names(), "image")...),
 		only(mode == plan.Images || mode == plan.Local, "to images and to --local", "skip"),
+		only(mode != plan.Attached, "to an app that Sonde starts, and not with --attach", f.dependencies.names()...),
 		only(mode == plan.Command, "with -- CMD…", "container"),
 		only(mode == plan.Command || mode == plan.Local, "to host processes, with --local or -- CMD…", "pod-ip"),
 	)

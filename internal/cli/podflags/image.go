@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/docker/go-units"
@@ -24,9 +25,6 @@ type imageFlags struct {
 	volumes, hosts, ports []string
 	network               string
 	allowPrivileged       bool
-
-	// noted keeps a command that opens several sandboxes from repeating itself.
-	noted map[string]bool
 }
 
 func (f *imageFlags) add(set *pflag.FlagSet) {
@@ -41,21 +39,12 @@ func (*imageFlags) names() []string {
 	return []string{"volume", "network", "add-host", "publish", "allow-privileged"}
 }
 
-func (f *imageFlags) open(ctx context.Context, streams *cli.Streams) (node.Node, error) {
+func (f *imageFlags) open(ctx context.Context, streams *cli.Streams, note func(string)) (node.Node, error) {
 	options, err := f.options()
 	if err != nil {
 		return nil, err
 	}
-	if f.noted == nil {
-		f.noted = map[string]bool{}
-	}
-	options.Pulling = showPulls(streams)
-	options.Note = func(message string) {
-		if !f.noted[message] {
-			f.noted[message] = true
-			streams.Note("%s", message)
-		}
-	}
+	options.Pulling, options.Note = showPulls(streams), note
 	engine, err := docker.NewNode(ctx, options)
 	if err != nil {
 		return nil, err
@@ -98,8 +87,11 @@ func showPulls(streams *cli.Streams) func(docker.Progress) {
 	if terminal {
 		interval = 100 * time.Millisecond
 	}
+	var mu sync.Mutex // dependencies are pulled at the same time
 	var shown time.Time
 	return func(p docker.Progress) {
+		mu.Lock()
+		defer mu.Unlock()
 		amount := units.HumanSize(float64(p.Done)) + " of " + units.HumanSize(float64(p.Total))
 		switch {
 		case p.Ended && terminal:

@@ -6,16 +6,16 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sonde/sonde/internal/app"
+	"github.com/sonde/sonde/internal/app/compose"
 	"github.com/sonde/sonde/internal/cli"
-	"github.com/sonde/sonde/internal/node"
-	"github.com/sonde/sonde/internal/node/host"
 	"github.com/sonde/sonde/internal/plan"
 	"github.com/sonde/sonde/internal/source"
 	"github.com/sonde/sonde/internal/text"
@@ -28,6 +28,7 @@ type Run struct {
 
 	flags   *Flags
 	command []string
+	compose *compose.File
 	streams *cli.Streams
 }
 
@@ -38,16 +39,49 @@ func (f *Flags) Plan(cmd *cobra.Command, args []string, streams *cli.Streams) (*
 	if len(files) == 0 {
 		return nil, text.Hint(errors.New("no manifest was given"), "name a file, a folder, or - for standard input: %s deploy.yaml", cmd.CommandPath())
 	}
-	mode, modeErr := f.mode(cmd, command)
-	overrides, envErr := f.variables()
-	if err := errors.Join(modeErr, envErr, f.checkAttach()); err != nil {
+	options, err := f.options(cmd, command)
+	if err != nil {
 		return nil, err
 	}
-	in := f.input.Load(cmd.Context(), files, streams)
-	p, err := plan.New(in.Set, files, plan.Options{
-		Mode: mode, Local: f.local, Workload: f.workload, Container: f.container, Skip: f.skipped,
-		Images: f.images, Ports: f.ports, AllowHosts: f.allowHosts, Gates: f.gates, Overrides: overrides,
-	})
+	return f.plan(cmd.Context(), f.input.Load(cmd.Context(), files, streams), files, options, streams)
+}
+
+// PlanInput is Plan for an input that the caller has read or made.
+func (f *Flags) PlanInput(cmd *cobra.Command, in *source.Input, files, command []string, streams *cli.Streams) (*Run, error) {
+	options, err := f.options(cmd, command)
+	if err != nil {
+		return nil, err
+	}
+	return f.plan(cmd.Context(), in, files, options, streams)
+}
+
+func (f *Flags) options(cmd *cobra.Command, command []string) (plan.Options, error) {
+	mode, modeErr := f.mode(cmd, command)
+	overrides, envErr := f.variables()
+	image, imageErr := f.image.options()
+	if err := errors.Join(modeErr, envErr, imageErr, f.checkAttach()); err != nil {
+		return plan.Options{}, err
+	}
+	options := plan.Options{
+		Mode: mode, Command: command, Attach: f.attach, Local: f.local,
+		Workloads: f.workloads, All: f.all, Except: f.except, Together: f.together,
+		Container: f.container, Skip: f.skipped, Images: f.images, Ports: f.ports, Volumes: slices.Sorted(maps.Keys(image.Volumes)),
+		AllowHosts: f.allowHosts, Gates: f.gates, Overrides: overrides,
+		With: f.dependencies.with, Without: f.dependencies.without, External: f.dependencies.external, JoinsNetwork: image.Network != "",
+	}
+	for _, host := range image.Hosts {
+		options.AddedHosts = append(options.AddedHosts, host.Name)
+	}
+	return options, nil
+}
+
+func (f *Flags) plan(ctx context.Context, in *source.Input, files []string, options plan.Options, streams *cli.Streams) (*Run, error) {
+	composeFile, services, err := f.dependencies.readCompose(ctx)
+	if err != nil {
+		return nil, err
+	}
+	options.Compose, options.Scope = services, in.Scope
+	p, err := plan.New(in.Set, files, options)
 	if p != nil {
 		for _, note := range p.Notes {
 			streams.Note("%s", note)
@@ -59,7 +93,11 @@ func (f *Flags) Plan(cmd *cobra.Command, args []string, streams *cli.Streams) (*
 	if err != nil {
 		return nil, err
 	}
-	return &Run{Plan: p, Input: in, flags: f, command: command, streams: streams}, nil
+	if f.together && len(p.Specs) > 1 && len(f.image.ports) > 0 {
+		return nil, text.Hint(fmt.Errorf("--publish opens a port of one pod, and %d run", len(p.Specs)),
+			"choose one with --workload, and start the others with --with")
+	}
+	return &Run{Plan: p, Input: in, flags: f, compose: composeFile, command: options.Command, streams: streams}, nil
 }
 
 func (f *Flags) checkAttach() error {
@@ -72,24 +110,4 @@ func (f *Flags) checkAttach() error {
 		hint += ", or from --port MANIFEST=" + port
 	}
 	return text.Hint(fmt.Errorf("--attach %q is not a host", f.attach), "%s", hint)
-}
-
-// Start opens the node on which the plan's pods run. The caller closes the App.
-func (r *Run) Start(ctx context.Context) (*app.App, error) {
-	n, err := r.openNode(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return app.Start(ctx, n)
-}
-
-func (r *Run) openNode(ctx context.Context) (node.Node, error) {
-	switch r.Mode {
-	case plan.Images:
-		return r.flags.image.open(ctx, r.streams)
-	case plan.Attached:
-		return host.Attach(r.flags.attach), nil
-	default:
-		return host.NewNode(host.Options{Command: r.command, IP: r.flags.podIP}), nil
-	}
 }

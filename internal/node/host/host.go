@@ -5,7 +5,6 @@ package host
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -24,38 +23,18 @@ import (
 	"github.com/sonde/sonde/pod"
 )
 
-// Options say how a pod runs on this host.
-type Options struct {
-	// Command runs in place of the pod's one container; nil runs each container's own.
-	Command []string
-	// IP is the pod's address; empty picks one.
-	IP string
-}
-
 // A Sandbox runs one pod on this host.
 type Sandbox struct {
-	spec    *podspec.Spec
-	command []string
-	network network
+	spec     *podspec.Spec
+	command  []string
+	network  network
+	services []*service
 
 	mu        sync.Mutex
 	instances map[string]*instance // the latest of each container
 }
 
 var _ node.Sandbox = (*Sandbox)(nil)
-
-// Open checks that the pod can run here. It starts nothing.
-func Open(ctx context.Context, spec *podspec.Spec, options Options) (*Sandbox, error) {
-	network, err := newNetwork(options.IP)
-	if err != nil {
-		return nil, err
-	}
-	s := &Sandbox{spec: spec, command: options.Command, network: network, instances: map[string]*instance{}}
-	if err := errors.Join(s.checkCommands(), s.checkPorts(ctx)); err != nil {
-		return nil, err
-	}
-	return s, nil
-}
 
 // IP implements pod.Runtime.
 func (s *Sandbox) IP() string { return s.network.pod.String() }
@@ -68,20 +47,24 @@ func (s *Sandbox) Dial(ctx context.Context, network, address string) (net.Conn, 
 // Traits implements node.Sandbox.
 func (s *Sandbox) Traits() node.Traits { return node.Traits{OwnCommand: s.command == nil} }
 
-// resolve returns what to run for a container. Its references were checked
-// before the sandbox was opened.
-func (s *Sandbox) resolve(c *corev1.Container) spawn.Command {
+// resolve returns what to run for a container. The plan has checked that its
+// references resolve.
+func (s *Sandbox) resolve(c *corev1.Container, names *rewriter) spawn.Command {
 	inv, _ := s.spec.Invocation(c, s.IP())
-	command := spawn.Command{Argv: s.command, Env: append(os.Environ(), inv.Env...)}
+	command := spawn.Command{Argv: s.command}
 	if s.command == nil {
 		command.Argv, command.Dir = slices.Concat(inv.Command, inv.Args), c.WorkingDir
 	}
+	command.Env, command.Argv = names.rewrite(inv.Env, command.Argv)
+	command.Env = append(os.Environ(), command.Env...)
 	return command
 }
 
+func (s *Sandbox) rewriter() *rewriter { return &rewriter{services: s.services} }
+
 // Start implements pod.Runtime.
 func (s *Sandbox) Start(_ context.Context, c *corev1.Container, output io.Writer) (pod.Instance, error) {
-	command := s.resolve(c)
+	command := s.resolve(c, s.rewriter())
 	command.Stdout, command.Stderr = output, output
 	main, err := spawn.Start(command)
 	if err != nil {
@@ -96,7 +79,23 @@ func (s *Sandbox) Start(_ context.Context, c *corev1.Container, output io.Writer
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.instances[c.Name] = inst
-	return inst, nil
+	return rewritingInstance{inst, s}, nil
+}
+
+// A rewritingInstance replaces Service names in the commands of probes and hooks.
+type rewritingInstance struct {
+	*instance
+	sandbox *Sandbox
+}
+
+func (i rewritingInstance) Exec(ctx context.Context, argv []string, stdout, stderr io.Writer) (func() (int, error), error) {
+	_, argv = i.sandbox.rewriter().rewrite(nil, argv)
+	return i.instance.Exec(ctx, argv, stdout, stderr)
+}
+
+func (i rewritingInstance) ExecHook(ctx context.Context, argv []string, stdout, stderr io.Writer) (func() (int, error), error) {
+	_, argv = i.sandbox.rewriter().rewrite(nil, argv)
+	return i.instance.ExecHook(ctx, argv, stdout, stderr)
 }
 
 func stopSignal(c *corev1.Container) syscall.Signal {

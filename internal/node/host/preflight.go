@@ -29,7 +29,7 @@ func (s *Sandbox) checkCommands() error {
 	prepared := false // an init container may make what later ones need
 	for i, c := range podspec.Containers(&s.spec.Pod.Spec) {
 		at := s.spec.Path(c.Name)
-		command := s.resolve(c)
+		command := s.resolve(c, s.rewriter())
 		switch {
 		case s.command != nil:
 			if !runnable(command) {

@@ -1,0 +1,194 @@
+// Package compose runs services of a Compose file through the user's own docker
+// compose, in a project of their own that never touches the user's project.
+package compose
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sonde/sonde/internal/text"
+)
+
+// Config returns the file as `docker compose config --format json` resolves it.
+func Config(ctx context.Context, file string) ([]byte, error) {
+	if _, err := os.Stat(file); err != nil {
+		return nil, text.Hint(err, "name a Compose file, such as compose.yaml")
+	}
+	program, err := findProgram(ctx)
+	if err != nil {
+		return nil, err
+	}
+	out, err := output(ctx, append(program, "--file", file, "config", "--format", "json"))
+	if err != nil {
+		return nil, text.Hint(fmt.Errorf("%s: %w", file, err), "check it with: docker compose --file %s config", file)
+	}
+	return out, nil
+}
+
+// findProgram returns the command that runs Compose.
+func findProgram(ctx context.Context) ([]string, error) {
+	for _, program := range [][]string{{"docker", "compose"}, {"docker-compose"}} {
+		if _, err := output(ctx, append(program, "version")); err == nil {
+			return program, nil
+		}
+	}
+	return nil, cmp.Or(ctx.Err(), text.Hint(errors.New("neither `docker compose` nor docker-compose runs on this machine"), "install Docker Compose 2 or later"))
+}
+
+// output runs a command. Its error is the last line that the command wrote to standard error.
+func output(ctx context.Context, argv []string) ([]byte, error) {
+	out, err := exec.CommandContext(ctx, argv[0], argv[1:]...).Output() //nolint:gosec // the program is docker or docker-compose
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && len(exit.Stderr) > 0 {
+		return nil, lastLine(exit.Stderr)
+	}
+	return out, err
+}
+
+func lastLine(output []byte) error {
+	output = bytes.TrimSpace(output)
+	return errors.New(text.Clean(string(bytes.TrimSpace(output[bytes.LastIndexByte(output, '\n')+1:]))))
+}
+
+// An object is a JSON object whose values are passed on unread.
+type object map[string]json.RawMessage
+
+// A File is a resolved Compose file.
+type File struct {
+	// dir is the folder against which Compose resolves paths.
+	dir string
+	// raw is the whole file, and services is the part of it that Sonde reads.
+	raw      rawFile
+	services map[string]service
+}
+
+type rawFile struct {
+	Services map[string]object `json:"services"`
+	Volumes  map[string]object `json:"volumes,omitempty"`
+	Secrets  object            `json:"secrets,omitempty"`
+	Configs  object            `json:"configs,omitempty"`
+}
+
+type service struct {
+	ContainerName string   `json:"container_name"`
+	Hostname      string   `json:"hostname"`
+	Expose        []string `json:"expose"`
+	Ports         []struct {
+		Target   int    `json:"target"`
+		Protocol string `json:"protocol"`
+	} `json:"ports"`
+	Networks map[string]struct {
+		Aliases []string `json:"aliases"`
+	} `json:"networks"`
+	NetworkMode string `json:"network_mode"`
+	DependsOn   object `json:"depends_on"`
+}
+
+// Load reads a Compose file.
+func Load(ctx context.Context, path string) (*File, error) {
+	config, err := Config(ctx, path)
+	if err != nil {
+		return nil, err
+	}
+	f, err := parse(config)
+	if err != nil {
+		return nil, text.Hint(fmt.Errorf("%s: cannot read what docker compose made of it: %w", path, err), "use Docker Compose 2 or later")
+	}
+	f.dir, err = filepath.Abs(filepath.Dir(path))
+	return f, err
+}
+
+func parse(config []byte) (*File, error) {
+	var f File
+	var typed struct {
+		Services map[string]service `json:"services"`
+	}
+	err := errors.Join(json.Unmarshal(config, &f.raw), json.Unmarshal(config, &typed))
+	f.services = typed.Services
+	return &f, err
+}
+
+// Services returns the names of the file's services, in order.
+func (f *File) Services() []string { return slices.Sorted(maps.Keys(f.services)) }
+
+// Aliases returns the further host names of a service.
+func (f *File) Aliases(name string) []string {
+	s := f.services[name]
+	aliases := []string{s.ContainerName, s.Hostname}
+	for _, network := range s.Networks {
+		aliases = append(aliases, network.Aliases...)
+	}
+	for i, alias := range aliases {
+		aliases[i] = strings.ToLower(alias)
+	}
+	slices.Sort(aliases)
+	return slices.DeleteFunc(slices.Compact(aliases), func(alias string) bool { return alias == "" || alias == name })
+}
+
+// Ports returns the container's TCP ports that the file publishes or exposes.
+func (f *File) Ports(name string) []int {
+	ports := tcpPorts(f.services[name].Expose)
+	for _, p := range f.services[name].Ports {
+		if p.Protocol != "udp" {
+			ports = append(ports, p.Target)
+		}
+	}
+	return ports
+}
+
+// tcpPorts reads ports such as 5432 and 5432/tcp, and leaves out all others.
+func tcpPorts(written []string) (ports []int) {
+	for _, s := range written {
+		if port, err := strconv.Atoi(strings.TrimSuffix(s, "/tcp")); err == nil {
+			ports = append(ports, port)
+		}
+	}
+	return ports
+}
+
+// isolate returns a Compose file with the wanted services and those that they
+// depend on, other than those to skip. It has nothing that could clash with the
+// user's own project, or that `down --volumes` could take from it: no published
+// port, and no fixed name of a container, network or volume.
+func (f *File) isolate(wanted, skip []string) ([]byte, error) {
+	out := rawFile{Services: map[string]object{}, Volumes: map[string]object{}, Secrets: f.raw.Secrets, Configs: f.raw.Configs}
+	for queue := slices.Clone(wanted); len(queue) > 0; queue = queue[1:] {
+		name := queue[0]
+		if out.Services[name] != nil || f.raw.Services[name] == nil {
+			continue
+		}
+		needs := maps.Clone(f.services[name].DependsOn)
+		maps.DeleteFunc(needs, func(need string, _ json.RawMessage) bool { return slices.Contains(skip, need) })
+		queue = append(queue, slices.Collect(maps.Keys(needs))...)
+
+		s := maps.Clone(f.raw.Services[name])
+		for _, key := range []string{"ports", "container_name", "networks", "profiles", "depends_on"} {
+			delete(s, key)
+		}
+		var err error
+		if len(needs) > 0 {
+			s["depends_on"], err = json.Marshal(needs)
+		}
+		if f.services[name].NetworkMode == "" && err == nil {
+			s["networks"], err = json.Marshal(map[string]map[string][]string{"default": {"aliases": append(f.Aliases(name), name)}})
+		}
+		if err != nil {
+			return nil, err
+		}
+		out.Services[name] = s
+	}
+	for name := range f.raw.Volumes {
+		out.Volumes[name] = object{} // new and empty, even if the user's is external
+	}
+	return json.Marshal(out)
+}

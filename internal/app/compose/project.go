@@ -1,0 +1,164 @@
+//go:build unix
+
+package compose
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sonde/sonde/internal/node/spawn"
+	"github.com/sonde/sonde/internal/text"
+)
+
+const (
+	projectPrefix = "sonde-compose-"
+	// waitSeconds is how long services may take to become healthy, once they are pulled and built.
+	waitSeconds = "300"
+	downLimit   = time.Minute
+)
+
+// A Project is a set of services that Sonde starts and removes.
+type Project struct {
+	name    string
+	program []string
+	record  *record
+}
+
+// NewProject records a new project, which has no containers yet. The caller closes it.
+func NewProject(ctx context.Context) (*Project, error) {
+	program, err := findProgram(ctx)
+	if err != nil {
+		return nil, err
+	}
+	p := &Project{name: projectPrefix + strings.ToLower(rand.Text()[:10]), program: program}
+	if p.record, err = newRecord(p.name); err != nil {
+		return nil, text.Hint(fmt.Errorf("--compose: %w", err), "Sonde notes there what it must remove; set XDG_CACHE_HOME to a folder that it can write")
+	}
+	return p, nil
+}
+
+// Network returns the name of the network that the services are on.
+func (p *Project) Network() string { return p.name + "_default" }
+
+// Up starts the wanted services of the file and those that they depend on, other
+// than those to skip. It returns when they run, and are healthy if they have a check.
+func (p *Project) Up(ctx context.Context, f *File, wanted, skip []string) error {
+	isolated, err := f.isolate(wanted, skip)
+	if err != nil {
+		return err
+	}
+	// The file holds the services' passwords, so only this user may read it.
+	path := filepath.Join(p.record.dir, "compose.json")
+	if err := os.WriteFile(path, isolated, 0o600); err != nil {
+		return err
+	}
+	defer os.Remove(path)
+	return p.run(ctx, "--project-directory", f.dir, "--file", path, "up", "--detach", "--quiet-pull", "--wait", "--wait-timeout", waitSeconds)
+}
+
+// run runs Compose below Sonde's shim, which kills it if Sonde dies, and keeps
+// Ctrl-C from reaching it.
+func (p *Project) run(ctx context.Context, args ...string) error {
+	var out bytes.Buffer
+	argv := slices.Concat(p.program, []string{"--ansi", "never", "--project-name", p.name}, args)
+	// With COMPOSE_FILE, down would read the user's file, and remove the volumes that it names.
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "COMPOSE_FILE=") })
+	process, err := spawn.Start(spawn.Command{Argv: argv, Env: env, Dir: p.record.dir, Stdout: &out, Stderr: &out})
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, process.Kill)()
+	switch exit := process.Wait(); {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case exit.Code != 0:
+		return fmt.Errorf("docker compose: %w", lastLine(out.Bytes()))
+	}
+	return nil
+}
+
+// A Container is the state of one service.
+type Container struct {
+	// IP is empty if it is not on the project's network.
+	IP string
+	// Ports are the TCP ports that its image exposes.
+	Ports     []int
+	Running   bool
+	Unhealthy bool
+	StartedAt time.Time
+}
+
+// Containers returns a container of each service, by the service's name.
+func (p *Project) Containers(ctx context.Context) (map[string]Container, error) {
+	ids, err := output(ctx, []string{"docker", "ps", "--all", "--quiet", "--filter", "label=com.docker.compose.project=" + p.name})
+	if err != nil {
+		return nil, fmt.Errorf("docker ps: %w", err)
+	}
+	out, err := output(ctx, append([]string{"docker", "container", "inspect"}, strings.Fields(string(ids))...))
+	if err != nil {
+		return nil, fmt.Errorf("docker container inspect: %w", err)
+	}
+	var inspected []struct {
+		Config struct {
+			Labels       map[string]string
+			ExposedPorts object
+		}
+		State struct {
+			Status    string
+			StartedAt time.Time
+			Health    struct{ Status string }
+		}
+		NetworkSettings struct {
+			Networks map[string]struct{ IPAddress string }
+		}
+	}
+	if err := json.Unmarshal(out, &inspected); err != nil {
+		return nil, fmt.Errorf("docker container inspect: %w", err)
+	}
+	containers := map[string]Container{}
+	for _, c := range inspected {
+		containers[c.Config.Labels["com.docker.compose.service"]] = Container{
+			IP:    c.NetworkSettings.Networks[p.Network()].IPAddress,
+			Ports: tcpPorts(slices.Collect(maps.Keys(c.Config.ExposedPorts))), StartedAt: c.State.StartedAt,
+			Running: c.State.Status == "running", Unhealthy: c.State.Health.Status == "unhealthy",
+		}
+	}
+	return containers, nil
+}
+
+// Close removes the project's containers, network, volumes and unnamed images.
+func (p *Project) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), downLimit)
+	defer cancel()
+	if err := p.run(ctx, "down", "--volumes", "--remove-orphans", "--rmi", "local", "--timeout", "0"); err != nil {
+		return text.Hint(errors.Join(fmt.Errorf("cannot remove Compose project %s: %w", p.name, err), p.record.release()), "the next run removes what is left")
+	}
+	return p.record.remove()
+}
+
+// Sweep removes the projects of runs that were killed, and returns how many there were.
+func Sweep(ctx context.Context) (swept int, err error) {
+	for _, r := range abandonedRecords() {
+		program, findErr := findProgram(ctx)
+		if findErr != nil {
+			err = errors.Join(err, findErr, r.release())
+			continue
+		}
+		if closeErr := (&Project{name: filepath.Base(r.dir), program: program, record: r}).Close(); closeErr != nil {
+			err = errors.Join(err, closeErr)
+		} else {
+			swept++
+		}
+	}
+	return swept, err
+}

@@ -1,0 +1,89 @@
+//go:build unix
+
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sonde/sonde/internal/app/compose"
+	"github.com/sonde/sonde/internal/text"
+)
+
+// inspectLimit bounds a question to the engine about Compose's containers.
+const inspectLimit = 15 * time.Second
+
+// startComposed starts the dependencies that come from the Compose file. The user
+// named the file, so any failure is an error.
+func (a *App) startComposed(ctx context.Context, composed []*dependency) error {
+	if len(composed) == 0 {
+		return nil
+	}
+	var wanted []string
+	for _, d := range composed {
+		wanted = append(wanted, d.ComposeService)
+	}
+	project, err := compose.NewProject(ctx)
+	if err != nil {
+		return err
+	}
+	a.OnClose(project.Close)
+	skip := slices.DeleteFunc(a.options.Compose.Services(), a.options.Plan.MayCompose)
+	if err := project.Up(ctx, a.options.Compose, wanted, skip); err != nil {
+		return text.Hint(fmt.Errorf("--compose: %w", err), "to see why, start the services yourself with docker compose up; --without NAME leaves one out")
+	}
+	containers, err := project.Containers(ctx)
+	if err != nil {
+		return fmt.Errorf("--compose: %w", err)
+	}
+	for _, d := range composed {
+		if containers[d.ComposeService].IP == "" {
+			return d.CannotRun(text.Hint(errors.New("it has exited, or has a network_mode of its own"),
+				"run it yourself, and name it with --dependency %s=HOST:PORT", d.Name))
+		}
+	}
+	leave, err := a.options.Engine.Join(ctx, project.Network())
+	if err != nil {
+		return err
+	}
+	a.OnClose(leave)
+	group, ctx := errgroup.WithContext(ctx)
+	for _, d := range composed {
+		group.Go(func() error { return a.connectComposed(ctx, d, project, containers[d.ComposeService]) })
+	}
+	return group.Wait()
+}
+
+func (a *App) connectComposed(ctx context.Context, d *dependency, project *compose.Project, started compose.Container) error {
+	defer d.settle()
+	if d.Routes[0].Open(started.Ports...); len(d.Routes[0].Ports) == 0 {
+		return d.CannotRun(text.Hint(errors.New("its port is not known"), "add expose: [PORT] to the service in the Compose file"))
+	}
+	at := location{node: a.options.Engine, ip: started.IP, dial: a.options.Engine.Dial}
+	if err := d.awaitListening(ctx, at); err != nil {
+		return d.CannotRun(text.Hint(err, "%s", d.troubleHint()))
+	}
+	d.inspect = func(since time.Time) string {
+		ctx, cancel := context.WithTimeout(context.Background(), inspectLimit)
+		defer cancel()
+		containers, err := project.Containers(ctx)
+		switch now := containers[d.ComposeService]; {
+		case err != nil:
+			return "could not be checked (" + err.Error() + ")"
+		case !now.Running:
+			return "stopped"
+		case now.Unhealthy:
+			return "is unhealthy"
+		case now.IP != started.IP, !now.StartedAt.Equal(started.StartedAt) && now.StartedAt.After(since):
+			return "restarted"
+		}
+		return ""
+	}
+	d.update(func() { d.location, d.ready = at, true })
+	return nil
+}

@@ -1,0 +1,378 @@
+package plan
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/manifest"
+)
+
+// A linker chooses the dependencies, and works out which pod reaches which.
+type linker struct {
+	*catalog
+	asked    []*Dependency
+	excluded map[*Dependency]bool
+	found    map[*podspec.Spec][]mention
+	// offered are named by a pod under test, and not started because the user did not ask.
+	offered map[*podspec.Spec][]*Dependency
+}
+
+// link fills in the plan's Dependencies and Links.
+func (p *Plan) link(set *manifest.Set) error {
+	c, err := p.newCatalog(set)
+	if err != nil {
+		return err
+	}
+	l := &linker{catalog: c, excluded: map[*Dependency]bool{}, found: map[*podspec.Spec][]mention{}, offered: map[*podspec.Spec][]*Dependency{}}
+	if err := l.readChoices(); err != nil {
+		return err
+	}
+	needs := map[*podspec.Spec][]*Dependency{}
+	for _, spec := range p.Specs {
+		needs[spec] = l.choose(spec)
+	}
+	if err := errors.Join(l.completePorts(), l.checkChosen()); err != nil {
+		return err
+	}
+	l.order()
+	l.promote()
+	p.links = map[podKey]Links{}
+	for _, d := range p.Dependencies {
+		if d.Spec != nil && d.Spec.Dependency {
+			p.links[podKey{d.workload, true}] = Links{Dependencies: l.reached(d), After: d.After, Own: l.ownRoutes(d.Spec)}
+		}
+	}
+	for _, spec := range p.Specs {
+		p.links[podKey{spec.Workload, false}] = l.linksUnderTest(spec, needs[spec])
+	}
+	return nil
+}
+
+func (l *linker) readChoices() error {
+	var errs []error
+	for _, name := range l.plan.options.Without {
+		found, err := l.named("--without", name)
+		errs = append(errs, err)
+		for _, d := range found {
+			l.excluded[d] = true
+		}
+	}
+	for _, name := range l.plan.options.With {
+		found, err := l.named("--with", name)
+		if err != nil {
+			errs = append(errs, err)
+			continue
+		}
+		// A Service may have the name of a workload that it does not select.
+		d := found[max(slices.IndexFunc(found, func(d *Dependency) bool { return len(d.Routes) > 0 }), 0)]
+		if l.excluded[d] {
+			errs = append(errs, text.Hint(fmt.Errorf("--with and --without both name %s", d.Title()), "leave out one of the two"))
+		}
+		d.Asked = true
+		if slices.ContainsFunc(d.Routes, func(r *Route) bool { return r.Name == name }) {
+			d.Name = name
+		}
+	}
+	l.asked = slices.DeleteFunc(slices.Clone(l.all), func(d *Dependency) bool { return !d.Asked || l.excluded[d] })
+	return errors.Join(errs...)
+}
+
+func (l *linker) mentionsOf(spec *podspec.Spec) []mention {
+	if _, ok := l.found[spec]; !ok {
+		l.found[spec] = slices.DeleteFunc(l.mentions(spec), func(m mention) bool { return l.excluded[m.dependency] })
+	}
+	return l.found[spec]
+}
+
+// choose adds to the plan what a pod under test needs, and returns that.
+func (l *linker) choose(root *podspec.Spec) (needs []*Dependency) {
+	var add func(d *Dependency, name, reason string)
+	follow := func(spec *podspec.Spec, wanted func(*Dependency) bool) {
+		for _, m := range l.mentionsOf(spec) {
+			if wanted(m.dependency) {
+				add(m.dependency, m.route.serviceName(), fmt.Sprintf("%s names it in %s", spec.Workload.Name, m.where))
+			}
+		}
+	}
+	add = func(d *Dependency, name, reason string) {
+		// A dependency that calls back is no reason to start a second pod of the app.
+		if slices.Contains(needs, d) || d.workload == root.Workload && (!d.Asked || d.Kind == Peer) {
+			return
+		}
+		needs = append(needs, d)
+		l.accept(d, name, reason)
+		if d.Spec != nil && d.Err == nil && d.Kind != Peer {
+			follow(d.Spec, func(*Dependency) bool { return true })
+		}
+	}
+	unasked := l.plan.Mode == Images && !l.plan.options.JoinsNetwork
+	follow(root, func(d *Dependency) bool { return unasked || d.Asked || d.Kind == Composed || d.Kind == Peer })
+	for _, d := range l.asked {
+		if d.workload != root.Workload || len(l.plan.Specs) == 1 {
+			add(d, d.Name, "--with names it")
+		}
+	}
+	for _, m := range l.mentionsOf(root) {
+		if d := m.dependency; d.Spec != nil && d.workload != root.Workload && !slices.Contains(needs, d) && !slices.Contains(l.offered[root], d) {
+			l.offered[root] = append(l.offered[root], d)
+			if !slices.Contains(l.plan.Dependencies, d) {
+				d.Name = m.route.serviceName()
+			}
+			l.plan.note("%s names %s in %s, and it is not started; add --with %[2]s to start it", root.Workload.Name, d.Name, m.where)
+		}
+	}
+	return needs
+}
+
+// serviceName returns db for both db and db-0.db.
+func (r *Route) serviceName() string {
+	if _, service, isPod := strings.Cut(r.Name, "."); isPod && r.Namespace != "" {
+		return service
+	}
+	return r.Name
+}
+
+// accept adds the dependency to the plan, unless it is there already.
+func (l *linker) accept(d *Dependency, name, reason string) {
+	p := l.plan
+	if slices.Contains(p.Dependencies, d) {
+		return
+	}
+	if d.Kind == Workload || d.Kind == Peer {
+		if !d.Asked || !slices.ContainsFunc(d.Routes, func(r *Route) bool { return r.Name == d.Name }) {
+			d.Name = name
+		}
+	}
+	if d.workload != nil && slices.ContainsFunc(p.Dependencies, func(o *Dependency) bool { return o.Name == d.Name }) {
+		d.Name = d.workload.Namespace + "/" + d.workload.Name
+	}
+	if d.Reason == "" {
+		d.Reason = reason
+	}
+	if d.Spec != nil && d.Spec.Dependency {
+		d.Err = p.prepareDependency(d)
+	}
+	p.Dependencies = append(p.Dependencies, d)
+}
+
+// completePorts adds the ports that only the pods' settings tell.
+func (l *linker) completePorts() error {
+	var errs []error
+	for _, d := range l.plan.Dependencies {
+		var written, variables []int
+		for spec, mentions := range l.found {
+			for _, m := range mentions {
+				switch {
+				case m.dependency != d:
+				case m.port == 0 && d.Spec == nil:
+					variables = append(variables, portVariables(spec)...)
+				case m.port != 0 && m.route.direct:
+					m.route.Open(m.port)
+				case m.port != 0:
+					written = append(written, m.port)
+				}
+				if target, ok := m.route.Ports[m.port]; ok && m.dependency == d && m.port != 0 && !slices.Contains(d.UsedPorts, target.Port) {
+					d.UsedPorts = append(d.UsedPorts, target.Port)
+				}
+			}
+		}
+		switch d.Kind {
+		case External:
+			errs = append(errs, choosePort(d, written, variables))
+		case Composed:
+			d.Routes[0].Open(variables...)
+		default:
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// checkChosen refuses a dependency that the user named and that cannot run, and
+// a Compose file that has no effect.
+func (l *linker) checkChosen() error {
+	var errs []error
+	for _, d := range l.plan.Dependencies {
+		if d.Asked && d.Err != nil {
+			errs = append(errs, d.CannotRun(d.Err))
+		}
+	}
+	if services := l.plan.options.Compose; len(services) > 0 && !slices.ContainsFunc(l.plan.Dependencies, func(d *Dependency) bool { return d.Kind == Composed }) {
+		var names []string
+		for _, service := range services {
+			names = append(names, service.Name)
+		}
+		errs = append(errs, text.Hint(errors.New("--compose: the app names no service of the file"),
+			"choose with --with NAME; the file has %s", listNames(names)))
+	}
+	return errors.Join(errs...)
+}
+
+// CannotRun words the reason why the dependency does not run, and keeps its hint.
+func (d *Dependency) CannotRun(reason error) error {
+	first, _, _ := strings.Cut(reason.Error(), "\n")
+	err := fmt.Errorf("dependency %s cannot run here: %s", d.Name, first)
+	if hint := text.HintOf(reason); hint != "" && (d.Spec == nil || d.Kind == Composed) {
+		return text.Hint(err, "%s", hint)
+	}
+	hint := fmt.Sprintf("if it already runs somewhere, add --dependency %s=HOST:PORT; to go on without it, add --without %[1]s", d.Name)
+	if d.Kind == Job {
+		hint = "to see why, run it alone: sonde run FILE --workload " + d.Title()
+	}
+	if e, ok := errors.AsType[*manifest.Error](reason); ok && strings.Contains(e.Message, "is not in the input") {
+		hint = "pass the missing object's file too; " + hint
+	}
+	return text.Hint(err, "%s", hint)
+}
+
+// reached returns the plan's dependencies that d names, directly or through others.
+func (l *linker) reached(d *Dependency) (found []*Dependency) {
+	for queue := []*Dependency{d}; len(queue) > 0; queue = queue[1:] {
+		if queue[0].Spec == nil || queue[0].Err != nil {
+			continue
+		}
+		for _, m := range l.mentionsOf(queue[0].Spec) {
+			if o := m.dependency; o != d && !slices.Contains(found, o) && (o.Kind == Peer || slices.Contains(l.plan.Dependencies, o)) {
+				found, queue = append(found, o), append(queue, o)
+			}
+		}
+	}
+	return found
+}
+
+// order sets After. Dependencies that name each other start at the same time.
+func (l *linker) order() {
+	p := l.plan
+	for _, d := range l.all {
+		if d.Kind == Peer && !slices.Contains(p.Dependencies, d) {
+			l.accept(d, d.Name, "it runs too")
+		}
+	}
+	reached := map[*Dependency][]*Dependency{}
+	for _, d := range p.Dependencies {
+		reached[d] = l.reached(d)
+	}
+	neededByJob := func(d *Dependency) bool {
+		return slices.ContainsFunc(p.Dependencies, func(job *Dependency) bool { return job.Kind == Job && slices.Contains(reached[job], d) })
+	}
+	for _, d := range p.Dependencies {
+		for _, o := range p.Dependencies {
+			// A Job is most often a migration, which all that it does not need should wait for.
+			afterJob := o.Kind == Job && d.Kind != Job && d.Spec != nil && !neededByJob(d)
+			if afterJob || slices.Contains(reached[d], o) && !slices.Contains(reached[o], d) {
+				d.After = append(d.After, o)
+			}
+		}
+	}
+}
+
+// promote makes a Peer of each dependency that has to wait for one. Dependencies
+// start before all peers, so it could never become ready otherwise.
+func (l *linker) promote() {
+	p := l.plan
+	for changed := true; changed; {
+		changed = false
+		for _, d := range p.Dependencies {
+			if d.Spec != nil && d.Kind != Peer && d.Err == nil && slices.ContainsFunc(d.After, func(o *Dependency) bool { return o.Kind == Peer }) {
+				d.Kind, d.Spec.Dependency, changed = Peer, false, true
+				p.Specs = append(p.Specs, d.Spec)
+				p.note("running %s too: %s", d.Title(), d.Reason)
+			}
+		}
+	}
+}
+
+// ownRoutes returns the routes to the pod itself, if it uses one of them.
+func (l *linker) ownRoutes(spec *podspec.Spec) []*Route {
+	for _, m := range l.mentionsOf(spec) {
+		if m.dependency.workload == spec.Workload {
+			return m.dependency.Routes
+		}
+	}
+	return nil
+}
+
+func (l *linker) linksUnderTest(spec *podspec.Spec, needs []*Dependency) Links {
+	p := l.plan
+	links := Links{Dependencies: needs}
+	if p.options.Together {
+		links.Dependencies = nil
+		for _, d := range p.Dependencies {
+			if d.Spec == spec {
+				links.After = d.After
+			} else if !slices.ContainsFunc(d.Routes, func(r *Route) bool { return !r.visibleTo(spec) }) {
+				links.Dependencies = append(links.Dependencies, d)
+			}
+		}
+	}
+	hasCopy := slices.ContainsFunc(links.Dependencies, func(d *Dependency) bool { return d.workload == spec.Workload })
+	if len(links.Dependencies) > 0 && !hasCopy {
+		links.Own = l.ownRoutes(spec)
+	}
+	var hints []string
+	for _, d := range l.offered[spec] {
+		hints = append(hints, fmt.Sprintf("%s was not started: add --with %[1]s", d.Name))
+	}
+	for _, job := range l.all {
+		if shared := l.sharedWith(job, needs); shared != nil {
+			hints = append(hints, fmt.Sprintf("%s was not run: if it prepares %s, add --with %s", job.Title(), shared.Name, job.Name))
+			p.note("%s also uses %s, and is not run; if the app needs its work, add --with %s", job.Title(), shared.Name, job.Name)
+		}
+	}
+	links.StartHint = strings.Join(hints, "; ")
+	return links
+}
+
+// sharedWith returns one of needs that a Job uses too, if that Job may be a
+// migration and is not run.
+func (l *linker) sharedWith(job *Dependency, needs []*Dependency) *Dependency {
+	if job.Kind != Job || job.Asked || l.excluded[job] || job.workload.Kind != "Job" || l.plan.underTest(job.workload) {
+		return nil
+	}
+	if hook, ok := job.workload.Annotations["helm.sh/hook"]; ok && !strings.Contains(hook, "install") && !strings.Contains(hook, "upgrade") {
+		return nil
+	}
+	for _, m := range l.mentionsOf(job.Spec) {
+		if d := m.dependency; d.Kind != External && d.Err == nil && slices.Contains(needs, d) {
+			return d
+		}
+	}
+	return nil
+}
+
+// dependencySpec returns the workload's pod as a new installation has it: a claim
+// is bound to an empty volume.
+func dependencySpec(set *manifest.Set, w *manifest.Workload) *podspec.Spec {
+	spec := newSpec(set, w)
+	spec.Dependency = true
+	for i, v := range spec.Pod.Spec.Volumes {
+		if v.PersistentVolumeClaim != nil {
+			spec.Pod.Spec.Volumes[i].VolumeSource = corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
+		}
+	}
+	return spec
+}
+
+// prepareDependency returns the reason why the dependency's pod cannot run, if
+// the input shows one.
+func (p *Plan) prepareDependency(d *Dependency) error {
+	w := d.workload
+	if scaledToZero(w) && !d.Asked {
+		return fmt.Errorf("%s has replicas: 0", d.Title())
+	}
+	errs := []error{text.Join(w.Problems)}
+	for _, c := range podspec.Containers(&d.Spec.Pod.Spec) {
+		for _, field := range podspec.GatedFields(c) {
+			if p.gatesOff[field.Gate] {
+				field.Drop()
+			}
+		}
+		errs = append(errs, p.guard(d.Spec, c))
+	}
+	return errors.Join(errs...)
+}
