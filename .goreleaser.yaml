@@ -4,6 +4,8 @@ project_name: sonde
 before:
   hooks:
     - sh -c 'mkdir -p completions && for shell in bash zsh fish; do go run ./cmd/sonde completion $shell >completions/sonde.$shell; done'
+    # The agent that sonde runs in a container engine. The tag prebuiltagent embeds it.
+    - sh -c 'cd internal/node/docker/agent && for arch in amd64 arm64; do CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -ldflags "-s -w" -o prebuilt/$arch ./server/main || exit; done'
 
 builds:
   - &build
@@ -12,7 +14,7 @@ builds:
     binary: sonde
     env: [CGO_ENABLED=0]
     # grpcnotrace drops gRPC's debug pages, whose templates keep the linker from dropping unused code.
-    tags: [grpcnotrace]
+    tags: [grpcnotrace, prebuiltagent]
     flags: [-trimpath]
     ldflags: ["-s -w -X github.com/sonde/sonde/internal/cli.version=v{{ .Version }}"]
     mod_timestamp: "{{ .CommitTimestamp }}"

@@ -74,9 +74,6 @@ func testLeftovers(t *testing.T) {
 	killed := startServing(t, e)
 	killed.signal(syscall.SIGKILL)
 	killed.wait()
-	if err := poll("the holder's exit", func() bool { return strings.Contains(e.inventory(t), "holder exited") }); err != nil {
-		t.Fatal(err)
-	}
 	next := runImages(t, e, servingPod, "--until-ready", "--for", "2m")
 	next.wantExit(0)
 	next.awaitOutput("removed what 1 earlier run left")

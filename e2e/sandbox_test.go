@@ -3,15 +3,18 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net"
 	"net/netip"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/node/docker"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/manifest"
@@ -22,9 +25,29 @@ import (
 // openSandbox starts the containers of a Pod with that spec, and returns the first.
 func openSandbox(t testing.TB, spec string) (*docker.Sandbox, pod.Instance) {
 	t.Helper()
+	return startSandbox(t, openNode(t, docker.Options{}).NewSandbox, spec)
+}
+
+func openNode(t testing.TB, options docker.Options) *docker.Node {
+	t.Helper()
+	options.Note = func(note string) { t.Log(note) }
+	n, err := docker.NewNode(t.Context(), options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := n.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return n
+}
+
+func startSandbox(t testing.TB, create func(context.Context, *podspec.Spec) (node.Sandbox, error), spec string) (*docker.Sandbox, pod.Instance) {
+	t.Helper()
 	set := manifest.Parse("pod.yaml", []byte("apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:"+spec))
 	w := set.Workloads[0]
-	box, err := docker.Open(t.Context(), &podspec.Spec{Pod: w.Pod, Workload: w, Set: set}, docker.Options{Note: func(note string) { t.Log(note) }})
+	box, err := create(t.Context(), &podspec.Spec{Pod: w.Pod, Workload: w, Set: set})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -41,7 +64,7 @@ func openSandbox(t testing.TB, spec string) (*docker.Sandbox, pod.Instance) {
 		}
 		instances = append(instances, instance)
 	}
-	return box, instances[0]
+	return box.(*docker.Sandbox), instances[0]
 }
 
 func useEngine(t testing.TB) {
@@ -63,6 +86,7 @@ func TestSandbox(t *testing.T) {
   - {name: other, image: "puppet:1", args: [serve, -http, "9090", -bind, 127.0.0.1]}`, shared))
 			wantListeners(t, box, "[::]:8080", "127.0.0.1:9090")
 			wantProcesses(t, box, "sh", "puppet")
+			testInspector(t, box)
 			testFreeze(t, box, app)
 			testStrays(t, box, app)
 			if err := box.Freeze(t.Context(), "app"); err != nil {
@@ -74,6 +98,7 @@ func TestSandbox(t *testing.T) {
 			}
 		}
 	}
+	tests["zombies and signals"] = testZombiesAndSignals
 	tests["probes come from another address"] = testSourceAddress
 	tests["a hook's child may write to the container's log"] = func(t *testing.T) {
 		_, app := openSandbox(t, "\n  containers: [{name: app, image: 'puppet:1', args: [pause]}]")
@@ -118,6 +143,32 @@ func wantProcesses(t *testing.T, box *docker.Sandbox, want ...string) {
 		return slices.Equal(got, want)
 	}) != nil {
 		t.Fatalf("processes %q, want %q", got, want)
+	}
+}
+
+func testInspector(t *testing.T, box *docker.Sandbox) {
+	servers, err := box.Servers(t.Context(), "app")
+	if len(servers) != 1 || servers[0].Name != "puppet" {
+		t.Fatalf("servers %v, %v; want the puppet below the shell", servers, err)
+	}
+	if zombies, err := box.Zombies(t.Context(), "app"); len(zombies) > 0 || err != nil {
+		t.Errorf("zombies %v, %v; want none", zombies, err)
+	}
+}
+
+func testZombiesAndSignals(t *testing.T) {
+	box, _ := openSandbox(t, "\n  containers: [{name: app, image: 'puppet:1', command: [sh, -c, 'sleep 600 & exec sleep 601']}]")
+	wantProcesses(t, box, "sleep", "sleep")
+	all, _ := box.Processes(t.Context(), "app")
+	child := all[1].PID
+	if err := box.SignalProcess(t.Context(), "app", child, syscall.SIGTERM); err != nil {
+		t.Fatal(err)
+	}
+	if err := poll("a zombie", func() bool {
+		zombies, _ := box.Zombies(t.Context(), "app")
+		return len(zombies) == 1 && zombies[0].PID == child
+	}); err != nil {
+		t.Fatal(err)
 	}
 }
 

@@ -24,15 +24,17 @@ const (
 // unprivilegedPorts is the sysctl for the lowest port that any user may bind.
 const unprivilegedPorts = "net.ipv4.ip_unprivileged_port_start"
 
-// holderConfig gives the agent that holds the pod's namespaces all that belongs to the pod as a whole.
-func holderConfig(pod *corev1.Pod, options Options) (*container.Config, *container.HostConfig) {
+// pauseConfig gives the pause helper the settings that belong to the pod as a whole.
+func pauseConfig(pod *corev1.Pod, options Options, serviceHosts []Host) (*container.Config, *container.HostConfig) {
 	config := &container.Config{ExposedPorts: network.PortSet{}}
-	host := &container.HostConfig{NetworkMode: networkMode(pod, options), PortBindings: network.PortMap{}, IpcMode: container.IPCModeShareable}
+	host := &container.HostConfig{NetworkMode: options.networkMode(), PortBindings: network.PortMap{}, IpcMode: container.IPCModeShareable}
 	if pod.Spec.HostIPC {
 		host.IpcMode = container.IPCModeHost
 	}
-	if !pod.Spec.HostNetwork {
-		config.Hostname = hostname(pod)
+	if pod.Spec.HostNetwork {
+		host.NetworkMode = network.NetworkHost
+	} else {
+		config.Hostname, config.Domainname = hostname(pod)
 		// Docker lets any user bind any port. Many nodes do not, and there the app would crash.
 		host.Sysctls = map[string]string{unprivilegedPorts: "1024"}
 	}
@@ -41,16 +43,7 @@ func holderConfig(pod *corev1.Pod, options Options) (*container.Config, *contain
 			host.Sysctls[sysctl.Name] = sysctl.Value
 		}
 	}
-	for _, h := range options.Hosts {
-		host.ExtraHosts = append(host.ExtraHosts, h.Name+":"+h.Address)
-	}
-	for _, alias := range pod.Spec.HostAliases {
-		for _, name := range alias.Hostnames {
-			if !slices.ContainsFunc(options.Hosts, func(h Host) bool { return h.Name == name }) {
-				host.ExtraHosts = append(host.ExtraHosts, name+":"+alias.IP)
-			}
-		}
-	}
+	host.ExtraHosts = extraHosts(pod, options.Hosts, serviceHosts)
 	for _, p := range options.Ports {
 		port, _ := network.PortFrom(p.Pod, network.TCP)
 		config.ExposedPorts[port] = struct{}{}
@@ -59,11 +52,29 @@ func holderConfig(pod *corev1.Pod, options Options) (*container.Config, *contain
 	return config, host
 }
 
-func networkMode(pod *corev1.Pod, options Options) container.NetworkMode {
-	if pod.Spec.HostNetwork {
-		return network.NetworkHost
+// extraHosts returns NAME:IP for the pod's /etc/hosts. The first of these that has
+// a name decides its address: the flags, the pod's aliases, the pod itself, its Services.
+func extraHosts(pod *corev1.Pod, flagHosts, serviceHosts []Host) (lines []string) {
+	var aliases []Host
+	for _, alias := range pod.Spec.HostAliases {
+		for _, name := range alias.Hostnames {
+			aliases = append(aliases, Host{name, alias.IP})
+		}
 	}
-	return container.NetworkMode(cmp.Or(options.Network, network.NetworkBridge))
+	name, domain := hostname(pod)
+	own := []Host{{Name: name}, {Name: name + "." + domain}} // the engine writes this line
+	var taken []string
+	for _, hosts := range [][]Host{flagHosts, aliases, own, serviceHosts} {
+		for _, h := range hosts {
+			if h.Address != "" && !slices.Contains(taken, h.Name) {
+				lines = append(lines, h.Name+":"+h.Address)
+			}
+		}
+		for _, h := range hosts {
+			taken = append(taken, h.Name)
+		}
+	}
+	return lines
 }
 
 // appliesSysctl is true for those of the pod's own network namespace.
@@ -71,28 +82,37 @@ func appliesSysctl(pod *corev1.PodSpec, name string) bool {
 	return strings.HasPrefix(name, "net.") && !pod.HostNetwork
 }
 
-func hostname(pod *corev1.Pod) string {
-	const limit = 63
-	name := cmp.Or(pod.Spec.Hostname, pod.Name)
+// hostname follows the kubelet's GeneratePodHostNameAndDomain and GetNodenameForKernel.
+func hostname(pod *corev1.Pod) (name, domain string) {
 	if pod.Spec.HostnameOverride != nil {
-		name = *pod.Spec.HostnameOverride
+		return *pod.Spec.HostnameOverride, ""
 	}
-	return strings.TrimRight(name[:min(len(name), limit)], "-.")
+	const limit = 63
+	name = cmp.Or(pod.Spec.Hostname, pod.Name)
+	name = strings.TrimRight(name[:min(len(name), limit)], "-.")
+	if pod.Spec.Subdomain == "" {
+		return name, ""
+	}
+	domain = pod.Spec.Subdomain + "." + cmp.Or(pod.Namespace, corev1.NamespaceDefault) + ".svc.cluster.local"
+	if isTrue(pod.Spec.SetHostnameAsFQDN) {
+		return name + "." + domain, ""
+	}
+	return name, domain
 }
 
 // containerConfig is one of the pod's containers, without its mounts.
-func containerConfig(pod *corev1.PodSpec, c *corev1.Container, run podspec.Invocation, img image, holderID string) (*container.Config, *container.HostConfig) {
+func containerConfig(pod *corev1.PodSpec, c *corev1.Container, run podspec.Invocation, img image, pauseID string) (*container.Config, *container.HostConfig) {
 	config := &container.Config{
 		// Like Kubernetes, the engine drops the image's arguments with its entrypoint.
 		Image: img.id, Entrypoint: run.Command, Cmd: run.Args, Env: run.Env,
 		WorkingDir: c.WorkingDir, User: user(pod, c, img), OpenStdin: c.Stdin,
 	}
-	if img.hasHealthcheck { // Kubernetes never runs it
+	if len(img.declared.Healthcheck) > 0 { // Kubernetes never runs it
 		config.Healthcheck = &container.HealthConfig{Test: []string{"NONE"}}
 	}
-	holder, security := "container:"+holderID, containerSecurity(c)
+	pause, security := "container:"+pauseID, containerSecurity(c)
 	host := &container.HostConfig{
-		NetworkMode: container.NetworkMode(holder), IpcMode: container.IpcMode(holder),
+		NetworkMode: container.NetworkMode(pause), IpcMode: container.IpcMode(pause),
 		Init:       new(false), // an engine can be set to add one, which would hide how the app behaves as PID 1
 		Privileged: isTrue(security.Privileged), ReadonlyRootfs: isTrue(security.ReadOnlyRootFilesystem),
 		Resources: limits(pod, c),
@@ -113,7 +133,7 @@ func containerConfig(pod *corev1.PodSpec, c *corev1.Container, run podspec.Invoc
 	if pod.HostPID {
 		host.PidMode = "host"
 	} else if isTrue(pod.ShareProcessNamespace) {
-		host.PidMode = container.PidMode(holder)
+		host.PidMode = container.PidMode(pause)
 	}
 	return config, host
 }

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	contexts "github.com/docker/cli/cli/context"
 	endpoints "github.com/docker/cli/cli/context/docker"
 	"github.com/docker/cli/cli/context/store"
+	"github.com/moby/moby/api/types/system"
 	"github.com/moby/moby/client"
 	"github.com/moby/moby/client/pkg/versions"
 
@@ -40,7 +42,8 @@ type engine struct {
 	// host is its address, as the user knows it.
 	host   string
 	config *configfile.ConfigFile
-	arch   *agent.Arch
+	arch   string
+	podman bool
 }
 
 // connect finds the engine as the docker command does.
@@ -139,7 +142,9 @@ func (e *engine) greet(ctx context.Context) error {
 	case version.Os != "linux":
 		return text.Hint(fmt.Errorf("the container engine at %s runs %s containers", e.host, version.Os), "switch it to Linux containers; %s", withoutEngine)
 	}
-	if e.arch, err = agent.ArchNamed(version.Arch); err != nil {
+	e.arch = version.Arch
+	e.podman = slices.ContainsFunc(version.Components, func(c system.ComponentVersion) bool { return strings.HasPrefix(c.Name, "Podman") })
+	if err := agent.CheckArch(e.arch); err != nil {
 		return text.Hint(fmt.Errorf("cannot use the container engine at %s: %w", e.host, err), "use another engine; %s", withoutEngine)
 	}
 	return nil
@@ -156,10 +161,10 @@ func detail(err error) string {
 	if strings.Contains(err.Error(), "Is the docker daemon running?") {
 		return ""
 	}
-	return ": " + said(err)
+	return ": " + engineMessage(err)
 }
 
-// said returns the engine's own words.
-func said(err error) string {
+// engineMessage returns the engine's own words.
+func engineMessage(err error) string {
 	return strings.TrimSpace(strings.TrimPrefix(err.Error(), "Error response from daemon: "))
 }

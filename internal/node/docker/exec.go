@@ -61,7 +61,7 @@ func (e *execution) run(ctx context.Context, argv []string, stdout, stderr io.Wr
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	e.mark = fmt.Sprintf("%s=%d", markVariable, e.sandbox.serial())
+	e.mark = fmt.Sprintf("%s=%d", markVariable, e.sandbox.node.serial())
 	output, err := e.begin(argv)
 	if err != nil {
 		return nil, err

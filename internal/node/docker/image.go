@@ -6,18 +6,23 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/containerd/errdefs"
 	"github.com/distribution/reference"
+	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/internal/node"
+	"github.com/sonde/sonde/internal/podspec"
 )
 
 // An image is what Sonde needs to know of one.
 type image struct {
 	id, user, stopSignal string
-	hasHealthcheck       bool
+	declared             node.ImageConfig
 }
 
 // Progress is how far a pull has come.
@@ -29,6 +34,18 @@ type Progress struct {
 	Ended bool
 }
 
+// ImageConfig implements [node.ImageReader].
+func (s *Sandbox) ImageConfig(container string) node.ImageConfig { return s.images[container].declared }
+
+func (s *Sandbox) findImages(ctx context.Context) error {
+	var errs []error
+	for _, c := range podspec.Containers(&s.spec.Pod.Spec) {
+		found, err := s.findImage(ctx, c)
+		s.images[c.Name], errs = found, append(errs, err)
+	}
+	return errors.Join(errs...)
+}
+
 // findImage returns the container's image, and pulls it only if it is missing:
 // a tag that was just built here must not give way to the registry's.
 func (s *Sandbox) findImage(ctx context.Context, c *corev1.Container) (image, error) {
@@ -38,9 +55,9 @@ func (s *Sandbox) findImage(ctx context.Context, c *corev1.Container) (image, er
 	case errdefs.IsNotFound(err) && c.ImagePullPolicy == corev1.PullNever:
 		return image{}, s.spec.Errorf(at, "build it, or name another with "+supply, "image %q is not in the engine, and imagePullPolicy is Never", c.Image)
 	case errdefs.IsNotFound(err):
-		if err := s.engine.pull(ctx, c.Image, s.options.Pulling); err != nil {
+		if err := s.node.pull(ctx, c.Image); err != nil {
 			return image{}, s.spec.Errorf(at, "build it, log in with `docker login`, or name another with "+supply,
-				"cannot pull image %q: %s", c.Image, said(err))
+				"cannot pull image %q: %s", c.Image, engineMessage(err))
 		}
 		found, err = s.engine.ImageInspect(ctx, c.Image)
 	}
@@ -50,7 +67,31 @@ func (s *Sandbox) findImage(ctx context.Context, c *corev1.Container) (image, er
 	if found.Config == nil {
 		return image{id: found.ID}, nil
 	}
-	return image{found.ID, found.Config.User, found.Config.StopSignal, found.Config.Healthcheck != nil}, nil
+	img := image{id: found.ID, user: found.Config.User, stopSignal: found.Config.StopSignal}
+	if check := found.Config.Healthcheck; check != nil {
+		img.declared = node.ImageConfig{Healthcheck: check.Test, HealthTimeout: check.Timeout, HealthStartPeriod: check.StartPeriod}
+	}
+	for name := range found.Config.ExposedPorts {
+		if port, err := network.ParsePort(name); err == nil && port.Proto() == network.TCP {
+			img.declared.ExposedPorts = append(img.declared.ExposedPorts, int32(port.Num()))
+		}
+	}
+	slices.Sort(img.declared.ExposedPorts)
+	return img, nil
+}
+
+// pull pulls the image, unless another pod has done so meanwhile.
+func (n *Node) pull(ctx context.Context, ref string) error {
+	select {
+	case n.pulling <- struct{}{}:
+		defer func() { <-n.pulling }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if _, err := n.engine.ImageInspect(ctx, ref); err == nil {
+		return nil
+	}
+	return n.engine.pull(ctx, ref, n.options.Pulling)
 }
 
 func (e *engine) pull(ctx context.Context, ref string, report func(Progress)) error {
@@ -66,7 +107,7 @@ func (e *engine) pull(ctx context.Context, ref string, report func(Progress)) er
 		if authErr == nil {
 			return err
 		}
-		return fmt.Errorf("%s (without credentials: %w)", said(err), authErr)
+		return fmt.Errorf("%s (without credentials: %w)", engineMessage(err), authErr)
 	}
 	response, err := e.ImagePull(ctx, ref, client.ImagePullOptions{RegistryAuth: auth})
 	if err != nil {

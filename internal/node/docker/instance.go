@@ -3,7 +3,6 @@ package docker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"sync"
@@ -22,7 +21,7 @@ import (
 // engine's, so that it has a fresh file system, as in Kubernetes.
 type instance struct {
 	sandbox    *Sandbox
-	id, name   string
+	id         string
 	stopSignal string
 	privileged bool
 
@@ -72,38 +71,29 @@ func (s *Sandbox) createInstance(ctx context.Context, c *corev1.Container) (*ins
 	if err := checkNonRoot(&s.spec.Pod.Spec, c, img); err != nil {
 		return nil, err
 	}
-	invocation, errs := s.spec.Invocation(c, s.ip)
+	invocation, errs := s.spec.Invocation(c, s.IP())
 	if len(errs) > 0 {
 		return nil, text.Join(errs)
 	}
-	config, host := containerConfig(&s.spec.Pod.Spec, c, invocation, img, s.holder.id)
+	config, host := containerConfig(&s.spec.Pod.Spec, c, invocation, img, s.pause.id)
 	if err := s.mount(ctx, c, invocation.Env, host); err != nil {
 		return nil, err
 	}
 	i := &instance{
-		sandbox: s, name: fmt.Sprintf("%s-%d", c.Name, s.serial()),
-		stopSignal: stopSignal(c, img), privileged: host.Privileged, ended: make(chan struct{}),
+		sandbox: s, stopSignal: stopSignal(c, img), privileged: host.Privileged, ended: make(chan struct{}),
 	}
 	var err error
-	i.id, err = s.create(roleApp, i.name, config, host)
+	i.id, err = s.create(roleApp, c.Name, containerOptions(config, host))
 	return i, err
-}
-
-// serial returns a number that this sandbox has not used.
-func (s *Sandbox) serial() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.created++
-	return s.created
 }
 
 func (i *instance) start(output io.Writer) error {
 	s := i.sandbox
 	ctx, cancel := s.uninterrupted()
 	defer cancel()
-	attached, err := s.engine.ContainerAttach(ctx, i.id, client.ContainerAttachOptions{Stream: true, Stdout: true, Stderr: true})
+	attached, err := s.attach(ctx, i.id, client.ContainerAttachOptions{Stream: true, Stdout: true, Stderr: true})
 	if err != nil {
-		return s.failure(err, "attach to the container")
+		return s.failure(err, "start the container")
 	}
 	copied := make(chan struct{})
 	go func() {
@@ -151,14 +141,14 @@ func (i *instance) await() (pod.Exit, error) {
 	case result := <-waiting.Result:
 		exit.Code = int(result.StatusCode)
 	case err := <-waiting.Error:
-		return exit, s.lose("cannot wait for the container: " + said(err))
+		return exit, s.lose("cannot wait for the container: " + engineMessage(err))
 	}
 	found, err := s.engine.ContainerInspect(s.alive, i.id, client.ContainerInspectOptions{})
 	if unlessGone(err) != nil {
-		return exit, s.lose("cannot inspect the container: " + said(err))
+		return exit, s.lose("cannot inspect the container: " + engineMessage(err))
 	}
 	// An engine that shuts down stops the app too, which is no fault of the app's.
-	if _, err := s.holder.PID(); err != nil {
+	if s.pause.Ping() != nil {
 		return exit, s.lose(helperStopped)
 	}
 	exit.OOMKilled = found.Container.State != nil && found.Container.State.OOMKilled
@@ -171,14 +161,6 @@ func (i *instance) remove() {
 	defer i.watcherMu.Unlock()
 	i.dropWatcherLocked()
 	i.sandbox.discard(i.id)
-}
-
-func (s *Sandbox) discard(id string) {
-	if s.alive.Err() == nil {
-		ctx, cancel := s.uninterrupted()
-		defer cancel()
-		_ = s.engine.removeContainer(ctx, id)
-	}
 }
 
 func (i *instance) Wait() (pod.Exit, error) {

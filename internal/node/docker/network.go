@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -15,156 +17,221 @@ import (
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/sonde/sonde/internal/node/proc"
+	"github.com/sonde/sonde/internal/node/docker/agent/wire"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/probe"
 )
 
-const (
-	// hostNetworkIP is an address of any Linux host that a server bound to 127.0.0.1 does not have.
-	hostNetworkIP = "127.0.0.2"
-	// engineDNS is where Docker itself listens in a container on a user's network.
-	engineDNS = "127.0.0.11"
-	// reachLimit is how long the prober tries to reach a new pod.
-	reachLimit = 3 * time.Second
-)
+// engineDNS is where Docker itself listens in a container on a user's network.
+const engineDNS = "127.0.0.11"
 
-func (s *Sandbox) checkNetwork(ctx context.Context) error {
-	if s.options.Network == "" {
+// reachLimit is how long one helper tries to reach another.
+const reachLimit = 3 * time.Second
+
+// hostNetworkIP is an address that any Linux host has, and that a server bound to 127.0.0.1 does not.
+var hostNetworkIP = netip.AddrFrom4([4]byte{127, 0, 0, 2})
+
+func (o Options) networkMode() container.NetworkMode {
+	return container.NetworkMode(cmp.Or(o.Network, network.NetworkBridge))
+}
+
+func (n *Node) checkNetwork(ctx context.Context) error {
+	if n.options.Network == "" {
 		return nil
 	}
-	joinable := func(n network.Network) bool {
-		return n.Driver != network.NetworkHost && n.Name != network.NetworkNone
+	joinable := func(item network.Network) bool {
+		return item.Driver != network.NetworkHost && item.Name != network.NetworkNone
 	}
-	found, err := s.engine.NetworkInspect(ctx, s.options.Network, client.NetworkInspectOptions{})
+	found, err := n.engine.NetworkInspect(ctx, n.options.Network, client.NetworkInspectOptions{})
 	if (err == nil && joinable(found.Network.Network)) || (err != nil && !errdefs.IsNotFound(err)) {
-		return s.failure(err, "inspect network %q", s.options.Network)
+		return n.failure(err, "inspect network %q", n.options.Network)
 	}
-	all, err := s.engine.NetworkList(ctx, client.NetworkListOptions{})
+	all, err := n.engine.NetworkList(ctx, client.NetworkListOptions{})
 	if err != nil {
-		return s.failure(err, "list the networks")
+		return n.failure(err, "list the networks")
 	}
 	var names []string
-	for _, n := range all.Items {
-		if joinable(n.Network) {
-			names = append(names, n.Name)
+	for _, item := range all.Items {
+		if joinable(item.Network) {
+			names = append(names, item.Name)
 		}
 	}
 	slices.Sort(names)
-	return text.Hint(fmt.Errorf("--network: the engine has no network %q that a pod can join", s.options.Network), "it has %s", text.QuotedList(names))
+	return text.Hint(fmt.Errorf("--network: the engine has no network %q that a pod can join", n.options.Network), "it has %s", text.QuotedList(names))
 }
 
-func (s *Sandbox) startNetwork(ctx context.Context) error {
-	// A dead run may still have the ports that this one publishes.
-	if swept, err := s.engine.sweep(ctx, s.run); err != nil && ctx.Err() == nil {
-		s.note("cannot remove all that an earlier run left in the engine: " + said(err))
-	} else if swept > 0 {
-		s.note(fmt.Sprintf("removed what %s left in the engine", text.Count(swept, "earlier run")))
+// Join implements [node.Engine].
+func (n *Node) Join(ctx context.Context, name string) (leave func() error, err error) {
+	if err := n.start(ctx); err != nil {
+		return nil, err
 	}
-	config, host := holderConfig(s.spec.Pod, s.options)
-	id, err := s.createHelper(roleHolder, string(roleHolder), config, host)
-	if err != nil {
-		return err
+	if container.NetworkMode(name) == n.options.networkMode() {
+		return func() error { return nil }, nil
 	}
-	var starts errgroup.Group
-	starts.Go(func() error { return s.startHolder(ctx, id) })
-	starts.Go(func() (err error) {
-		s.prober, err = s.runHelper(roleProber, string(roleProber), &container.HostConfig{NetworkMode: host.NetworkMode})
-		return err
-	})
-	if err := starts.Wait(); err != nil {
-		return err
+	ctx, cancel := n.uninterrupted()
+	defer cancel()
+	if _, err := n.engine.NetworkConnect(ctx, name, client.NetworkConnectOptions{Container: n.helper.id}); err != nil {
+		return nil, n.failure(err, "join network %q", name)
 	}
-	if !s.spec.Pod.Spec.HostNetwork && !s.reaches(ctx) && ctx.Err() == nil {
-		s.note("the engine keeps containers on this network apart, so probes come from the pod's own address")
-		s.prober.Close()
-		s.prober = s.holder
-	}
-	s.spawn(func() {
-		select {
-		case <-s.alive.Done():
-			return
-		case <-s.holder.Done():
-		case <-s.prober.Done():
+	return sync.OnceValue(func() error {
+		ctx, cancel := n.uninterrupted()
+		defer cancel()
+		_, err := n.engine.NetworkDisconnect(ctx, name, client.NetworkDisconnectOptions{Container: n.helper.id, Force: true})
+		if unlessGone(err) == nil || n.alive.Err() != nil {
+			return nil
 		}
-		_ = s.lose(helperStopped) // Wait and Start report it
-	})
-	return nil
+		return n.failure(err, "leave network %q", name)
+	}), nil
 }
 
-func (s *Sandbox) startHolder(ctx context.Context, id string) (err error) {
-	if s.holder, err = s.startHelper(roleHolder, id); err != nil {
-		if strings.Contains(err.Error(), "address already in use") || strings.Contains(err.Error(), "already allocated") {
-			return text.Hint(err, "choose a free port with --publish HOSTPORT:PORT")
-		}
-		return err
-	}
-	if err := s.holder.ReapOrphans(); err != nil {
-		return err
-	}
-	if s.spec.Pod.Spec.HostNetwork {
-		s.ip = hostNetworkIP
-		return nil
-	}
-	found, err := s.engine.ContainerInspect(ctx, id, client.ContainerInspectOptions{})
+// addressOf returns the IP address of a container that is on one network.
+func (g *group) addressOf(ctx context.Context, id string) (netip.Addr, error) {
+	found, err := g.node.engine.ContainerInspect(ctx, id, client.ContainerInspectOptions{})
 	if err != nil {
-		return s.failure(err, "find the pod's address")
+		return netip.Addr{}, g.failure(err, "find the pod's address")
 	}
 	if settings := found.Container.NetworkSettings; settings != nil {
 		for _, endpoint := range settings.Networks {
-			for _, ip := range []netip.Addr{endpoint.IPAddress, endpoint.GlobalIPv6Address} {
-				if ip.IsValid() {
-					s.ip = ip.String()
-					return nil
-				}
+			if ip := cmp.Or(endpoint.IPAddress, endpoint.GlobalIPv6Address); ip.IsValid() {
+				return ip, nil
 			}
 		}
 	}
-	return text.Hint(errors.New("the engine gave the pod no address"), "create a network with `docker network create`, and name it with --network")
+	return netip.Addr{}, nil
 }
 
-// reaches reports whether the prober gets through to the pod, where nothing listens yet.
-func (s *Sandbox) reaches(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, reachLimit)
-	defer cancel()
-	conn, err := s.Dial(ctx, "tcp", net.JoinHostPort(s.ip, "1"))
-	if err == nil {
-		_ = conn.Close()
+func (s *Sandbox) startNetwork(ctx context.Context) error {
+	if err := s.startPause(); err != nil {
+		return err
 	}
-	return errors.Is(err, syscall.ECONNREFUSED)
+	s.ip, s.prober = hostNetworkIP, s.pause
+	if !s.spec.Pod.Spec.HostNetwork {
+		var err error
+		if s.ip, err = s.addressOf(ctx, s.pause.id); err != nil {
+			return err
+		} else if !s.ip.IsValid() {
+			return text.Hint(errors.New("the engine gave the pod no address"), "create a network with `docker network create`, and name it with --network")
+		}
+		if reaches(ctx, s.node.helper, s.ip) {
+			s.prober = s.node.helper
+		} else if ctx.Err() == nil {
+			s.node.note("the engine keeps containers on this network apart, so probes come from the pod's own address")
+		}
+	}
+	s.node.remember(s)
+	if s.services == nil {
+		return nil
+	}
+	return s.services.route(ctx, s.pause)
+}
+
+func (s *Sandbox) startPause() (err error) {
+	var serviceHosts []Host
+	if s.services != nil {
+		serviceHosts = s.services.hosts()
+	}
+	config, host := pauseConfig(s.spec.Pod, s.options, serviceHosts)
+	if s.services != nil {
+		host.CapAdd = []string{"NET_ADMIN"} // for the routes, in the pod's own network namespace
+	}
+	s.pause, err = s.runHelper(wire.Pause, config, host)
+	if err == nil {
+		s.endWith(s.pause)
+	} else if strings.Contains(err.Error(), "address already in use") || strings.Contains(err.Error(), "already allocated") {
+		return text.Hint(err, "choose a free port with --publish HOSTPORT:PORT")
+	}
+	return err
+}
+
+// reaches reports whether packets get from the helper to that address and back.
+func reaches(ctx context.Context, from *helper, to netip.Addr) bool {
+	for {
+		attempt, cancel := context.WithTimeout(ctx, reachLimit)
+		conn, err := from.Dial(attempt, netip.AddrPortFrom(to, 1))
+		cancel()
+		if err == nil {
+			_ = conn.Close()
+		}
+		// A busy engine says nothing about the network.
+		if !errors.Is(err, probe.ErrLocal) || ctx.Err() != nil || from.Ping() != nil {
+			return err == nil || errors.Is(err, syscall.ECONNREFUSED)
+		}
+	}
+}
+
+func (n *Node) remember(s *Sandbox) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.sandboxes[s.ip] = s
+}
+
+func (n *Node) forget(s *Sandbox) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.sandboxes[s.ip] == s {
+		delete(n.sandboxes, s.ip)
+	}
+}
+
+// sandboxAt returns the sandbox with that address, or nil.
+func (n *Node) sandboxAt(ip netip.Addr) *Sandbox {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.sandboxes[ip]
+}
+
+// proberOf returns the helper that can connect to that address.
+func (n *Node) proberOf(ip netip.Addr) *helper {
+	if s := n.sandboxAt(ip); s != nil {
+		return s.prober
+	}
+	return n.helper
+}
+
+// Dial implements [node.Engine].
+func (n *Node) Dial(ctx context.Context, _, address string) (net.Conn, error) {
+	to, err := netip.ParseAddrPort(address)
+	if err != nil {
+		return nil, fmt.Errorf("cannot dial %q in the engine: %w", address, err)
+	}
+	if err := n.start(ctx); err != nil {
+		return nil, err
+	}
+	return n.proberOf(to.Addr()).Dial(ctx, to)
 }
 
 // IP implements [pod.Runtime].
-func (s *Sandbox) IP() string { return s.ip }
+func (s *Sandbox) IP() string { return s.ip.String() }
 
-// Dial implements [pod.Runtime]. It goes through the prober even where this
-// machine has a route: with a remote engine, the pod's address can be someone
-// else's here. Other hosts are the user's, and are dialled from this machine.
+// Dial implements [pod.Runtime]. It dials pods from inside the engine even if this
+// machine has a route to them: with a remote engine, a pod's address may belong to
+// someone else here. Other hosts are the user's, and are dialled from this machine.
 func (s *Sandbox) Dial(ctx context.Context, network, address string) (net.Conn, error) {
-	to, err := netip.ParseAddrPort(strings.Replace(address, "localhost:", "127.0.0.1:", 1))
-	if err != nil || (to.Addr().String() != s.ip && !to.Addr().IsLoopback()) {
-		return probe.DialFunc(nil).DialContext(ctx, network, address)
+	if to, err := netip.ParseAddrPort(strings.Replace(address, "localhost:", "127.0.0.1:", 1)); err == nil {
+		if to.Addr() == s.ip || to.Addr().IsLoopback() {
+			return s.prober.Dial(ctx, to)
+		}
+		if other := s.node.sandboxAt(to.Addr()); other != nil {
+			return other.prober.Dial(ctx, to)
+		}
+		if s.services != nil && s.services.has(to.Addr()) {
+			return s.pause.Dial(ctx, to)
+		}
 	}
-	return s.prober.Dial(ctx, to)
+	return probe.DialFunc(nil).DialContext(ctx, network, address)
 }
 
 // Listeners implements [node.Sandbox].
-func (s *Sandbox) Listeners(context.Context) ([]netip.AddrPort, error) {
+func (s *Sandbox) Listeners(context.Context) (addrs []netip.AddrPort, err error) {
 	if s.spec.Pod.Spec.HostNetwork {
-		return nil, errors.ErrUnsupported // the host's cannot be told from the pod's
+		return nil, errors.ErrUnsupported // the pod's sockets cannot be told from the host's
 	}
-	v4, err := s.holder.ReadFile("/proc/net/tcp")
-	if err != nil {
-		return nil, err
-	}
-	v6, _ := s.holder.ReadFile("/proc/net/tcp6") // absent without IPv6
-	var addrs []netip.AddrPort
-	for _, l := range proc.ParseListeners(string(v4) + string(v6)) {
+	listeners, err := s.pause.Listeners()
+	for _, l := range listeners {
 		if l.Addr.Addr().String() != engineDNS {
 			addrs = append(addrs, l.Addr)
 		}
 	}
-	return addrs, nil
+	return addrs, err
 }

@@ -2,10 +2,8 @@ package docker
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/sonde/sonde/internal/node/docker/agent"
@@ -56,12 +54,12 @@ func (e *execution) awaitOutput(ctx context.Context, copied <-chan struct{}) (he
 // takenPipes are those that the watcher has open, by name.
 type takenPipes map[string]*agent.Pipe
 
-func (t takenPipes) add(w *watcher, paths map[string]string) {
-	for name, path := range paths {
+func (t takenPipes) add(w *watcher, ends map[string]pipeEnd) {
+	for name, end := range ends {
 		if t[name] != nil {
 			continue
 		}
-		if pipe, err := w.OpenPipe(path); err == nil { // or else it was closed meanwhile
+		if pipe, err := w.OpenPipe(end.pid, end.fd); err == nil { // or else it was closed meanwhile
 			t[name] = pipe
 		}
 	}
@@ -76,30 +74,42 @@ func (t takenPipes) drop(done func(string, *agent.Pipe) bool) {
 	}
 }
 
-// outputPipes returns a path to each of the command's pipes that its children hold.
-// They are those that a child writes to, but for the foreign ones: those that a
-// child reads, and the container's own log.
-func (e *execution) outputPipes() (output map[string]string, foreign map[string]bool) {
+// A pipeEnd is a descriptor at which a process has a pipe open.
+type pipeEnd struct{ pid, fd int }
+
+// outputPipes returns, by name, the pipes that the command's children write to.
+// The foreign ones are left out, since they are not the command's output: those
+// that a child reads, and the container's own log.
+func (e *execution) outputPipes() (output map[string]pipeEnd, foreign map[string]bool) {
 	w := e.watcher
-	children, _ := e.children() // an error means that the container has ended
-	output, foreign = map[string]string{}, map[string]bool{}
-	written := make([]map[string]string, len(children))
+	_, children, _ := e.processes() // an error means that the container has ended
+	output, foreign = map[string]pipeEnd{}, map[string]bool{}
+	written := make([]map[string]pipeEnd, len(children))
 	for i, p := range children {
-		var read map[string]string
-		read, written[i] = w.pipes(p.PID)
-		for pipe := range read {
-			foreign[pipe] = true
+		written[i] = map[string]pipeEnd{}
+		open, _ := w.Descriptors(p.PID) // it has none once it has ended
+		for _, d := range open {
+			if d.WriteOnly {
+				written[i][d.Name] = pipeEnd{p.PID, d.FD}
+			} else {
+				foreign[d.Name] = true
+			}
 		}
 	}
-	if !slices.ContainsFunc(written, func(pipes map[string]string) bool { return len(pipes) > 0 }) {
+	if !slices.ContainsFunc(written, func(pipes map[string]pipeEnd) bool { return len(pipes) > 0 }) {
 		return output, foreign
 	}
 	if all, _ := w.processes(nil); len(all) > 0 {
-		foreign[w.pipeAt(descriptor(all[0].PID, 1))], foreign[w.pipeAt(descriptor(all[0].PID, 2))] = true, true
+		open, _ := w.Descriptors(all[0].PID)
+		for _, d := range open {
+			if d.FD == 1 || d.FD == 2 {
+				foreign[d.Name] = true
+			}
+		}
 	}
 	var holders []string
 	for i, p := range children {
-		maps.DeleteFunc(written[i], func(pipe, _ string) bool { return foreign[pipe] })
+		maps.DeleteFunc(written[i], func(pipe string, _ pipeEnd) bool { return foreign[pipe] })
 		if maps.Copy(output, written[i]); len(written[i]) > 0 {
 			holders = append(holders, p.Name)
 		}
@@ -108,38 +118,4 @@ func (e *execution) outputPipes() (output map[string]string, foreign map[string]
 		e.hookHolders.Store(&holders)
 	}
 	return output, foreign
-}
-
-func descriptor(pid, fd int) string { return fmt.Sprintf("/proc/%d/fd/%d", pid, fd) }
-
-// pipes returns the path of each pipe that a process has open, by the pipe's name.
-func (w *watcher) pipes(pid int) (read, written map[string]string) {
-	read, written = map[string]string{}, map[string]string{}
-	fds, _ := w.Descriptors(pid) // it has none once it has ended
-	for _, fd := range fds {
-		path := descriptor(pid, fd)
-		pipe := w.pipeAt(path)
-		if pipe == "" {
-			continue
-		}
-		var position, flags int
-		info, _ := w.read(pid, fmt.Sprint("fdinfo/", fd))
-		if _, err := fmt.Sscanf(string(info), "pos: %d\nflags: %o", &position, &flags); err != nil {
-			continue // it was closed meanwhile
-		}
-		if writeOnly := flags&1 != 0; writeOnly {
-			written[pipe] = path
-		} else {
-			read[pipe] = path
-		}
-	}
-	return read, written
-}
-
-// pipeAt returns the name of the pipe behind a descriptor, or "".
-func (w *watcher) pipeAt(path string) string {
-	if link, _ := w.ReadLink(path); strings.HasPrefix(link, "pipe:") {
-		return link
-	}
-	return ""
 }

@@ -68,7 +68,6 @@ func (r *review) pod(pod *corev1.PodSpec) {
 	r.ignore(pod.DNSConfig != nil, "dnsConfig")
 	r.ignore(pod.RuntimeClassName != nil, "runtimeClassName")
 	r.ignore(pod.HostUsers != nil && !*pod.HostUsers, "hostUsers")
-	r.ignore(pod.Subdomain != "", "subdomain")
 	r.ignore(len(pod.ImagePullSecrets) > 0, "imagePullSecrets")
 	r.ignore(len(pod.ResourceClaims) > 0, "resourceClaims")
 	r.ignore(len(pod.EphemeralContainers) > 0, "ephemeralContainers")

@@ -174,20 +174,24 @@ func TestSubPathExpr(t *testing.T) {
 func TestAbandoned(t *testing.T) {
 	now := time.Unix(1e9, 0)
 	old := now.Add(-time.Hour)
+	exited := thisMachine() + "-99999999" // above any PID
 	for name, test := range map[string]struct {
-		estate estate
-		want   bool
+		run  runResources
+		want bool
 	}{
-		"running for long":        {estate{holder: container.StateRunning, began: old}, false},
-		"paused":                  {estate{holder: container.StatePaused, began: old}, false},
-		"just killed":             {estate{holder: container.StateExited, began: now}, true},
-		"about to start":          {estate{holder: container.StateCreated, began: now}, false},
-		"killed before the start": {estate{holder: container.StateCreated, began: old}, true},
-		"just imported":           {estate{images: []string{"i"}, began: now}, false},
-		"killed after the import": {estate{images: []string{"i"}, began: old}, true},
-		"holder pruned":           {estate{volumes: []string{"v"}, began: now}, true},
+		"running for long":        {runResources{nodeState: container.StateRunning, lastCreated: old}, false},
+		"paused":                  {runResources{nodeState: container.StatePaused, lastCreated: old}, false},
+		"just killed":             {runResources{nodeState: container.StateExited, lastCreated: now}, true},
+		"about to start":          {runResources{nodeState: container.StateCreated, lastCreated: now}, false},
+		"killed before the start": {runResources{nodeState: container.StateCreated, lastCreated: old}, true},
+		"started by this process": {runResources{nodeState: container.StateCreated, owner: thisProcess(), lastCreated: now}, false},
+		"its process has exited":  {runResources{nodeState: container.StateCreated, owner: exited, lastCreated: now}, true},
+		"on another machine":      {runResources{nodeState: container.StateCreated, owner: "x" + exited, lastCreated: now}, false},
+		"just imported":           {runResources{images: []string{"i"}, lastCreated: now}, false},
+		"killed after the import": {runResources{images: []string{"i"}, lastCreated: old}, true},
+		"node helper pruned":      {runResources{volumes: []string{"v"}, lastCreated: now}, true},
 	} {
-		if got := test.estate.abandoned(now); got != test.want {
+		if got := test.run.abandoned(now); got != test.want {
 			t.Errorf("%s: %t", name, got)
 		}
 	}

@@ -3,6 +3,7 @@ package docker
 import (
 	"context"
 	"errors"
+	"runtime"
 	"strings"
 	"time"
 
@@ -14,123 +15,134 @@ import (
 
 // The labels on all that Sonde creates.
 const (
-	runLabel  = "sonde.run"
-	roleLabel = "sonde.role"
+	runLabel   = "sonde.run"
+	podLabel   = "sonde.pod"
+	roleLabel  = "sonde.role"
+	ownerLabel = "sonde.owner"
 )
 
 // A role is what a container or a volume is for.
 type role string
 
 const (
-	roleHolder  role = "holder"
-	roleProber  role = "prober"
+	// roleNode has this value because every release of Sonde takes a run without a
+	// running "holder" for dead, and removes it.
+	roleNode    role = "holder"
+	rolePause   role = "pause"
 	roleWatcher role = "watcher"
 	roleLoader  role = "loader"
 	roleApp     role = "app"
 	roleVolume  role = "volume"
 )
 
-// An estate is what one run has in the engine.
-type estate struct {
+// runResources are what one run has in the engine.
+type runResources struct {
 	containers      map[role][]string
 	volumes, images []string
-	holder          container.ContainerState // empty if it has none
-	began           time.Time                // by the engine's clock
+	nodeState       container.ContainerState // empty if it has no node helper
+	owner           string
+	lastCreated     time.Time // by the engine's clock
 }
 
-// abandoned reports whether the run has ended. A holder lives exactly as long as
-// its Sonde, on whatever machine that is; a run that has yet to start its holder
-// is given time.
-func (e *estate) abandoned(now time.Time) bool {
-	switch e.holder {
+// abandoned reports whether the run has ended. A node helper lives exactly as long
+// as its Sonde, on whatever machine that is. A run that has not started its node
+// helper yet is given time, unless its Sonde is known to have exited.
+func (r *runResources) abandoned(now time.Time) bool {
+	switch r.nodeState {
 	case container.StateRunning, container.StatePaused:
-		return false
+		// Two Macs can have one name, so only Linux can overrule a running helper.
+		return runtime.GOOS == "linux" && hasExited(r.owner)
 	case container.StateExited, container.StateDead:
 		return true
-	case "": // only the image is made before the holder
-		if len(e.containers)+len(e.volumes) > 0 {
+	case "": // only the image is made before the node helper
+		if len(r.containers)+len(r.volumes) > 0 {
 			return true
 		}
 	default:
 	}
-	return now.Sub(e.began) > 2*requestLimit
+	return hasExited(r.owner) || now.Sub(r.lastCreated) > 2*requestLimit
 }
 
-// estates lists by run what matches a filter on labels. Containers come last, so
-// that a live run's holder is seen if anything that came after it is.
-func (e *engine) estates(ctx context.Context, label string) (map[string]*estate, error) {
-	filters, all := client.Filters{}.Add("label", label), map[string]*estate{}
-	of := func(labels map[string]string, created int64) *estate {
-		run := labels[runLabel]
-		if all[run] == nil {
-			all[run] = &estate{containers: map[role][]string{}}
+// listRuns lists, by run, what has the label. Containers come last, so that a live
+// run's node helper is seen if anything that was created after it is.
+func (e *engine) listRuns(ctx context.Context, label string) (map[string]*runResources, error) {
+	filters, runs := client.Filters{}.Add("label", label), map[string]*runResources{}
+	runOf := func(labels map[string]string, created int64) *runResources {
+		name := labels[runLabel]
+		if runs[name] == nil {
+			runs[name] = &runResources{containers: map[role][]string{}, owner: labels[ownerLabel]}
 		}
-		if t := time.Unix(created, 0); t.After(all[run].began) {
-			all[run].began = t
+		if t := time.Unix(created, 0); t.After(runs[name].lastCreated) {
+			runs[name].lastCreated = t
 		}
-		return all[run]
+		return runs[name]
 	}
 	volumes, volumesErr := e.VolumeList(ctx, client.VolumeListOptions{Filters: filters})
 	for _, v := range volumes.Items {
-		estate := of(v.Labels, 0)
-		estate.volumes = append(estate.volumes, v.Name)
+		run := runOf(v.Labels, 0)
+		run.volumes = append(run.volumes, v.Name)
 	}
 	images, imagesErr := e.ImageList(ctx, client.ImageListOptions{Filters: filters})
 	for _, i := range images.Items {
 		// An image that a user commits from one of our containers has our labels too, and a role.
 		if i.Labels[roleLabel] == "" {
-			estate := of(i.Labels, i.Created)
-			estate.images = append(estate.images, i.ID)
+			run := runOf(i.Labels, i.Created)
+			run.images = append(run.images, i.ID)
 		}
 	}
 	containers, err := e.ContainerList(ctx, client.ContainerListOptions{All: true, Filters: filters})
 	for _, c := range containers.Items {
-		// So has a container that the user runs from such an image, but not our name.
+		// A container that the user runs from such an image has our labels too, but not our name.
 		if len(c.Names) == 0 || !strings.HasPrefix(strings.TrimPrefix(c.Names[0], "/"), namePrefix(c.Labels[runLabel])) {
 			continue
 		}
-		estate, r := of(c.Labels, c.Created), role(c.Labels[roleLabel])
-		estate.containers[r] = append(estate.containers[r], c.ID)
-		if r == roleHolder {
-			estate.holder = c.State
+		run, r := runOf(c.Labels, c.Created), role(c.Labels[roleLabel])
+		run.containers[r] = append(run.containers[r], c.ID)
+		if r == roleNode {
+			run.nodeState = c.State
 		}
 	}
-	return all, errors.Join(volumesErr, imagesErr, err)
+	return runs, errors.Join(volumesErr, imagesErr, err)
 }
 
-// sweep removes what dead runs left, and returns how many there were.
+// sweep removes what dead runs left, and returns how many runs there were.
 func (e *engine) sweep(ctx context.Context, ownRun string) (int, error) {
-	estates, err := e.estates(ctx, runLabel)
-	if err != nil || estates[ownRun] == nil {
+	runs, err := e.listRuns(ctx, runLabel)
+	if err != nil || runs[ownRun] == nil {
 		return 0, err
 	}
 	swept := 0
-	for run, estate := range estates {
-		if run != ownRun && estate.abandoned(estates[ownRun].began) {
-			err = errors.Join(err, e.remove(ctx, estate))
+	for name, run := range runs {
+		if name != ownRun && run.abandoned(runs[ownRun].lastCreated) {
+			err = errors.Join(err, e.remove(ctx, run))
 			swept++
 		}
 	}
 	return swept, err
 }
 
-func (e *engine) remove(ctx context.Context, estate *estate) error {
+// removalOrder puts a container after those that join its namespaces, since Podman
+// keeps it until they are gone. Other roles come in between.
+var removalOrder = map[role]int{roleWatcher: -1, rolePause: 1, roleNode: 2}
+
+func (e *engine) remove(ctx context.Context, run *runResources) error {
 	var errs []error
-	// Podman keeps a container whose namespaces another has joined.
-	for _, roles := range [][]role{{roleWatcher}, {roleApp, roleProber, roleLoader}, {roleHolder}} {
+	for turn := removalOrder[roleWatcher]; turn <= removalOrder[roleNode]; turn++ {
 		var removals errgroup.Group
-		for _, r := range roles {
-			for _, id := range estate.containers[r] {
-				removals.Go(func() error { return e.removeContainer(ctx, id) })
+		for r, ids := range run.containers {
+			for _, id := range ids {
+				if removalOrder[r] == turn {
+					removals.Go(func() error { return e.removeContainer(ctx, id) })
+				}
 			}
 		}
 		errs = append(errs, removals.Wait())
 	}
-	for _, name := range estate.volumes {
+	for _, name := range run.volumes {
 		_, err := e.VolumeRemove(ctx, name, client.VolumeRemoveOptions{})
 		errs = append(errs, unlessGone(err))
 	}
-	for _, id := range estate.images {
+	for _, id := range run.images {
 		_, err := e.ImageRemove(ctx, id, client.ImageRemoveOptions{PruneChildren: true})
 		errs = append(errs, unlessGone(err))
 	}

@@ -32,11 +32,11 @@ func (s *Sandbox) createVolumes(context.Context) (err error) {
 	ctx, cancel := s.uninterrupted()
 	defer cancel()
 	var mounts []mount.Mount
-	for i, v := range s.volumes {
+	for _, v := range s.volumes {
 		if v.hostPath != nil {
 			continue
 		}
-		made, err := s.engine.VolumeCreate(ctx, client.VolumeCreateOptions{Name: s.name(fmt.Sprint(i)), Labels: s.labels(roleVolume)})
+		made, err := s.engine.VolumeCreate(ctx, client.VolumeCreateOptions{Name: s.uniqueName("volume"), Labels: s.labels(roleVolume)})
 		if err != nil {
 			return s.failure(err, "create volume %q", v.name)
 		}
@@ -44,8 +44,8 @@ func (s *Sandbox) createVolumes(context.Context) (err error) {
 		mounts = append(mounts, mount.Mount{Type: mount.TypeVolume, Source: v.created, Target: "/" + v.created})
 	}
 	if len(mounts) > 0 {
-		s.loader, err = s.create(roleLoader, string(roleLoader), &container.Config{Image: s.agentImage(), Entrypoint: []string{agentPath}},
-			&container.HostConfig{Mounts: mounts, NetworkMode: "none"})
+		s.loader, err = s.create(roleLoader, string(roleLoader), containerOptions(&container.Config{Image: s.node.agentImage(), Entrypoint: []string{agentPath}},
+			&container.HostConfig{Mounts: mounts, NetworkMode: "none"}))
 	}
 	return err
 }

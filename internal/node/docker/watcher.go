@@ -1,17 +1,16 @@
 package docker
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"syscall"
 
 	"github.com/moby/moby/api/types/container"
 
 	"github.com/sonde/sonde/internal/node/docker/agent"
+	"github.com/sonde/sonde/internal/node/docker/agent/wire"
 	"github.com/sonde/sonde/internal/node/proc"
 )
 
@@ -20,7 +19,6 @@ var errNotRunning = errors.New("the container is not running")
 // A watcher is a helper in an instance's PID namespace.
 type watcher struct {
 	*helper
-	self int
 	// cgroup is set if other containers are in the namespace too. It is part of
 	// the name of the instance's control group.
 	cgroup string
@@ -35,21 +33,24 @@ func (i *instance) watch() (*watcher, error) {
 	if i.hasEnded() {
 		return nil, errNotRunning
 	}
+	if s.alive.Err() != nil {
+		return nil, context.Cause(s.alive)
+	}
 	if i.watcher != nil {
-		if _, err := i.watcher.PID(); err == nil {
+		if i.watcher.Ping() == nil {
 			return i.watcher, nil
 		}
 		i.dropWatcherLocked()
 	}
 	host := &container.HostConfig{
-		PidMode: container.PidMode("container:" + i.id), NetworkMode: container.NetworkMode("container:" + s.holder.id),
+		PidMode: container.PidMode("container:" + i.id), NetworkMode: container.NetworkMode("container:" + s.pause.id),
 		// To signal the processes of any user, and to read their environment.
 		CapAdd: []string{"KILL", "SYS_PTRACE", "DAC_OVERRIDE"},
 	}
 	if i.privileged { // the default profile lets a process signal only those that have it too
 		host.SecurityOpt = []string{"apparmor=unconfined"}
 	}
-	h, err := s.runHelper(roleWatcher, fmt.Sprintf("%s-%d", roleWatcher, s.serial()), host)
+	h, err := s.runHelper(wire.Watcher, &container.Config{}, host)
 	if err != nil {
 		return nil, err
 	}
@@ -57,8 +58,7 @@ func (i *instance) watch() (*watcher, error) {
 	if pod.HostPID || isTrue(pod.ShareProcessNamespace) {
 		i.watcher.cgroup = i.id
 	}
-	i.watcher.self, err = h.PID()
-	return i.watcher, err
+	return i.watcher, nil
 }
 
 func (i *instance) dropWatcherLocked() {
@@ -69,42 +69,24 @@ func (i *instance) dropWatcherLocked() {
 	}
 }
 
-// read returns one of a process's files, or nothing if the process has ended or is closed to us.
-func (w *watcher) read(pid int, name string) ([]byte, error) {
-	content, err := w.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, name))
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESRCH) || errors.Is(err, fs.ErrPermission) {
-		return nil, nil
-	}
-	return content, err
+// list returns the instance's living processes, lowest PID first.
+func (w *watcher) list(filter wire.Filter) ([]agent.Process, error) {
+	filter.Cgroup = w.cgroup
+	all, err := w.Processes(filter)
+	return slices.DeleteFunc(all, func(p agent.Process) bool { return p.Zombie }), err
 }
 
-// processes returns the instance's living processes, lowest PID first, but for those in skip.
+// processes is list without the PIDs in skip.
 func (w *watcher) processes(skip []int) ([]proc.Process, error) {
-	pids, err := w.PIDs()
-	if err != nil {
-		return nil, err
+	all, err := w.list(wire.Filter{Skip: skip})
+	return plain(all), err
+}
+
+func plain(all []agent.Process) (processes []proc.Process) {
+	for _, p := range all {
+		processes = append(processes, p.Process)
 	}
-	var all []proc.Process
-	for _, pid := range pids {
-		if pid == w.self || slices.Contains(skip, pid) {
-			continue
-		}
-		if w.cgroup != "" {
-			if groups, err := w.read(pid, "cgroup"); err != nil {
-				return nil, err
-			} else if !bytes.Contains(groups, []byte(w.cgroup)) {
-				continue
-			}
-		}
-		status, err := w.read(pid, "status")
-		if err != nil {
-			return nil, err
-		}
-		if p := proc.ParseStatus(string(status)); p.PID == pid && !p.Zombie {
-			all = append(all, p)
-		}
-	}
-	return all, nil
+	return processes
 }
 
 func (w *watcher) signal(processes []proc.Process, signal agent.Signal) error {

@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
+	"maps"
 	"net"
 	"net/netip"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -23,11 +21,23 @@ import (
 	"go.uber.org/goleak"
 	"golang.org/x/net/nettest"
 
+	"github.com/sonde/sonde/internal/node/docker/agent/server"
+	"github.com/sonde/sonde/internal/node/docker/agent/wire"
 	"github.com/sonde/sonde/internal/puppet"
 	"github.com/sonde/sonde/probe"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// TestMain makes the test binary an agent if it is started with a role.
+func TestMain(m *testing.M) {
+	if role := os.Getenv(wire.RoleVariable); role != "" {
+		<-server.Serve(wire.Role(role), struct {
+			io.Reader
+			io.WriteCloser
+		}{os.Stdin, os.Stdout}).Done()
+		os.Exit(0)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 func must[T any](v T, err error) func(testing.TB) T {
 	return func(t testing.TB) T {
@@ -45,25 +55,10 @@ type child struct {
 	cmd *exec.Cmd
 }
 
-// startChild runs the agent, under qemu-user if it is for another processor.
-func startChild(t testing.TB, name string) child {
+func startChild(t testing.TB, role wire.Role) child {
 	t.Helper()
-	arch, err := ArchNamed(name)
-	if err != nil {
-		t.Skip(err)
-	}
-	argv := []string{filepath.Join(t.TempDir(), "agent")}
-	if name != runtime.GOARCH {
-		qemu, err := exec.LookPath(map[string]string{"amd64": "qemu-x86_64", "arm64": "qemu-aarch64"}[name])
-		if err != nil {
-			t.Skip(err)
-		}
-		argv = []string{qemu, argv[0]}
-	}
-	if err := os.WriteFile(argv[len(argv)-1], arch.Program(), 0o755); err != nil {
-		t.Fatal(err)
-	}
-	cmd := exec.Command(argv[0], argv[1:]...)
+	cmd := exec.Command(must(os.Executable())(t))
+	cmd.Env = append(cmd.Environ(), wire.RoleVariable+"="+string(role), "GORACE=atexit_sleep_ms=0")
 	stream := struct {
 		io.Reader
 		io.WriteCloser
@@ -71,18 +66,19 @@ func startChild(t testing.TB, name string) child {
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
-	c := child{New(arch, stream), cmd}
+	c := child{New(stream), cmd}
 	t.Cleanup(func() {
 		c.Close()
 		_ = cmd.Wait() // some tests kill it
 	})
-	must(c.PID())(t)
+	check(t, c.Ping())
 	return c
 }
 
-func onEachArch(t *testing.T, test func(*testing.T, child)) {
-	for _, name := range []string{"amd64", "arm64"} {
-		t.Run(name, func(t *testing.T) { test(t, startChild(t, name)) })
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
 	}
 }
 
@@ -91,15 +87,14 @@ func (c child) dial(ctx context.Context, _, address string) (net.Conn, error) {
 }
 
 func TestConn(t *testing.T) {
-	onEachArch(t, func(t *testing.T, c child) {
-		l := must(net.Listen("tcp", "127.0.0.1:0"))(t)
-		defer l.Close()
-		nettest.TestConn(t, func() (ours, theirs net.Conn, stop func(), err error) {
-			if ours, err = c.dial(context.Background(), "tcp", l.Addr().String()); err == nil {
-				theirs, err = l.Accept()
-			}
-			return ours, theirs, func() { ours.Close(); theirs.Close() }, err
-		})
+	c := startChild(t, wire.Node)
+	l := must(net.Listen("tcp", "127.0.0.1:0"))(t)
+	defer l.Close()
+	nettest.TestConn(t, func() (ours, theirs net.Conn, stop func(), err error) {
+		if ours, err = c.dial(context.Background(), "tcp", l.Addr().String()); err == nil {
+			theirs, err = l.Accept()
+		}
+		return ours, theirs, func() { ours.Close(); theirs.Close() }, err
 	})
 }
 
@@ -166,22 +161,21 @@ func TestProbesReadAsWithADirectDial(t *testing.T) {
 		"grpc refused": {grpc(closed), probe.Failure},
 	}
 	sourcePort := regexp.MustCompile(`:\d+->`)
-	onEachArch(t, func(t *testing.T, c child) {
-		for name, test := range tests {
-			timeout := time.Minute
-			if name == "http timeout" || name == "grpc refused" { // these last as long as they may
-				timeout = 500 * time.Millisecond
-			}
-			direct, got := test.prober(nil).Probe(t.Context(), timeout), verdict(t, test.prober(c.dial), timeout)
-			if got.Outcome != test.want || sourcePort.ReplaceAllString(got.Message, "") != sourcePort.ReplaceAllString(direct.Message, "") {
-				t.Errorf("%s: %v %.200q, want %v %.200q", name, got.Outcome, got.Message, test.want, direct.Message)
-			}
+	c := startChild(t, wire.Node)
+	for name, test := range tests {
+		timeout := time.Minute
+		if name == "http timeout" || name == "grpc refused" { // these last as long as they may
+			timeout = 500 * time.Millisecond
 		}
-	})
+		direct, got := test.prober(nil).Probe(t.Context(), timeout), verdict(t, test.prober(c.dial), timeout)
+		if got.Outcome != test.want || sourcePort.ReplaceAllString(got.Message, "") != sourcePort.ReplaceAllString(direct.Message, "") {
+			t.Errorf("%s: %v %.200q, want %v %.200q", name, got.Outcome, got.Message, test.want, direct.Message)
+		}
+	}
 }
 
 func TestResetRightAfterTheHandshakeIsAConnection(t *testing.T) {
-	c, port := startChild(t, runtime.GOARCH), puppet.Start(t, hangUp(false, true))
+	c, port := startChild(t, wire.Node), puppet.Start(t, hangUp(false, true))
 	for range 200 {
 		conn := must(c.dial(t.Context(), "tcp", fmt.Sprint("127.0.0.1:", port)))(t)
 		if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, syscall.ECONNRESET) {
@@ -201,7 +195,7 @@ func TestDialTimeout(t *testing.T) {
 	port := must(syscall.Getsockname(fd))(t).(*syscall.SockaddrInet4).Port
 	defer must(net.Dial("tcp", fmt.Sprint("127.0.0.1:", port)))(t).Close()
 
-	got := verdict(t, &probe.TCP{Host: "127.0.0.1", Port: port, Dial: startChild(t, runtime.GOARCH).dial}, 500*time.Millisecond)
+	got := verdict(t, &probe.TCP{Host: "127.0.0.1", Port: port, Dial: startChild(t, wire.Node).dial}, 500*time.Millisecond)
 	if want := fmt.Sprintf("dial tcp 127.0.0.1:%d: i/o timeout", port); got.Outcome != probe.Failure || got.Message != want {
 		t.Errorf("%v %q, want a failure with %q", got.Outcome, got.Message, want)
 	}
@@ -210,7 +204,8 @@ func TestDialTimeout(t *testing.T) {
 func TestTroubleWithTheStreamIsNotTheTargets(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGSTOP} {
 		t.Run(signal.String(), func(t *testing.T) {
-			c := startChild(t, runtime.GOARCH)
+			t.Parallel()
+			c := startChild(t, wire.Node)
 			defer c.cmd.Process.Signal(syscall.SIGCONT) //nolint:errcheck // it may be dead
 			conn := must(c.dial(t.Context(), "tcp", fmt.Sprint("127.0.0.1:", puppet.Start(t, puppet.ServeHTTP))))(t)
 			defer conn.Close()
@@ -221,11 +216,15 @@ func TestTroubleWithTheStreamIsNotTheTargets(t *testing.T) {
 				time.Sleep(time.Millisecond)
 			}
 
-			tcp := probe.TCP{Host: "127.0.0.1", Port: conn.RemoteAddr().(*net.TCPAddr).Port, Dial: c.dial}
-			if got := tcp.Probe(t.Context(), 100*time.Millisecond); got.Outcome != probe.Error || !errors.Is(got.Err, probe.ErrLocal) {
-				t.Errorf("probe: %v %q, want an error of our own", got.Outcome, got.Message)
-			}
 			defer time.AfterFunc(3*lateAnswer, func() { _ = c.cmd.Process.Signal(syscall.SIGCONT) }).Stop()
+			var probing sync.WaitGroup
+			defer probing.Wait()
+			probing.Go(func() {
+				tcp := probe.TCP{Host: "127.0.0.1", Port: conn.RemoteAddr().(*net.TCPAddr).Port, Dial: c.dial}
+				if got := tcp.Probe(t.Context(), 100*time.Millisecond); got.Outcome != probe.Error || !errors.Is(got.Err, probe.ErrLocal) {
+					t.Errorf("probe: %v %q, want an error of our own", got.Outcome, got.Message)
+				}
+			})
 			_ = conn.SetDeadline(time.Now().Add(10 * time.Millisecond))
 			if _, err := conn.Read(make([]byte, 1)); !errors.Is(err, probe.ErrLocal) || errors.Is(err, io.EOF) {
 				t.Errorf("read: %v, want an error of our own", err)
@@ -235,9 +234,8 @@ func TestTroubleWithTheStreamIsNotTheTargets(t *testing.T) {
 }
 
 func TestSlowTargetDelaysNoOtherAndNothingLeaks(t *testing.T) {
-	c, port := startChild(t, runtime.GOARCH), puppet.Start(t, puppet.ServeHTTP)
+	c, port := startChild(t, wire.Node), puppet.Start(t, puppet.ServeHTTP)
 	descriptors := func() int {
-		must(c.PID())(t) // every close is queued before this
 		return len(must(os.ReadDir(fmt.Sprintf("/proc/%d/fd", c.cmd.Process.Pid)))(t))
 	}
 	before := descriptors()
@@ -263,69 +261,69 @@ func TestSlowTargetDelaysNoOtherAndNothingLeaks(t *testing.T) {
 	}
 }
 
-func TestFilesAndProcesses(t *testing.T) {
-	onEachArch(t, func(t *testing.T, c child) {
-		path, content := filepath.Join(t.TempDir(), "long"), strings.Repeat("0123456789", bufferSize/4)
-		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-			t.Fatal(err)
+func TestProcesses(t *testing.T) {
+	c, victim := startChild(t, wire.Watcher), startChild(t, wire.Pause)
+	pid, others := victim.cmd.Process.Pid, must(c.PIDs())(t)
+	if !slices.Contains(others, pid) {
+		t.Fatalf("%d is not among %v", pid, others)
+	}
+	others = slices.DeleteFunc(others, func(other int) bool { return other == pid || other == os.Getpid() || other == c.cmd.Process.Pid })
+	marked := map[int]bool{}
+	for _, p := range must(c.Processes(wire.Filter{Skip: others, Variable: wire.RoleVariable + "=pause"}))(t) {
+		if p.PID == os.Getpid() || p.Parent == os.Getpid() {
+			marked[p.PID] = p.HasVariable
 		}
-		if got := must(c.ReadFile(path))(t); string(got) != content {
-			t.Errorf("read %d bytes that differ from the %d written", len(got), len(content))
-		}
-		if _, err := c.ReadFile(path + "er"); !errors.Is(err, fs.ErrNotExist) {
-			t.Errorf("a missing file: %v", err)
-		}
-
-		victim := startChild(t, runtime.GOARCH)
-		pid := must(victim.PID())(t)
-		if pids := must(c.PIDs())(t); pid != victim.cmd.Process.Pid || !slices.Contains(pids, pid) {
-			t.Fatalf("PID %d, want %d, and among %v", pid, victim.cmd.Process.Pid, pids)
-		}
-		if err := errors.Join(c.ReapOrphans(), c.Kill(pid, SIGKILL)); err != nil {
-			t.Fatal(err)
-		}
-		<-victim.Done()
-	})
+	}
+	if want := map[int]bool{os.Getpid(): false, pid: true}; !maps.Equal(marked, want) {
+		t.Errorf("processes %v, want %v", marked, want)
+	}
+	if got := must(c.Processes(wire.Filter{Cgroup: "no such group"}))(t); len(got) > 0 {
+		t.Errorf("%d processes in a group that does not exist", len(got))
+	}
+	// Signal 0 only asks whether the process exists.
+	if c.Kill(0, 0) == nil || c.Kill(-1, 0) == nil {
+		t.Error("the agent signals a group of processes")
+	}
+	if victim.Kill(pid, 0) == nil {
+		t.Error("a pause helper signals processes")
+	}
+	check(t, c.Kill(pid, SIGKILL))
+	<-victim.Done()
 }
 
 func TestTakingOverAPipe(t *testing.T) {
-	onEachArch(t, func(t *testing.T, c child) {
-		r, w, err := os.Pipe()
-		if err != nil {
-			t.Fatal(err)
+	c := startChild(t, wire.Watcher)
+	r, w, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer w.Close()
+	fd := int(w.Fd())
+	want := wire.Descriptor{FD: fd, Name: must(os.Readlink(fmt.Sprint("/proc/self/fd/", fd)))(t), WriteOnly: true}
+	if open := must(c.Descriptors(os.Getpid()))(t); !slices.Contains(open, want) {
+		t.Errorf("%v is not among %v", want, open)
+	}
+	pipe := must(c.OpenPipe(os.Getpid(), fd))(t)
+	defer pipe.Close()
+	_ = r.Close()
+	for range 4 { // more than fits in it
+		must(w.Write(make([]byte, 30<<10)))(t)
+		if pipe.Drain() {
+			t.Fatal("it ended while it had a writer")
 		}
-		defer w.Close()
-		fd := int(w.Fd())
-		path := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), fd)
-		if fds := must(c.Descriptors(os.Getpid()))(t); !slices.Contains(fds, fd) {
-			t.Errorf("%d is not among %v", fd, fds)
+	}
+	_ = w.Close()
+	for deadline := time.Now().Add(time.Minute); !pipe.Drain(); {
+		if time.Now().After(deadline) {
+			t.Fatal("it never ended")
 		}
-		if got, want := must(c.ReadLink(path))(t), must(os.Readlink(path))(t); got != want {
-			t.Errorf("the link is %q, want %q", got, want)
-		}
-		pipe := must(c.OpenPipe(path))(t)
-		defer pipe.Close()
-		_ = r.Close()
-		for range 4 { // more than fits in it
-			must(w.Write(make([]byte, 30<<10)))(t)
-			if pipe.Drain() {
-				t.Fatal("it ended while it had a writer")
-			}
-		}
-		_ = w.Close()
-		for deadline := time.Now().Add(time.Minute); !pipe.Drain(); {
-			if time.Now().After(deadline) {
-				t.Fatal("it never ended")
-			}
-		}
-	})
+	}
 }
 
 func TestAgentExitsWhenItsStreamCloses(t *testing.T) {
-	onEachArch(t, func(t *testing.T, c child) {
-		c.Close()
-		if err := c.cmd.Wait(); err != nil {
-			t.Error(err)
-		}
-	})
+	c := startChild(t, wire.Node)
+	c.Close()
+	if err := c.cmd.Wait(); err != nil {
+		t.Error(err)
+	}
 }

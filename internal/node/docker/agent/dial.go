@@ -2,156 +2,93 @@ package agent
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
-	"syscall"
+	"time"
 
+	"github.com/sonde/sonde/internal/node/docker/agent/wire"
 	"github.com/sonde/sonde/probe"
 )
 
-// sockaddrSize is the size of struct sockaddr_in6, which also holds a sockaddr_in.
-const sockaddrSize = 28
-
-// Dial opens a TCP connection from the agent's network namespace. Errors, those
-// of the connection included, read as those of package net do.
-func (a *Agent) Dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
-	c := &conn{agent: a, remote: net.TCPAddrFromAddrPort(to), closed: make(chan struct{})}
-	if err := c.connect(ctx, to); err != nil {
-		return nil, &net.OpError{Op: "dial", Net: "tcp", Addr: c.remote, Err: err}
-	}
-	return c, nil
-}
-
-func (c *conn) connect(ctx context.Context, to netip.AddrPort) (err error) {
-	family, address := sockaddr(to)
-	if c.fd, err = c.agent.socket(ctx, family); err != nil {
-		return err
-	}
-	defer func() {
-		if err != nil {
-			_ = c.Close()
-		}
-	}()
-	c.agent.send(request{name: sysSetsockopt, args: [6]int64{c.fd, ipprotoTCP, tcpNodelay, bufferAddress, 4}, in: words(1)})
-	connecting := c.agent.send(request{name: sysConnect, args: [6]int64{c.fd, bufferAddress, sockaddrSize}, in: address})
-	naming := c.agent.send(sizedOutput(sysGetsockname, sockaddrSize, c.fd))
-	w := c.agent.watch(c.fd, pollOut)
-	defer c.agent.unwatch(w)
-
-	if _, _, err := c.await(connecting); err != nil && !errors.Is(err, syscall.EINPROGRESS) {
-		return syscallError("connect", err)
-	}
-	_, name, err := c.await(naming)
-	if err != nil {
-		return syscallError("getsockname", err)
-	}
-	c.local = net.TCPAddrFromAddrPort(parseSockaddr(name))
-	if c.local.AddrPort() == to {
-		// A socket can connect to itself, on a port where nothing listens.
-		return syscallError("connect", syscall.ECONNREFUSED)
-	}
-	select {
-	case occurred := <-w.ready:
-		if occurred&pollErr != 0 {
-			return c.connectError()
-		}
-		return nil
-	case <-ctx.Done():
-		return c.unlessLate(contextError(ctx))
-	case <-c.agent.done:
-		return c.agent.err
-	}
-}
-
-func (a *Agent) socket(ctx context.Context, family int64) (int64, error) {
-	if ctx.Err() != nil {
-		return 0, contextError(ctx)
-	}
-	opening := a.send(request{name: sysSocket, args: [6]int64{family, sockStream | sockNonblock}})
-	select {
-	case <-opening.done:
-		return opening.result, syscallError("socket", opening.err)
-	case <-a.done:
-		return 0, a.err
-	case <-ctx.Done():
-	}
-	go func() {
-		if fd, _, err := a.await(opening); err == nil {
-			a.closeFD(fd)
-		}
-	}()
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return 0, errLate // nothing has reached the target yet
-	}
-	return 0, contextError(ctx)
-}
-
-func (c *conn) connectError() error {
-	_, out, err := c.await(c.agent.send(sizedOutput(sysGetsockopt, 4, c.fd, solSocket, soError)))
-	if err != nil {
-		return syscallError("getsockopt", err)
-	}
-	err = errno(int64(le.Uint32(out)))
-	// These come only after a handshake. The kubelet, which looks sooner than we
-	// can, has a connection by then, and meets the error when it uses it.
-	if errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE) {
-		c.reset.Store(errors.Is(err, syscall.ECONNRESET))
-		return nil
-	}
-	return syscallError("connect", err)
-}
-
-// sizedOutput is a call whose last arguments point to its output and to the size of that.
-func sizedOutput(name syscallName, size int64, args ...int64) request {
-	r := request{name: name, in: le.AppendUint32(make([]byte, size), uint32(size)), outSize: size}
-	copy(r.args[:], append(args, bufferAddress, bufferAddress+size))
-	return r
-}
-
-func sockaddr(to netip.AddrPort) (family int64, raw []byte) {
-	raw = make([]byte, sockaddrSize)
-	family, offset := afInet, 4
-	if to.Addr().Is6() {
-		family, offset = afInet6, 8
-	}
-	le.PutUint16(raw, uint16(family))
-	binary.BigEndian.PutUint16(raw[2:], to.Port())
-	copy(raw[offset:], to.Addr().AsSlice())
-	return family, raw
-}
-
-func parseSockaddr(raw []byte) netip.AddrPort {
-	addr := netip.AddrFrom4([4]byte(raw[4:]))
-	if le.Uint16(raw) == afInet6 {
-		addr = netip.AddrFrom16([16]byte(raw[8:]))
-	}
-	return netip.AddrPortFrom(addr, binary.BigEndian.Uint16(raw[2:]))
-}
-
-// syscallError names the call, unless the error is not the kernel's.
-func syscallError(name string, err error) error {
-	if errors.Is(err, probe.ErrLocal) || errors.Is(err, net.ErrClosed) {
-		return err
-	}
-	return os.NewSyscallError(name, err)
-}
+// lateAnswer is the round trip to the agent above which a timeout may be the
+// engine's fault, and so says nothing about the app.
+const lateAnswer = 500 * time.Millisecond
 
 var errLate = fmt.Errorf("%w: the container engine answered too late", probe.ErrLocal)
 
-// contextError is the error that package net gives for a context that has ended.
-func contextError(ctx context.Context) error {
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return dialTimeout{}
+// Dial opens a TCP connection from the agent's network namespace. Its errors, and
+// those of the connection, have the types and the text that package net gives.
+func (a *Agent) Dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+	began := time.Now()
+	c := &conn{Stream: a.session.Open(wire.Request{Op: wire.Dial, Address: to}), agent: a, remote: net.TCPAddrFromAddrPort(to)}
+	reply, err := c.AwaitReply(ctx)
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		err = c.unlessLate(dialTimeout{})
+	case err == nil:
+		err = reply.Error.Err()
 	}
-	return ctx.Err()
+	if err != nil {
+		_ = c.Stream.Close()
+		return nil, &net.OpError{Op: "dial", Net: "tcp", Addr: c.remote, Err: markLocal(err)}
+	}
+	c.local, c.late = net.TCPAddrFromAddrPort(reply.Local), time.Since(began)-reply.Took > lateAnswer
+	return c, nil
 }
 
+// dialTimeout is the error of package net for a dial whose deadline has passed.
 type dialTimeout struct{}
 
 func (dialTimeout) Error() string     { return os.ErrDeadlineExceeded.Error() }
 func (dialTimeout) Timeout() bool     { return true }
 func (dialTimeout) Is(err error) bool { return err == context.DeadlineExceeded }
+
+// A conn is a connection that the agent opened.
+type conn struct {
+	*wire.Stream
+	agent         *Agent
+	local, remote *net.TCPAddr
+	// late is true if the engine was slow during the dial.
+	late bool
+}
+
+func (c *conn) LocalAddr() net.Addr  { return c.local }
+func (c *conn) RemoteAddr() net.Addr { return c.remote }
+func (c *conn) Close() error         { return c.opError("close", c.Stream.Close()) }
+
+func (c *conn) Read(p []byte) (int, error) {
+	n, err := c.Stream.Read(p)
+	return n, c.opError("read", err)
+}
+
+func (c *conn) Write(p []byte) (int, error) {
+	n, err := c.Stream.Write(p)
+	return n, c.opError("write", err)
+}
+
+func (c *conn) opError(op string, err error) error {
+	switch {
+	case err == nil || errors.Is(err, io.EOF):
+		return err
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		err = c.unlessLate(err)
+	}
+	return &net.OpError{Op: op, Net: "tcp", Source: c.local, Addr: c.remote, Err: markLocal(err)}
+}
+
+// unlessLate returns the timeout only if the engine answers promptly. Otherwise
+// the silence may be the engine's.
+func (c *conn) unlessLate(timeout error) error {
+	began := time.Now()
+	if err := c.agent.Ping(); err != nil {
+		return err
+	}
+	if c.late || time.Since(began) > lateAnswer {
+		return errLate
+	}
+	return timeout
+}

@@ -1,0 +1,26 @@
+//go:build linux
+
+// The agent is Sonde's helper inside a container engine. Package agent describes it.
+package main
+
+import (
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/sonde/sonde/internal/node/docker/agent/server"
+	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+)
+
+func main() {
+	// The app can see this process, and its signals must not end it. Ignoring
+	// SIGCHLD also reaps the orphans that it inherits as a pod's PID 1.
+	signal.Ignore(syscall.SIGCHLD, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGABRT)
+	// Non-blocking files use Go's poller, which wakes faster than a thread in read(2).
+	_, _ = syscall.SetNonblock(0, true), syscall.SetNonblock(1, true)
+	<-server.Serve(wire.Role(os.Getenv(wire.RoleVariable)), struct {
+		io.Reader
+		io.WriteCloser
+	}{os.NewFile(0, "stdin"), os.NewFile(1, "stdout")}).Done()
+}
