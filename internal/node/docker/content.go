@@ -14,7 +14,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/internal/podspec"
-	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -51,11 +50,6 @@ func (r *review) planVolumes() {
 			}
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.options.Volumes)) {
-		if !slices.Contains(mounted, name) {
-			r.fail(manifest.Path{}.Key("volumes"), "it mounts "+cmp.Or(text.QuotedList(mounted), "none"), "--volume: the pod mounts no volume named %q", name)
-		}
-	}
 }
 
 func (r *review) checkMount(at manifest.Path, m corev1.VolumeMount) {
@@ -81,7 +75,7 @@ func (r *review) planVolume(mountedAt manifest.Path, name string) *volume {
 	if i >= 0 {
 		source, p.at = r.spec.Pod.Spec.Volumes[i].VolumeSource, manifest.Path{}.Key("volumes").Index(i)
 	}
-	projected := asProjected(source)
+	projected := podspec.AsProjected(source)
 	v.readOnly = projected != nil || source.Image != nil || (source.PersistentVolumeClaim != nil && source.PersistentVolumeClaim.ReadOnly)
 	supply := fmt.Sprintf("give its content with --volume %s=PATH, or leave it empty with --volume %[1]s=", name)
 
@@ -106,26 +100,6 @@ func (r *review) planVolume(mountedAt manifest.Path, name string) *volume {
 		r.fail(p.at, supply, "volume %q has its content in a cluster", name)
 	}
 	return v
-}
-
-// asProjected returns the kinds of volume that the kubelet writes itself as the most general of them.
-func asProjected(s corev1.VolumeSource) *corev1.ProjectedVolumeSource {
-	one := func(mode *int32, p corev1.VolumeProjection) *corev1.ProjectedVolumeSource {
-		return &corev1.ProjectedVolumeSource{DefaultMode: mode, Sources: []corev1.VolumeProjection{p}}
-	}
-	switch {
-	case s.ConfigMap != nil:
-		return one(s.ConfigMap.DefaultMode, corev1.VolumeProjection{ConfigMap: &corev1.ConfigMapProjection{
-			LocalObjectReference: s.ConfigMap.LocalObjectReference, Items: s.ConfigMap.Items, Optional: s.ConfigMap.Optional,
-		}})
-	case s.Secret != nil:
-		return one(s.Secret.DefaultMode, corev1.VolumeProjection{Secret: &corev1.SecretProjection{
-			LocalObjectReference: corev1.LocalObjectReference{Name: s.Secret.SecretName}, Items: s.Secret.Items, Optional: s.Secret.Optional,
-		}})
-	case s.DownwardAPI != nil:
-		return one(s.DownwardAPI.DefaultMode, corev1.VolumeProjection{DownwardAPI: &corev1.DownwardAPIProjection{Items: s.DownwardAPI.Items}})
-	}
-	return s.Projected
 }
 
 // A projection fills one volume.

@@ -101,7 +101,6 @@ func TestOtherFaults(t *testing.T) {
 		want           string
 	}{
 		{"", mounted, Options{}, `the pod has no volume named "v"`},
-		{scratch, "", Options{Volumes: map[string]string{"v": ""}}, `the pod mounts no volume named "v"`},
 		{scratch, mounted, Options{Volumes: map[string]string{"v": "no/such/folder"}}, "no/such/folder"},
 		{scratch, "volumeMounts: [{name: v, mountPath: /v, subPath: a/../..}]", Options{}, "leads out of"},
 		{"volumes: [{name: v, configMap: {name: map, items: [{key: key, path: ../a}]}}]", mounted, Options{}, `"../a" is not the name of a file`},
