@@ -55,7 +55,11 @@ func Checks(c *corev1.Container, t Target) health.Checks {
 // Prober returns the prober for one of the container's handlers: a [*probe.HTTP],
 // [*probe.TCP], [*probe.GRPC] or [*probe.Exec]. For a handler that the kubelet
 // cannot run, such as one with an unknown port name, every attempt is an error.
+// Knative's readiness probe goes to the pod's own 127.0.0.1 if t has a Dial.
 func Prober(c *corev1.Container, h corev1.ProbeHandler, t Target) probe.Prober {
+	if t.Dial != nil && probedByQueueProxy(c, h) {
+		t.IP = "127.0.0.1"
+	}
 	switch {
 	case h.Exec != nil:
 		return &probe.Exec{Command: probeCommand(c, h.Exec.Command), Start: t.Exec}
@@ -133,8 +137,8 @@ func IsLoopback(host string) bool {
 }
 
 // ResolvePort returns the number of a handler's port. As in the kubelet's
-// pkg/probe, a name is looked up in this container's ports alone, and an unknown
-// one is then read as a number, which gives the error its odd wording.
+// ResolveContainerPort, a name is looked up only in this container's ports. An
+// unknown name is then parsed as a number, so the error is strconv's.
 func ResolvePort(c *corev1.Container, port intstr.IntOrString) (int, error) {
 	if port.Type == intstr.Int {
 		return int(port.IntVal), nil
@@ -149,17 +153,20 @@ func ResolvePort(c *corev1.Container, port intstr.IntOrString) (int, error) {
 
 // probeCommand expands $(NAME) from literal values alone, and those are not
 // expanded first. So a variable with valueFrom becomes empty, and one from
-// envFrom stays as written, as in the kubelet's pkg/kubelet/container.
+// envFrom stays as written, as in the kubelet's ExpandContainerCommandOnlyStatic.
 func probeCommand(c *corev1.Container, command []string) []string {
 	literal := make(map[string]string, len(c.Env))
 	for _, variable := range c.Env {
 		literal[variable.Name] = variable.Value
 	}
+	// References can multiply a long value. No system starts a command of this size.
+	room := maxPodText
 	expanded := make([]string, len(command))
 	for i, arg := range command {
 		expanded[i] = Expand(arg, func(name string) (string, bool) {
 			value, ok := literal[name]
-			return value, ok
+			room -= len(value)
+			return value, ok && room >= 0
 		})
 	}
 	return expanded

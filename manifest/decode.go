@@ -8,13 +8,12 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
-	"strings"
-	"sync"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/sonde/sonde/internal/apifield"
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
 )
 
@@ -24,6 +23,7 @@ type decoder struct {
 	parameters parameters
 	path       Path
 	faults     []fault
+	textBytes  int // of the values so far
 }
 
 type fault struct {
@@ -33,7 +33,7 @@ type fault struct {
 	detail, hint string
 }
 
-// Aliases can repeat one fault a million times.
+// maxFaults is needed because aliases can repeat one fault a million times.
 const maxFaults = 1000
 
 func decodeInto[T any](d *decoder, n *yaml.Node, into *T) {
@@ -46,7 +46,7 @@ func (d *decoder) decode(n *yaml.Node, v reflect.Value) bool {
 	if typ == yamldoc.Null {
 		return true
 	}
-	if v.Kind() == reflect.Pointer {
+	if d.textBytes += len(text); v.Kind() == reflect.Pointer {
 		target := reflect.New(v.Type().Elem())
 		ok := d.decode(n, target.Elem())
 		// A handler of the wrong type is still the handler that was meant.
@@ -75,7 +75,7 @@ func (d *decoder) decode(n *yaml.Node, v reflect.Value) bool {
 	return ok
 }
 
-// A quantity's exponent decides how long it takes to compute with it.
+// Arithmetic on a quantity with a huge exponent takes very long.
 var hugeExponent = regexp.MustCompile(`[eE][-+]?0*[1-9]\d{3}`)
 
 func decodeCustom(v json.Unmarshaler, typ yamldoc.Type, text string) bool {
@@ -116,10 +116,14 @@ func (d *decoder) below(step Step, do func()) {
 }
 
 func (d *decoder) fields(n *yaml.Node, v reflect.Value) {
-	fields := fieldsOf(v.Type())
+	fields := apifield.Indexes(v.Type())
 	for _, key := range yamldoc.Repeated(n) {
 		d.below(Step{Key: yamldoc.Resolve(key).Value}, func() {
-			d.add(fault{cause: DuplicateKey, node: key, hint: "only the last one counts; merge them, or delete one"})
+			f := fault{cause: DuplicateKey, node: key, hint: "only the last one counts; merge them, or delete one"}
+			if len(d.faults) < maxFaults && repeatsValue(yamldoc.Resolve(n), key) {
+				f.detail, f.hint = ", with the same value", "delete one of them"
+			}
+			d.add(f)
 		})
 	}
 	for _, pair := range yamldoc.Pairs(n) {
@@ -127,11 +131,30 @@ func (d *decoder) fields(n *yaml.Node, v reflect.Value) {
 		d.below(Step{Key: name}, func() {
 			if index, ok := fields[name]; ok {
 				d.decode(pair.Value, v.FieldByIndex(index))
-			} else if !strings.HasPrefix(name, "$") && len(d.faults) < maxFaults { // $patch and its like steer a merge
+			} else if len(d.faults) < maxFaults {
 				d.add(fault{cause: UnknownField, node: pair.Key, hint: suggest(name, v.Type())})
 			}
 		})
 	}
+}
+
+// repeatsValue reports whether a key that a mapping repeats has the value that
+// it had the first time.
+func repeatsValue(mapping, key *yaml.Node) bool {
+	var first *yaml.Node
+	for entry := range slices.Chunk(mapping.Content, 2) {
+		if entry[0] == key {
+			return first != nil && sameText(first, entry[1])
+		}
+		if first == nil && entry[0].Value == key.Value {
+			first = entry[1]
+		}
+	}
+	return false
+}
+
+func sameText(a, b *yaml.Node) bool {
+	return a.Kind == b.Kind && a.Tag == b.Tag && a.Value == b.Value && slices.EqualFunc(a.Content, b.Content, sameText)
 }
 
 func (d *decoder) entries(n *yaml.Node, v reflect.Value) {
@@ -162,9 +185,9 @@ func (d *decoder) add(f fault) {
 
 var placeholder = regexp.MustCompile(`\$\{.*\}|\{\{.*\}\}|^\$\w+$|^\$\(\w+\)$|^<[\w -]+>$`)
 
-const placeholderHint = "Kubernetes does not fill in variables here; pass the rendered manifest, as with: RENDER-COMMAND | sonde lint -"
+const placeholderHint = "Kubernetes does not fill in variables here; fill them in first, as with envsubst, and pass the result"
 
-// wrongType words the fault itself: the API server's message names Go types.
+// wrongType writes its own message, because the API server's names Go types.
 func (d *decoder) wrongType(n *yaml.Node, want reflect.Type, got yamldoc.Type, text string) {
 	expected, hint := expectation(want, got, text)
 	shown := yamldoc.Resolve(n).Value
@@ -191,7 +214,7 @@ func (d *decoder) mayBeSecret() bool {
 	})
 }
 
-// expectation names a type in plain words, and says how to get there.
+// expectation names the wanted type in plain words, with a hint on how to write it.
 func expectation(want reflect.Type, got yamldoc.Type, text string) (expected, hint string) {
 	switch kind := want.Kind(); {
 	case want == reflect.TypeFor[intstr.IntOrString]():
@@ -217,27 +240,4 @@ func expectation(want reflect.Type, got yamldoc.Type, text string) (expected, hi
 		return "a list", `start each item with "- "`
 	}
 	return "a mapping", `indent its keys below it, as "key: value" with no "- " in front`
-}
-
-var fieldCache sync.Map // reflect.Type to map[string][]int
-
-// fieldsOf returns the index of each of a struct's fields by its JSON key.
-func fieldsOf(t reflect.Type) map[string][]int {
-	cached, _ := fieldCache.Load(t)
-	if fields, ok := cached.(map[string][]int); ok {
-		return fields
-	}
-	fields := map[string][]int{}
-	for f := range t.Fields() {
-		name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
-		if name != "" {
-			fields[name] = f.Index
-		} else if f.Anonymous {
-			for inner, index := range fieldsOf(f.Type) {
-				fields[inner] = slices.Concat(f.Index, index)
-			}
-		}
-	}
-	fieldCache.Store(t, fields)
-	return fields
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
 // setDefaults follows pkg/apis/core/v1/defaults.go, for the fields that decide
@@ -26,9 +25,6 @@ func (b *builder) setDefaults() {
 	}
 	for i := range spec.Containers {
 		c := &spec.Containers[i]
-		if b.Knative() {
-			defaultKnative(c, i, len(spec.Containers))
-		}
 		if c.Name == "" && !b.builtIn { // its controller would name it
 			c.Name = fmt.Sprintf("container-%d", i)
 		}
@@ -78,35 +74,6 @@ func defaultHTTPGet(get *corev1.HTTPGetAction) {
 	if get != nil {
 		get.Path = cmp.Or(get.Path, "/")
 		get.Scheme = cmp.Or(get.Scheme, corev1.URISchemeHTTP)
-	}
-}
-
-// defaultKnative fills in what Knative Serving does before it makes a pod: the
-// container's name, and the serving port for a probe that names none.
-func defaultKnative(c *corev1.Container, index, containers int) {
-	if c.Name == "" {
-		if c.Name = "user-container"; containers > 1 {
-			c.Name += fmt.Sprintf("-%d", index)
-		}
-	}
-	port := int32(8080)
-	if len(c.Ports) > 0 {
-		c.Ports[0].ContainerPort = cmp.Or(c.Ports[0].ContainerPort, port)
-		port = c.Ports[0].ContainerPort
-	}
-	if p := c.ReadinessProbe; p != nil && p.ProbeHandler == (corev1.ProbeHandler{}) {
-		p.TCPSocket = &corev1.TCPSocketAction{}
-	}
-	for _, p := range probesOf(c) {
-		if p.HTTPGet != nil {
-			p.HTTPGet.Port = cmp.Or(p.HTTPGet.Port, intstr.FromInt32(port))
-		}
-		if p.TCPSocket != nil {
-			p.TCPSocket.Port = cmp.Or(p.TCPSocket.Port, intstr.FromInt32(port))
-		}
-		if p.GRPC != nil {
-			p.GRPC.Port = cmp.Or(p.GRPC.Port, port)
-		}
 	}
 }
 

@@ -21,25 +21,36 @@ const (
 
 var probeKeys = []string{keyLiveness, keyReadiness, keyStartup}
 
-// podSpecPath returns where a kind that Kubernetes defines keeps its pod spec,
-// and nil for any other kind.
-func (o object) podSpecPath() Path {
+// builtInKind returns the object's kind in the right case if it is one of
+// Kubernetes' own kinds that hold a pod spec, and "" otherwise.
+func (o object) builtInKind() string {
 	switch group, _, _ := strings.Cut(o.apiVersion, "/"); group {
 	case "", "v1", "apps", "batch", "extensions":
 	default:
-		return nil
+		return ""
 	}
-	switch o.kind {
+	for _, kind := range []string{"Pod", "PodTemplate", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job", "CronJob"} {
+		if strings.EqualFold(kind, o.kind) {
+			return kind
+		}
+	}
+	return ""
+}
+
+// podSpecPath returns where a built-in kind keeps its pod spec, and nil for any
+// other kind.
+func (o object) podSpecPath() Path {
+	switch o.builtInKind() {
+	case "":
+		return nil
 	case "Pod":
 		return Path{}.Key("spec")
 	case "PodTemplate":
 		return Path{}.Key("template", "spec")
-	case "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "ReplicationController", "Job":
-		return Path{}.Key("spec", "template", "spec")
 	case "CronJob":
 		return Path{}.Key("spec", "jobTemplate", "spec", "template", "spec")
 	}
-	return nil
+	return Path{}.Key("spec", "template", "spec")
 }
 
 // A site is a mapping that holds containers.

@@ -23,7 +23,7 @@ type reader struct {
 	room   *int       // for Template parameters
 }
 
-// An object is a Kubernetes object, or whatever stands in the place of one.
+// An object is a document or a list's item. It may not be a Kubernetes object.
 type object struct {
 	node                              *yaml.Node
 	path                              Path // from the document's root
@@ -96,7 +96,7 @@ func (r reader) read(p piece, parent object) (err error) {
 	return err
 }
 
-// identify describes a node that stands in parent's list.
+// identify reads the kind and name of a node. parent is the list that holds it, if any.
 func identify(parent object, n *yaml.Node, path Path) object {
 	text := func(keys ...string) string { return parent.parameters.fill(yamldoc.Text(n, keys...)) }
 	o := object{
@@ -183,15 +183,30 @@ func (r reader) skip(o object) {
 	}
 	if key := strayProbe(o.node); key != nil && o.kind != "CustomResourceDefinition" {
 		s.Position, s.Probes = position(r.file, key), true
-		s.Reason = "its " + yamldoc.Resolve(key).Value + " is not in a container; pass the manifest that is made from it"
+		s.Reason = "its " + key.Value + " is not in a container, and was not judged; pass the manifest that is made from it"
+		if key.Value == "probes" {
+			s.Reason = "its probes are not in a container, and were not judged; pass the manifest that is made from it"
+		}
 	}
 	r.set.Skipped = append(r.set.Skipped, s)
 }
 
+// namesProbe reports whether a key holds probes, in the spelling of Kubernetes or
+// in the usual spellings of charts' values.
+func namesProbe(key string, value *yaml.Node) bool {
+	switch key {
+	case "customLivenessProbe", "customReadinessProbe", "customStartupProbe":
+		return len(value.Content) > 0
+	case "probes":
+		return slices.ContainsFunc([]string{"liveness", "readiness", "startup"}, func(kind string) bool { return yamldoc.Get(value, kind) != nil })
+	}
+	return isProbeKey(key)
+}
+
 // strayProbe returns the first key below n that names a probe.
 func strayProbe(n *yaml.Node) *yaml.Node {
-	for _, child := range n.Content {
-		if child.Kind == yaml.ScalarNode && n.Kind == yaml.MappingNode && isProbeKey(child.Value) {
+	for i, child := range n.Content {
+		if n.Kind == yaml.MappingNode && i%2 == 0 && namesProbe(child.Value, n.Content[i+1]) {
 			return child
 		}
 		if key := strayProbe(child); key != nil {

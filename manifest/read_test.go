@@ -143,20 +143,11 @@ func TestContainersAreFoundAnywhere(t *testing.T) {
 	}
 }
 
-func TestKnativeNeedsNoPortOrName(t *testing.T) {
-	w := only(t, `{apiVersion: serving.knative.dev/v1, kind: Service, spec: {template: {spec: {containers: [
-		{image: i, ports: [{containerPort: 5000}], livenessProbe: {httpGet: {}}, readinessProbe: {}}]}}}}`)
-	c := w.Pod.Spec.Containers[0]
-	if w.Problems != nil || c.Name != "user-container" || c.LivenessProbe.HTTPGet.Port.IntVal != 5000 || c.ReadinessProbe.TCPSocket.Port.IntVal != 5000 {
-		t.Errorf("got %v with %v", c, w.Problems)
-	}
-}
-
 func TestTemplateParametersAreBounded(t *testing.T) {
-	w := only(t, "{kind: Template, parameters: [{name: A, value: "+strings.Repeat("x", 1<<20)+"}], objects: [{kind: Pod, spec: {containers: [{name: a, args: ["+
-		strings.Repeat(`"${A}",`, 100)+"]}]}}]}")
-	if args := w.Pod.Spec.Containers[0].Args; len(args[0]) != 1<<20 || args[99] != "${A}" {
-		t.Errorf("the first argument has %d bytes, and the last %d", len(args[0]), len(args[99]))
+	pods := parse(t, "{kind: Template, parameters: [{name: A, value: "+strings.Repeat("x", 1<<20)+"}], objects: ["+
+		strings.Repeat(`{kind: Pod, spec: {containers: [{name: a, args: ["${A}"]}]}},`, 100)+"]}").Workloads
+	if first, last := pods[0].Pod.Spec.Containers[0].Args[0], pods[99].Pod.Spec.Containers[0].Args[0]; len(first) != 1<<20 || last != "${A}" {
+		t.Errorf("the first argument has %d bytes, and the last %d", len(first), len(last))
 	}
 }
 

@@ -2,13 +2,13 @@ package manifest
 
 import (
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/internal/apifield"
 )
 
 var (
@@ -23,7 +23,7 @@ var (
 		{"grpc", reflect.TypeFor[corev1.GRPCAction]()},
 	}
 
-	// What Compose, other tools and habit call a field, in folded spelling.
+	// synonyms are the names that Compose and other tools give a field, after apifield.Fold.
 	synonyms = map[string]string{
 		"interval": "periodSeconds", "intervalseconds": "periodSeconds", "period": "periodSeconds",
 		"timeout": "timeoutSeconds", "retries": "failureThreshold",
@@ -33,41 +33,22 @@ var (
 	}
 )
 
-// fold makes livenessProbe, liveness_probe and LivenessProbe the same, and so
-// exec and the Python client's _exec.
-func fold(key string) string {
-	return strings.Map(func(r rune) rune {
-		if r == '_' || r == '-' || r == ' ' || r == '\u00A0' {
-			return -1
-		}
-		return r
-	}, strings.ToLower(key))
-}
-
-// closest returns the one of names that key was most likely meant as, or "".
+// closest returns the name that key most likely stands for, or "".
 func closest(key string, names []string) string {
-	key = fold(key)
+	key = apifield.Fold(key)
 	if slices.Contains(names, synonyms[key]) {
 		return synonyms[key]
 	}
-	best, limit := "", min(len(key)/4, 3)+1
-	for _, name := range names {
-		if len(key) > len(name)+limit {
-			continue
-		}
-		if d := levenshtein.ComputeDistance(key, fold(name)); d < limit {
-			best, limit = name, d
-		}
+	if near := apifield.Near(key, names, min(len(key)/4, 3)); near != nil {
+		return near[0]
 	}
-	return best
+	return ""
 }
-
-func keysOf(t reflect.Type) []string { return slices.Sorted(maps.Keys(fieldsOf(t))) }
 
 // aboutProbes reports whether a key outside any probe was meant as one or as
 // part of one.
 func aboutProbes(key string) bool {
-	_, probeField := fieldsOf(probeType)[key]
+	_, probeField := apifield.Indexes(probeType)[key]
 	return closest(key, probeKeys) != "" || (probeField && key != "terminationGracePeriodSeconds")
 }
 
@@ -77,10 +58,10 @@ func belongsInContainer(key string) string {
 
 // suggest returns the hint for a key that the struct type in does not have.
 func suggest(key string, in reflect.Type) string {
-	if fold(key) == "initializationfailurethreshold" {
+	if apifield.Fold(key) == "initializationfailurethreshold" {
 		return "this proposal became startupProbe: add one with the same handler, and give it this number as its failureThreshold"
 	}
-	if name := closest(key, keysOf(in)); name != "" {
+	if name := closest(key, apifield.Keys(in)); name != "" {
 		if strings.Contains(key, "_") {
 			return fmt.Sprintf("write %s; with the Python client, serialise through ApiClient.sanitize_for_serialization, not to_dict", name)
 		}
@@ -89,13 +70,13 @@ func suggest(key string, in reflect.Type) string {
 	if name := closest(key, probeKeys); name != "" {
 		return belongsInContainer(name)
 	}
-	if name := closest(key, keysOf(probeType)); name != "" {
+	if name := closest(key, apifield.Keys(probeType)); name != "" {
 		return name + " belongs directly under livenessProbe, readinessProbe or startupProbe; check its indentation"
 	}
 	if in == probeType {
 		var homes []string
 		for _, h := range handlers {
-			if _, ok := fieldsOf(h.typ)[key]; ok {
+			if _, ok := apifield.Indexes(h.typ)[key]; ok {
 				homes = append(homes, h.key)
 			}
 		}
@@ -106,10 +87,10 @@ func suggest(key string, in reflect.Type) string {
 	if key == "enabled" {
 		return "enabled is a chart's switch, not a field: leave it out when rendering, as with omit"
 	}
-	if _, ok := fieldsOf(reflect.TypeFor[corev1.Container]())[key]; ok && key != "name" {
+	if _, ok := apifield.Indexes(reflect.TypeFor[corev1.Container]())[key]; ok && key != "name" {
 		return belongsInContainer(key)
 	}
-	if keys := keysOf(in); len(keys) <= len(fieldsOf(probeType)) {
+	if keys := apifield.Keys(in); len(keys) <= len(apifield.Indexes(probeType)) {
 		return "the fields here are " + strings.Join(keys, ", ")
 	}
 	return "remove it, or check its indentation"

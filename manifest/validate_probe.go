@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 
@@ -26,13 +27,27 @@ func (b *builder) validateProbes(at Path, c *corev1.Container) {
 	for _, h := range hooksOf(c) {
 		b.validateHandler(at.Key(keyLifecycle, h.key), corev1.ProbeHandler{Exec: h.Exec, HTTPGet: h.HTTPGet, TCPSocket: h.TCPSocket}, h.Sleep)
 	}
-	if c.Lifecycle != nil && c.Lifecycle.StopSignal != nil && b.Pod.Spec.OS == nil {
-		b.reject(at.Key(keyLifecycle, "stopSignal"), field.Forbidden(nil, "may not be set for containers with empty `spec.os.name`"),
-			"add os: {name: linux} to the pod spec")
+	if c.Lifecycle != nil && c.Lifecycle.StopSignal != nil {
+		b.validateStopSignal(at.Key(keyLifecycle, "stopSignal"), *c.Lifecycle.StopSignal)
 	}
 	for _, p := range probesOf(c) {
 		b.validateHandler(at.Key(p.key), p.ProbeHandler, nil)
 		b.validateTimings(at.Key(p.key), p)
+	}
+}
+
+// linuxSignal matches the names that the API server's validateStopSignal accepts.
+var linuxSignal = regexp.MustCompile(`^SIG(ABRT|ALRM|BUS|CHLD|CLD|CONT|FPE|HUP|ILL|INT|IO|IOT|KILL|PIPE|POLL|PROF|PWR|QUIT|SEGV|STKFLT|STOP|SYS|` +
+	`TERM|TRAP|TSTP|TTIN|TTOU|URG|USR1|USR2|VTALRM|WINCH|XCPU|XFSZ|RTMIN(\+([1-9]|1[0-5]))?|RTMAX(-([1-9]|1[0-4]))?)$`)
+
+func (b *builder) validateStopSignal(at Path, signal corev1.Signal) {
+	switch os := b.Pod.Spec.OS; {
+	case os == nil:
+		b.reject(at, field.Forbidden(nil, "may not be set for containers with empty `spec.os.name`"), "add os: {name: linux} to the pod spec")
+	case os.Name == corev1.Windows:
+		oneOf(b, at, signal, corev1.SIGKILL, corev1.SIGTERM)
+	case !linuxSignal.MatchString(string(signal)):
+		b.reject(at, field.NotSupported[string](nil, string(signal), nil), "write a signal's full name in upper case, such as SIGQUIT")
 	}
 }
 

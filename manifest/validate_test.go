@@ -78,7 +78,7 @@ var rejected = []struct{ container, messages, hint string }{
 	{"livenessProbe: {httpGet: {port: 80, httpHeaders: [{name: Pin, value: 1234}]}}", "livenessProbe.httpGet.httpHeaders[0].value: Invalid value: a number: must be a string", "quotes"},
 	{"env: [{name: DEBUG, value: on}]", "env[0].value: Invalid value: a boolean: must be a string", "on, off"},
 	{"resources: {limits: {cpu: 1e999999999}}", `resources.limits.cpu: Invalid value: "1e999999999": must be a quantity`, "500m"},
-	{"livenessProbe: {grpc: {port: '${PORT:-80}'}}", `livenessProbe.grpc.port: Invalid value: "${PORT:-80}": must be a whole number`, "rendered"},
+	{"livenessProbe: {grpc: {port: '${PORT:-80}'}}", `livenessProbe.grpc.port: Invalid value: "${PORT:-80}": must be a whole number`, "envsubst"},
 }
 
 func messages(errs []*manifest.Error) string {
@@ -163,7 +163,7 @@ func TestWhatDoesNotStopAPod(t *testing.T) {
 	for fields, warnings := range map[string]string{
 		"futureField: 1": `unknown field "spec.containers[0].futureField"`,
 		"livenessProbe: {}, livenessProbe: {" + tcp + "}":                                      `duplicate field "spec.containers[0].livenessProbe"`,
-		"livenessProbe: {$patch: replace, tcpSocket: {port: nosuch, host: 'a b'}}":             "",
+		"livenessProbe: {tcpSocket: {port: nosuch, host: 'a b'}}":             "",
 		"readinessProbe: {" + tcp + ", successThreshold: 2, timeoutSeconds: 1e2}":              "",
 		"livenessProbe: {httpGet: {port: 80, path: '//x'}, terminationGracePeriodSeconds: 99}": "",
 		"lifecycle: {preStop: {sleep: {seconds: 30}}, postStart: {" + tcp + "}}":               "",

@@ -8,11 +8,12 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
 )
 
-// A builder makes the workload of one site.
+// A builder makes a workload from one site of an object.
 type builder struct {
 	*Workload
 	object object
@@ -20,8 +21,8 @@ type builder struct {
 	root   *yaml.Node // of the piece
 	// builtIn is true for the kinds whose whole schema is Kubernetes' own.
 	builtIn bool
-	// undecoded holds the fields of the wrong type. They are empty in Pod, which
-	// validation must not report as a second fault.
+	// undecoded holds the fields that already have an error, such as those of the
+	// wrong type, which are empty in Pod. Validation does not report them again.
 	undecoded map[string]bool
 }
 
@@ -43,9 +44,19 @@ func (r reader) workloads(o object) bool {
 		}
 		b.decodeMetadata()
 		b.decodeController()
-		b.decodeSpec()
+		if !b.decodeSpec() {
+			r.set.Errors = append(r.set.Errors, &Error{
+				Position: position(r.file, o.node), Cause: Unreadable,
+				Message: fmt.Sprintf("the pod spec holds more than %d MiB of text once its aliases are expanded", maxPodText>>20),
+				Hint:    "no API server accepts an object of that size; move long text to a ConfigMap",
+			})
+			return true
+		}
 		b.keepOutlines()
 		b.checkSurroundings()
+		if b.Knative() {
+			b.applyKnative()
+		}
 		b.setDefaults()
 		b.validate()
 		r.set.Workloads = append(r.set.Workloads, b.Workload)
@@ -89,7 +100,12 @@ func (b *builder) decodeMetadata() {
 	}
 }
 
-func (b *builder) decodeSpec() {
+// maxPodText bounds what aliases can make of a short file. The API server's own
+// limit on a request is 3 MiB.
+const maxPodText = 16 << 20
+
+// decodeSpec reports whether the spec is within maxPodText.
+func (b *builder) decodeSpec() bool {
 	d := decoder{parameters: b.object.parameters}
 	if b.site.containers == nil {
 		decodeInto(&d, b.find(b.site.path), &b.Pod.Spec)
@@ -107,6 +123,11 @@ func (b *builder) decodeSpec() {
 		case DuplicateKey:
 			b.Warnings = append(b.Warnings, e)
 		case UnknownField:
+			if strings.HasPrefix(f.path[len(f.path)-1].Key, "$") {
+				e.Hint = "this key steers the merge of a patch; pass the merged result"
+				b.Warnings = append(b.Warnings, e)
+				continue
+			}
 			// A custom resource may add keys of its own, and a newer cluster may
 			// know more than we do.
 			if probe || (aboutProbes(f.path[len(f.path)-1].Key) && (b.builtIn || len(f.path) > 1)) {
@@ -121,13 +142,21 @@ func (b *builder) decodeSpec() {
 			}
 		}
 	}
+	return d.textBytes <= maxPodText
 }
 
-// checkSurroundings looks above the pod spec of a built-in kind, where a slip of
-// indentation leaves probes and containers.
+// checkSurroundings looks above the pod spec of a built-in kind, for a misspelt
+// kind and for probes and containers that are indented too little.
 func (b *builder) checkSurroundings() {
 	if !b.builtIn {
 		return
+	}
+	if kind := b.object.builtInKind(); kind != b.Kind {
+		b.Problems = append(b.Problems, &Error{
+			Position: b.positionIn(b.root, b.object.path.Key("kind")),
+			Message:  "kind: " + field.NotSupported(nil, b.Kind, []string{kind}).ErrorBody(), Hint: fmt.Sprintf("write %s: case matters", kind),
+		})
+		b.Kind = kind
 	}
 	misplaced := func(path Path, hint string) {
 		b.Problems = append(b.Problems, &Error{
@@ -161,7 +190,7 @@ func (b *builder) describe(f fault, shown, field Path) *Error {
 	case UnknownField:
 		e.Message = fmt.Sprintf("unknown field %q", shown)
 	case DuplicateKey:
-		e.Message = fmt.Sprintf("duplicate field %q", shown)
+		e.Message = fmt.Sprintf("duplicate field %q%s", shown, f.detail)
 	default:
 		e.Message = shown.String() + ": " + f.detail
 	}
@@ -172,7 +201,3 @@ func (b *builder) describe(f fault, shown, field Path) *Error {
 func inProbe(p Path) bool {
 	return len(p) > 2 && p[1].InList && (isProbeKey(p[2].Key) || p[2].Key == keyLifecycle)
 }
-
-// Knative reports whether the workload belongs to Knative Serving, which fills
-// in ports and probes readiness on a schedule of its own.
-func (w *Workload) Knative() bool { return strings.HasPrefix(w.APIVersion, "serving.knative.dev/") }

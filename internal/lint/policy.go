@@ -74,7 +74,7 @@ func relativeTo(dir, file string) string {
 }
 
 // PolicyKeys are the keys that DecodePolicy reads.
-var PolicyKeys = []string{"rules", "exceptions", "forbidIgnoringErrors"}
+var PolicyKeys = []string{"rules", "exceptions", "forbid-ignoring-errors"}
 
 // DecodePolicy reads the PolicyKeys of a mapping in the named file, and leaves
 // other keys to the caller. The error joins one *manifest.Error for each fault.
@@ -84,10 +84,10 @@ func DecodePolicy(file string, section *yaml.Node) (Policy, error) {
 	for _, item := range d.list(yamldoc.Get(section, "exceptions"), "exceptions") {
 		p.Exceptions = append(p.Exceptions, d.exception(item))
 	}
-	if n := yamldoc.Get(section, "forbidIgnoringErrors"); !yamldoc.IsNull(n) {
+	if n := yamldoc.Get(section, "forbid-ignoring-errors"); !yamldoc.IsNull(n) {
 		typ, value := yamldoc.Value(n)
 		if p.ForbidIgnoringErrors = value == "true"; typ != yamldoc.Bool {
-			d.fail(n, "write true or false, without quotes", "forbidIgnoringErrors is not true or false")
+			d.fail(n, "write true or false, without quotes", "forbid-ignoring-errors is not true or false")
 		}
 	}
 	return p, text.Join(d.errs)
