@@ -11,7 +11,8 @@ import (
 	"github.com/sonde/sonde/manifest"
 )
 
-// guard refuses what the user has not agreed to, and what would not resolve.
+// guard refuses commands on this host and probes of other hosts that the user has
+// not allowed, and variables that do not resolve.
 func (p *Plan) guard(spec *podspec.Spec, c *corev1.Container) error {
 	var errs []error
 	needsEnv := p.Mode != Attached

@@ -36,7 +36,7 @@ func parsePorts(args []string) (*portMap, error) {
 	return m, nil
 }
 
-// apply changes the declared ports too, which named ports lead to.
+// apply also changes the declared ports, because a probe may refer to one by name.
 func (m *portMap) apply(c *corev1.Container) {
 	if len(m.to) == 0 {
 		return

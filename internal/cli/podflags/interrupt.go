@@ -14,11 +14,11 @@ import (
 	"github.com/sonde/sonde/internal/node/spawn"
 )
 
-// echo is how soon a second signal is taken for a copy of the first: timeout(1)
-// and some terminals send one to the process, and then one to its group.
-const echo = 50 * time.Millisecond
+// duplicateWindow is the time in which a second signal counts as a copy of the first.
+// timeout(1) and some terminals send one to the process, and then one to its group.
+const duplicateWindow = 50 * time.Millisecond
 
-// Interruptible takes charge of this process's signals until release is called.
+// Interruptible handles this process's signals until release is called.
 // stop ends on SIGINT, SIGTERM, SIGHUP or a closed standard output, and asks for
 // an orderly end. now ends on a second SIGINT or SIGTERM, and asks for an instant one.
 func Interruptible(ctx context.Context) (stop, now context.Context, release func()) {
@@ -26,7 +26,7 @@ func Interruptible(ctx context.Context) (stop, now context.Context, release func
 	stop, interrupt := context.WithCancel(now)
 	signals, pipes := make(chan os.Signal, 2), make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-	// Caught, a broken pipe is a write error, and not our death.
+	// With a handler, a broken pipe gives a write error and does not kill this process.
 	signal.Notify(pipes, syscall.SIGPIPE)
 
 	go spawn.ReapOrphans(now)
@@ -46,7 +46,7 @@ func Interruptible(ctx context.Context) (stop, now context.Context, release func
 				if first.IsZero() {
 					first = time.Now()
 					interrupt()
-				} else if received != syscall.SIGHUP && time.Since(first) > echo {
+				} else if received != syscall.SIGHUP && time.Since(first) > duplicateWindow {
 					force()
 				}
 			}
@@ -59,7 +59,7 @@ func Interruptible(ctx context.Context) (stop, now context.Context, release func
 	}
 }
 
-// stdoutClosed tells without writing, which a quiet pod may never do again.
+// stdoutClosed polls, because a quiet pod may never cause another write that would fail.
 func stdoutClosed() bool {
 	fds := []unix.PollFd{{Fd: int32(syscall.Stdout), Events: unix.POLLOUT}}
 	_, err := unix.Poll(fds, 0)

@@ -52,7 +52,7 @@ func (a attached) Dial(ctx context.Context, network, address string) (net.Conn, 
 }
 
 func (a attached) Start(_ context.Context, c *corev1.Container, _ io.Writer) (pod.Instance, error) {
-	return bystander{attached: a, container: c}, nil
+	return attachedInstance{attached: a, container: c}, nil
 }
 
 func (attached) Traits() node.Traits { return node.Traits{} }
@@ -71,21 +71,21 @@ func (attached) Freeze(context.Context, string) error { return errors.ErrUnsuppo
 func (attached) Thaw(context.Context, string) error   { return errors.ErrUnsupported }
 func (attached) Close() error                         { return nil }
 
-// A bystander runs exec probes for a container that is not ours to stop.
-type bystander struct {
+// An attachedInstance runs exec probes for a container that Sonde did not start.
+type attachedInstance struct {
 	attached
 	container *corev1.Container
 }
 
-func (b bystander) Exec(ctx context.Context, argv []string, stdout, stderr io.Writer) (func() (int, error), error) {
-	inv, _ := b.spec.Invocation(b.container, b.address) // checked before anything started
+func (a attachedInstance) Exec(ctx context.Context, argv []string, stdout, stderr io.Writer) (func() (int, error), error) {
+	inv, _ := a.spec.Invocation(a.container, a.address) // checked before anything started
 	return (&spawn.Execer{Env: append(os.Environ(), inv.Env...)}).Exec(ctx, argv, stdout, stderr)
 }
 
-func (bystander) ExecHook(context.Context, []string, io.Writer, io.Writer) (func() (int, error), error) {
+func (attachedInstance) ExecHook(context.Context, []string, io.Writer, io.Writer) (func() (int, error), error) {
 	return nil, errors.ErrUnsupported
 }
 
-func (bystander) Stop()                   {}
-func (bystander) Kill()                   {}
-func (bystander) Wait() (pod.Exit, error) { return pod.Exit{}, errors.ErrUnsupported }
+func (attachedInstance) Stop()                   {}
+func (attachedInstance) Kill()                   {}
+func (attachedInstance) Wait() (pod.Exit, error) { return pod.Exit{}, errors.ErrUnsupported }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"maps"
 	"net"
+	"net/netip"
 	"os"
 	"slices"
 	"sync"
@@ -32,6 +33,10 @@ type Sandbox struct {
 
 	mu        sync.Mutex
 	instances map[string]*instance // the latest of each container
+	// ownPorts are the addresses at which the pod itself was seen to listen.
+	ownPorts map[netip.AddrPort]bool
+	// portTaken is set once another process has answered in the pod's place.
+	portTaken error
 }
 
 var _ node.Sandbox = (*Sandbox)(nil)
@@ -41,7 +46,22 @@ func (s *Sandbox) IP() string { return s.network.pod.String() }
 
 // Dial implements pod.Runtime.
 func (s *Sandbox) Dial(ctx context.Context, network, address string) (net.Conn, error) {
-	return s.network.dial(ctx, network, address)
+	conn, err := s.network.dial(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	if to, err := netip.ParseAddrPort(conn.RemoteAddr().String()); err == nil && s.isPod(to.Addr()) {
+		if err := s.checkOwner(to); err != nil {
+			_ = conn.Close()
+			return nil, err
+		}
+	}
+	return conn, nil
+}
+
+// isPod reports whether a probe that dials the address means to reach this pod.
+func (s *Sandbox) isPod(addr netip.Addr) bool {
+	return addr == s.network.pod || s.spec.Pod.Spec.HostNetwork && addr.IsLoopback()
 }
 
 // Traits implements node.Sandbox.
@@ -57,6 +77,9 @@ func (s *Sandbox) resolve(c *corev1.Container, names *rewriter) spawn.Command {
 	}
 	command.Env, command.Argv = names.rewrite(inv.Env, command.Argv)
 	command.Env = append(os.Environ(), command.Env...)
+	if s.command != nil {
+		command.Env = append(command.Env, s.marker())
+	}
 	return command
 }
 
@@ -73,29 +96,13 @@ func (s *Sandbox) Start(_ context.Context, c *corev1.Container, output io.Writer
 	inst := newInstance(main, command)
 	inst.stopSignal = stopSignal(c)
 	if s.command != nil {
-		// The user's command is often go run or npm start, which pass on no signal.
+		// The user's command is often go run or npm start, which do not forward signals.
 		inst.stopScope = spawn.Group
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.instances[c.Name] = inst
-	return rewritingInstance{inst, s}, nil
-}
-
-// A rewritingInstance replaces Service names in the commands of probes and hooks.
-type rewritingInstance struct {
-	*instance
-	sandbox *Sandbox
-}
-
-func (i rewritingInstance) Exec(ctx context.Context, argv []string, stdout, stderr io.Writer) (func() (int, error), error) {
-	_, argv = i.sandbox.rewriter().rewrite(nil, argv)
-	return i.instance.Exec(ctx, argv, stdout, stderr)
-}
-
-func (i rewritingInstance) ExecHook(ctx context.Context, argv []string, stdout, stderr io.Writer) (func() (int, error), error) {
-	_, argv = i.sandbox.rewriter().rewrite(nil, argv)
-	return i.instance.ExecHook(ctx, argv, stdout, stderr)
+	return container{inst, s, c}, nil
 }
 
 func stopSignal(c *corev1.Container) syscall.Signal {

@@ -21,6 +21,8 @@ var (
 	loopbackNode = netip.AddrFrom4([4]byte{127, 0, 0, 3})
 )
 
+var localhost = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
 type network struct {
 	pod netip.Addr
 	// node is where probes come from, if that can be chosen.
@@ -34,7 +36,7 @@ func newNetwork(chosen string) (network, error) {
 	case runtime.GOOS == "linux":
 		return network{loopbackPod, loopbackNode}, nil
 	}
-	addrs, _ := net.InterfaceAddrs() // no list is the same as an empty one
+	addrs, _ := net.InterfaceAddrs() // an error leaves the list empty
 	for _, addr := range addrs {
 		if prefix, err := netip.ParsePrefix(addr.String()); err == nil && prefix.Addr().Is4() && prefix.Addr().IsGlobalUnicast() {
 			return network{pod: prefix.Addr()}, nil
@@ -66,10 +68,10 @@ func (n network) dial(ctx context.Context, network, address string) (net.Conn, e
 	if err != nil {
 		var opErr *net.OpError
 		if errors.As(err, &opErr) {
-			opErr.Source = nil // the kubelet binds none, so its message has none
+			opErr.Source = nil // the kubelet's message has no source address
 		}
 		return nil, err
 	}
-	_ = conn.SetLinger(1) // as the kubelet's pkg/probe does, which also ignores a refusal
+	_ = conn.SetLinger(1) // as the kubelet's probe.ProbeDialer does, which also ignores the error
 	return conn, nil
 }

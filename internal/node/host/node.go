@@ -65,7 +65,7 @@ func (n *Node) newSandbox(ctx context.Context, spec *podspec.Spec, services []*s
 	if err != nil {
 		return nil, err
 	}
-	s := &Sandbox{spec: spec, network: network, services: services, instances: map[string]*instance{}}
+	s := &Sandbox{spec: spec, network: network, services: services, instances: map[string]*instance{}, ownPorts: map[netip.AddrPort]bool{}}
 	if !spec.Dependency {
 		s.command = n.options.Command
 	}

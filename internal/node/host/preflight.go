@@ -26,7 +26,7 @@ import (
 // the app's own crash loop.
 func (s *Sandbox) checkCommands() error {
 	var errs []error
-	prepared := false // an init container may make what later ones need
+	prepared := false // an init container may create the programs and folders of later containers
 	for i, c := range podspec.Containers(&s.spec.Pod.Spec) {
 		at := s.spec.Path(c.Name)
 		command := s.resolve(c, s.rewriter())
@@ -107,8 +107,8 @@ func (s *Sandbox) checkPorts(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// taken knocks, and does not listen: that needs privilege for a low port, and a
-// child that is forked meanwhile would keep the port until it has started.
+// taken connects to the port. Trying to listen would need privilege for a low port,
+// and a child that is forked at that moment would hold the port until its exec.
 func (s *Sandbox) taken(ctx context.Context, port int) bool {
 	return slices.ContainsFunc([]string{s.IP(), "127.0.0.1", "::1"}, func(host string) bool {
 		return (&probe.TCP{Host: host, Port: port}).Probe(ctx, time.Second).Outcome.Passed()

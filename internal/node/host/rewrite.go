@@ -16,14 +16,23 @@ import (
 	"github.com/sonde/sonde/internal/text"
 )
 
-// A rewriter replaces the names of Services by their addresses, because a process
-// on the host has no cluster DNS, and /etc/hosts is not ours to change.
+// A rewriter replaces the names of Services by their addresses. A process on the
+// host has no cluster DNS, and Sonde does not change the host's /etc/hosts.
 type rewriter struct {
 	services []*service
 	// replaced lists the places of each replacement, such as "db:5432 by 127.1.2.3:5432".
 	replaced map[string][]string
 	errs     []error
 }
+
+// A rewriting is the settings of one command, and the edits that were found for them.
+type rewriting struct {
+	settings []podspec.Setting
+	edits    map[span]string
+}
+
+// A span is a part of one setting's text.
+type span struct{ setting, start, end int }
 
 var (
 	hostSuffix = sync.OnceValue(func() *regexp.Regexp {
@@ -37,73 +46,72 @@ func (r *rewriter) rewrite(env, argv []string) (newEnv, newArgv []string) {
 	if len(r.services) == 0 || len(argv) == 0 {
 		return env, argv
 	}
-	settings := append(podspec.VariableSettings(env), podspec.ArgumentSettings("the arguments", argv[1:])...)
-	for i := range settings {
-		for _, ref := range slices.Backward(settings[i].HostRefs()) {
+	w := rewriting{append(podspec.VariableSettings(env), podspec.ArgumentSettings("the arguments", argv[1:])...), map[span]string{}}
+	for i, s := range w.settings {
+		for _, ref := range s.HostRefs() {
 			// An argument such as the last in "npm run api" is more likely a word than a host.
 			isWord := i >= len(env) && ref.Port == 0 && !ref.InURL && !strings.Contains(ref.Host, ".") && !hostSuffix().MatchString(ref.Key)
 			if j := slices.IndexFunc(r.services, func(s *service) bool { return slices.Contains(s.Hosts, ref.Host) }); j >= 0 && !isWord {
-				r.replace(settings, i, ref, r.services[j])
+				r.errs = append(r.errs, w.editHost(i, ref, r.services[j]))
 			}
 		}
 	}
+	// Within one text, later edits come first, so that the earlier ones stay in place.
+	for _, at := range slices.SortedFunc(maps.Keys(w.edits), func(a, b span) int { return cmp.Or(a.setting-b.setting, b.start-a.start) }) {
+		s := &w.settings[at.setting]
+		r.record(s.Text[at.start:at.end], w.edits[at], s.Where)
+		s.Text = s.Text[:at.start] + w.edits[at] + s.Text[at.end:]
+	}
+	for _, s := range w.settings[:len(env)] {
+		newEnv = append(newEnv, s.Key+"="+s.Text)
+	}
 	newArgv = []string{argv[0]}
-	for i, s := range settings {
-		if i < len(env) {
-			newEnv = append(newEnv, s.Key+"="+s.Text)
-		} else {
-			newArgv = append(newArgv, s.Text)
-		}
+	for _, s := range w.settings[len(env):] {
+		newArgv = append(newArgv, s.Text)
 	}
 	return newEnv, newArgv
 }
 
-// replace rewrites one reference in settings[i]. It changes no text before the reference.
-func (r *rewriter) replace(settings []podspec.Setting, i int, ref podspec.HostRef, svc *service) {
-	setting := &settings[i]
-	address := svc.ip.String()
+// editHost adds the edits for one reference to a Service in the setting with index i.
+func (w rewriting) editHost(i int, ref podspec.HostRef, svc *service) error {
+	setting, address := w.settings[i], svc.ip.String()
+	urlPort := svc.defaultPort(setting.Text[:ref.Start])
 	switch port, known := svc.ports[ref.Port]; {
 	case known:
 		address = port.Address().String()
 	case ref.Port != 0: // refused, as in a cluster
 		address += ":" + strconv.Itoa(ref.Port)
-	case len(svc.moved()) == 0, r.replacePortSetting(settings, i, ref, svc):
-	case ref.InURL && !strings.HasPrefix(setting.Text[ref.End:], ":") && svc.defaultPort(setting.Text[:ref.Start]) != 0:
-		address = svc.ports[svc.defaultPort(setting.Text[:ref.Start])].Address().String()
-	default:
+	case len(svc.moved()) == 0:
+	case ref.InURL && !strings.HasPrefix(setting.Text[ref.End:], ":") && urlPort != 0:
+		address = svc.ports[urlPort].Address().String()
+	case !w.editPorts(ref.Key, svc):
 		port := svc.moved()[0]
-		r.errs = append(r.errs, text.Hint(
-			fmt.Errorf("%s gives the host %s with no port, and on this host its port %d is taken or privileged", setting.Where, ref.Host, port),
-			"give the port as %s:%d, or in a variable with the same prefix, as DB_PORT is to DB_HOST; or run the app from its image", ref.Host, port))
+		return text.Hint(
+			fmt.Errorf("%s gives the host %s with no port, and its port %d is taken or privileged on this machine", setting.Where, ref.Host, port),
+			"write it as %s:%d, or give the port in a variable with the same prefix, as DB_PORT is to DB_HOST; or run the app from its image", ref.Host, port)
 	}
-	r.record(setting.Text[ref.Start:ref.End], address, setting.Where)
-	setting.Text = setting.Text[:ref.Start] + address + setting.Text[ref.End:]
+	w.edits[span{i, ref.Start, ref.End}] = address
+	return nil
 }
 
-// replacePortSetting finds the port that goes with a host, as DB_PORT does with
-// DB_HOST and -p with -h, and gives it the number that works here.
-func (r *rewriter) replacePortSetting(settings []podspec.Setting, hostAt int, ref podspec.HostRef, svc *service) bool {
+// editPorts finds the ports that go with a host's key, as DB_PORT does with DB_HOST
+// and -p with -h, and gives them the numbers that work here.
+func (w rewriting) editPorts(hostKey string, svc *service) (found bool) {
 	normal := func(key string) string { return strings.ToLower(strings.Trim(key, "-_.")) }
-	stem := normal(hostSuffix().ReplaceAllString(ref.Key, ""))
+	stem := normal(hostSuffix().ReplaceAllString(hostKey, ""))
 	isPortKey := func(key string) bool {
 		prefix, ok := strings.CutSuffix(normal(key), "port")
-		return ok && normal(prefix) == stem && key != "PORT" || ref.Key == "-h" && strings.EqualFold(key, "-p")
+		return ok && normal(prefix) == stem && key != "PORT" || hostKey == "-h" && strings.EqualFold(key, "-p")
 	}
-	// The host's own text comes first, for "host=db port=5432".
-	for n := range settings {
-		i := (hostAt + n) % len(settings)
-		s := &settings[i]
+	for i, s := range w.settings {
 		for _, m := range digits().FindAllStringIndex(s.Text, -1) {
 			number, _ := strconv.Atoi(s.Text[m[0]:m[1]])
-			if port, ok := svc.ports[number]; ok && isPortKey(s.KeyAt(m[0], m[1])) && (i != hostAt || m[0] >= ref.End) {
-				actual := strconv.Itoa(int(port.Address().Port()))
-				r.record(s.Text[m[0]:m[1]], actual, s.Where)
-				s.Text = s.Text[:m[0]] + actual + s.Text[m[1]:]
-				return true
+			if port, ok := svc.ports[number]; ok && isPortKey(s.KeyAt(m[0], m[1])) && !strings.HasSuffix(s.Text[:m[0]], ":") {
+				w.edits[span{i, m[0], m[1]}], found = strconv.Itoa(int(port.Address().Port())), true
 			}
 		}
 	}
-	return false
+	return found
 }
 
 // moved returns the Service's ports that have other numbers here.

@@ -50,7 +50,7 @@ func (n *Node) NewServices(_ context.Context, wanted []node.Service) (node.Servi
 // another get the same addresses. Only Linux answers at all of 127/8.
 func (n *Node) takeServiceIP() netip.Addr {
 	if runtime.GOOS != "linux" {
-		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+		return localhost
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
