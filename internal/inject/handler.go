@@ -118,11 +118,6 @@ func isH2C(get *corev1.HTTPGetAction) bool {
 	return get != nil && valueOf(get.Protocol) == string(corev1.HTTPProtocolHTTP2)
 }
 
-// needsRelay reports whether a cluster without the alpha gates would run h differently.
-func needsRelay(h corev1.ProbeHandler) bool {
-	return isH2C(h.HTTPGet) || (h.GRPC != nil && valueOf(h.GRPC.Mode) == string(corev1.GRPCProbeModeTLS))
-}
-
 // actionKey returns the YAML key of a network action, or "" for any other.
 func actionKey(h corev1.ProbeHandler) string {
 	switch {

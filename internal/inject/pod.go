@@ -60,7 +60,8 @@ func (p *pod) inject(o Options) {
 
 // shouldRelay reports whether the handler is to go through the relay.
 func (p *pod) shouldRelay(h *handler, o Options) bool {
-	needed := !h.isHook() && needsRelay(h.original)
+	_, gated := podspec.GatedProbeField(h.original)
+	needed := gated && !h.isHook()
 	requested := (h.isHook() && o.Hooks) || (!h.isHook() && o.All)
 	switch reason := p.whyUnsupported(h); {
 	case !needed && !requested && !h.relayed:
