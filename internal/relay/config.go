@@ -2,6 +2,7 @@ package relay
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
 )
 
 // The relay's environment variables. All except EnvProbers and EnvPodUID have Istio's names.
@@ -231,6 +233,18 @@ func oneOf(field, value, first, second string) error {
 		return nil
 	}
 	return badConfig(fmt.Sprintf("write %s or %s", first, second), "%s %q is not supported", field, value)
+}
+
+// secretHeaderValues returns the header values that the relay's log and replies must not repeat.
+func (c Config) secretHeaderValues() (values []string) {
+	for _, entry := range c {
+		for _, h := range cmp.Or(entry.HTTPGet, &HTTPGet{}).HTTPHeaders {
+			if !redact.IsPublicHeader(h.Name, h.Value) {
+				values = append(values, h.Value)
+			}
+		}
+	}
+	return values
 }
 
 // String returns compact JSON with the routes in order, as Istio writes it.

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/probe"
 )
 
@@ -57,6 +58,7 @@ type Relay struct {
 	options  Options
 	routes   map[string]*route
 	ready    health.AllOf
+	redactor *redact.Redactor // for the stored headers
 	stopping atomic.Bool
 }
 
@@ -70,7 +72,7 @@ func New(config Config, options Options) (*Relay, error) {
 	default:
 		return nil, badConfig(setPodIP, "%s %q is not an IP address", EnvPodIP, options.PodIP)
 	}
-	r := &Relay{options: options, routes: map[string]*route{}}
+	r := &Relay{options: options, routes: map[string]*route{}, redactor: redact.New(config.secretHeaderValues()...)}
 	r.ready = health.AllOf{{Name: "relay", Prober: probe.Func(r.probeSelf)}}
 	shared := newSharedLimits()
 	for _, path := range slices.Sorted(maps.Keys(config)) {

@@ -227,6 +227,18 @@ func TestDetailIsToldAndBodiesAreNot(t *testing.T) {
 	}
 }
 
+func TestHeaderValuesAreHidden(t *testing.T) {
+	// The error for a redirect that fails quotes its URL.
+	app := startApp(t, probe.Plain, func(w http.ResponseWriter, r *http.Request) {
+		http.Redirect(w, r, "/login?token="+strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), http.StatusFound)
+	})
+	r := startRelay(t, Config{livez: get(app, "/", Header{"Authorization", "Bearer hunter2"})}, Options{})
+	output := reply(r.call(livez, "Authorization: Bearer hunter2")) + (<-r.attempts).Detail
+	if strings.Count(output, "token=[hidden]") != 2 || strings.Contains(output, "hunter2") {
+		t.Errorf("got %s", output)
+	}
+}
+
 func TestOneCallIsOneAttemptOnANewConnection(t *testing.T) {
 	var dials, closes atomic.Int32
 	port := puppet.Start(t, puppet.ServeHTTP)

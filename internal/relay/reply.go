@@ -134,7 +134,7 @@ func (r *Relay) report(rt *route, result probe.Result) string {
 	case probe.Warning:
 		a.Detail = fmt.Sprintf("the app answered %d, which was not followed", result.Code)
 	case probe.Failure, probe.Error:
-		a.Detail = text.Shorten(text.Clean(result.Message), maxDetail)
+		a.Detail = text.Shorten(text.Clean(r.redactor.String(result.Message)), maxDetail)
 	}
 	if r.options.OnAttempt != nil {
 		r.options.OnAttempt(a)
