@@ -3,16 +3,21 @@ package check
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"net/http"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/cli"
+	"github.com/sonde/sonde/internal/diagnose"
 	"github.com/sonde/sonde/internal/node/spawn"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/probe"
 )
 
@@ -24,11 +29,20 @@ const (
 )
 
 type options struct {
-	timeout, wait time.Duration
-	headers       []string
-	tls           tlsFlags
-	format        *cli.Format
-	doctor        *doctor // nil with diagnosis off
+	timeout, wait            time.Duration
+	headerFlags              headerFlags
+	tlsFlags                 tlsFlags
+	unixSocket               string
+	expectStatus, expectBody string
+	format                   *cli.Format
+
+	// These are made from the flags.
+	header    http.Header
+	redactor  *redact.Redactor
+	tlsConfig *tls.Config
+	expect    expectation
+	diagnose  bool
+	machine   diagnose.Machine
 }
 
 // New returns the command.
@@ -45,11 +59,13 @@ Targets:
   grpc://HOST:PORT[/SERVICE]    also grpcs://, for TLS
   -- CMD…                       an exec probe, run on this machine
 
-It exits 0 if every target passes, and 1 otherwise: never 2, which Docker
-reserves in a HEALTHCHECK.`,
+It exits 0 if every target passes, and 1 otherwise. It never exits 2, because
+Docker reserves that code in a HEALTHCHECK.`,
 		Example: `  sonde check http://localhost:8080/healthz
   sonde check --wait 30s tcp://localhost:5432 grpc://[::1]:9000/shop.Cart
   sonde check -H 'Host: shop.example' https://localhost:8443/ready
+  sonde check --unix-socket /run/app.sock --expect-body '"status":"UP"' http://localhost/health
+  sonde check --header-from 'Authorization: Bearer env:TOKEN' grpc://localhost:9000
   sonde check -- redis-cli ping`,
 		Annotations:       map[string]string{cli.NeverExit2: ""},
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -58,7 +74,10 @@ reserves in a HEALTHCHECK.`,
 			if err != nil {
 				return err
 			}
-			if o.doctor, err = newDoctor(cmd); err != nil {
+			if err := checkFlagsApply(cmd, streams, targets); err != nil {
+				return err
+			}
+			if o.diagnose, err = cli.DiagnoseEnabled(cmd); err != nil {
 				return err
 			}
 			return o.check(cmd.Context(), streams, targets)
@@ -67,18 +86,24 @@ reserves in a HEALTHCHECK.`,
 	flags := cmd.Flags()
 	flags.DurationVar(&o.timeout, "timeout", time.Second, "time limit of each attempt")
 	flags.DurationVar(&o.wait, "wait", 0, "keep trying for this long, until the target passes")
-	flags.StringArrayVarP(&o.headers, "header", "H", nil, "HTTP header, as 'Name: value' (repeatable)")
-	flags.BoolVar(&o.tls.verify, "verify", false, "verify the server's certificate, which the kubelet never does")
-	flags.StringVar(&o.tls.ca, "ca", "", "PEM `file` of CA certificates to trust; implies --verify")
-	flags.StringVar(&o.tls.cert, "cert", "", "PEM `file` of a client certificate, which the kubelet never sends")
-	flags.StringVar(&o.tls.key, "key", "", "PEM `file` of the client certificate's key")
-	flags.StringVar(&o.tls.serverName, "server-name", "", "TLS server `name` to ask for and verify")
+	flags.StringArrayVarP(&o.headerFlags.literal, "header", "H", nil, "HTTP header or gRPC metadata, as 'Name: value' (repeatable)")
+	flags.StringArrayVar(&o.headerFlags.fromSource, "header-from", nil, "`header` whose value ends in env:VARIABLE or file:PATH, as 'Authorization: Bearer env:TOKEN' (repeatable)")
+	flags.StringVar(&o.headerFlags.basicAuth, "basic-auth", "", "`credentials`, as USER:env:VARIABLE or USER:file:PATH")
+	flags.StringVar(&o.expectStatus, "expect-status", "", "pass only on the HTTP statuses in this `list`, such as 200,401-403,3xx")
+	flags.StringVar(&o.expectBody, "expect-body", "", "pass only if this `regexp` matches the HTTP body or the command's output")
+	flags.StringVar(&o.unixSocket, "unix-socket", "", "connect to the Unix socket at this `path`, and not to the target's host and port")
+	flags.BoolVar(&o.tlsFlags.verify, "verify", false, "verify the server's certificate, which the kubelet never does")
+	flags.StringVar(&o.tlsFlags.ca, "ca", "", "PEM `file` of CA certificates to trust; implies --verify")
+	flags.StringVar(&o.tlsFlags.cert, "cert", "", "PEM `file` of a client certificate, which the kubelet never sends")
+	flags.StringVar(&o.tlsFlags.key, "key", "", "PEM `file` of the client certificate's key")
+	flags.StringVar(&o.tlsFlags.serverName, "server-name", "", "TLS server `name` to ask for and verify")
 	cli.AddDiagnoseFlag(cmd)
 	o.format = cli.FormatFlag(cmd)
 	return cmd
 }
 
-func (o *options) targets(cmd *cobra.Command, args []string) ([]target, error) {
+// targets checks the flags, and returns a target for each argument.
+func (o *options) targets(cmd *cobra.Command, args []string) ([]*target, error) {
 	switch {
 	case len(args) == 0:
 		return nil, text.Hint(errors.New("nothing to check"), targetForms)
@@ -86,37 +111,76 @@ func (o *options) targets(cmd *cobra.Command, args []string) ([]target, error) {
 		return nil, text.Hint(fmt.Errorf("--timeout %v is not positive", o.timeout), "give a time such as 1s")
 	case o.wait < 0:
 		return nil, text.Hint(fmt.Errorf("--wait %v is negative", o.wait), "give a time such as 30s")
+	case o.unixSocket == "" && cmd.Flags().Changed("unix-socket"):
+		return nil, text.Hint(errors.New("--unix-socket is empty"), "give the socket's path")
 	}
-	header, err := parseHeaders(o.headers)
-	if err != nil {
+	var err error
+	if o.header, o.redactor, err = o.headerFlags.build(); err != nil {
 		return nil, err
 	}
-	config, err := o.tls.config()
-	if err != nil {
+	if o.tlsConfig, err = o.tlsFlags.config(); err != nil {
 		return nil, err
+	}
+	var errs []error
+	if cmd.Flags().Changed("expect-status") {
+		errs = append(errs, o.expect.parseStatuses(o.expectStatus))
+	}
+	if cmd.Flags().Changed("expect-body") {
+		errs = append(errs, o.expect.parseBody(o.expectBody))
 	}
 	urls, command := cli.SplitAtDash(cmd, args)
-	var targets []target
-	var errs []error
+	var targets []*target
 	for _, arg := range urls {
-		t, err := parseTarget(arg, header, config)
+		t, err := o.parseTarget(arg)
 		targets, errs = append(targets, t), append(errs, err)
 	}
 	if len(command) > 0 {
 		execer := &spawn.Execer{}
-		targets = append(targets, target{strings.Join(command, " "), &probe.Exec{Command: command, Start: execer.Exec}, execer.Strays})
+		targets = append(targets, &target{name: strings.Join(command, " "), prober: &probe.Exec{Command: command, Start: execer.Exec}, strays: execer.Strays})
 	}
 	return targets, errors.Join(errs...)
 }
 
+// checkFlagsApply reports each flag that applies to none of the targets. For an
+// expectation that is an error, because a pass would claim more than was checked.
+func checkFlagsApply(cmd *cobra.Command, streams *cli.Streams, targets []*target) error {
+	for _, group := range []struct {
+		flags     []string
+		appliesTo func(*target) bool
+		targets   string
+	}{
+		{[]string{"expect-status"}, (*target).isHTTP, "http://, https:// and h2c:// targets"},
+		{[]string{"expect-body"}, (*target).hasBody, "http://, https:// and h2c:// targets, and to a command"},
+		{[]string{"header", "header-from", "basic-auth"}, (*target).sendsHeaders, "HTTP and gRPC targets"},
+		{[]string{"verify", "ca", "cert", "server-name"}, (*target).canUseTLS, "HTTP and grpcs:// targets"},
+		{[]string{"unix-socket"}, (*target).dials, "HTTP, gRPC and tcp:// targets"},
+	} {
+		for _, flag := range group.flags {
+			switch {
+			case !cmd.Flags().Changed(flag) || slices.ContainsFunc(targets, group.appliesTo):
+			case strings.HasPrefix(flag, "expect-"):
+				return text.Hint(fmt.Errorf("--%s applies to none of the targets", flag), "it applies only to %s", group.targets)
+			default:
+				streams.Note("--%s has no effect: it applies only to %s", flag, group.targets)
+			}
+		}
+	}
+	return nil
+}
+
 // check probes all the targets at once, and reports them in the order given.
-func (o *options) check(ctx context.Context, streams *cli.Streams, targets []target) error {
-	giveUp := time.Now().Add(o.wait)
+func (o *options) check(ctx context.Context, streams *cli.Streams, targets []*target) error {
+	deadline := time.Now().Add(o.wait)
 	slots := make(chan struct{}, maxParallel)
 	pending := make([]chan report, len(targets))
 	for i, t := range targets {
 		pending[i] = make(chan report, 1)
-		go func() { pending[i] <- o.await(ctx, t, giveUp, slots) }()
+		run := func() { pending[i] <- o.probeUntil(ctx, t, deadline, slots) }
+		if len(targets) == 1 {
+			run() // a new goroutine would have to grow its stack first, which is slow in a new process
+		} else {
+			go run()
+		}
 	}
 	var verdict error
 	for _, each := range pending {
@@ -124,25 +188,29 @@ func (o *options) check(ctx context.Context, streams *cli.Streams, targets []tar
 		if !r.result.Outcome.Passed() {
 			verdict = cli.ErrFailed
 		}
-		if err := r.write(streams.Out, *o.format); err != nil {
+		if err := r.redacted(o.redactor).write(streams.Out, *o.format); err != nil {
 			return err
 		}
 	}
 	return verdict
 }
 
-func (o *options) await(ctx context.Context, t target, giveUp time.Time, slots chan struct{}) report {
-	r := report{target: t}
+// probeUntil makes at least one attempt, and more until one passes or the deadline is reached.
+func (o *options) probeUntil(ctx context.Context, t *target, deadline time.Time, slots chan struct{}) report {
+	r := report{target: *t}
 	for {
 		slots <- struct{}{}
-		r.result = t.prober.Probe(ctx, o.timeout)
-		<-slots
+		result, body := t.attempt(ctx, o.timeout)
+		r.result = o.expect.judge(t, result, body)
 		r.attempts++
-		left := time.Until(giveUp)
-		if r.result.Outcome.Passed() || left <= 0 || ctx.Err() != nil {
-			slots <- struct{}{}
-			r.hint = o.doctor.hint(ctx, r, o.timeout)
-			<-slots
+		left := time.Until(deadline)
+		last := r.result.Outcome.Passed() || left <= 0 || ctx.Err() != nil
+		// A hint explains the kubelet's outcome, so it would mislead if an expectation changed that.
+		if last && o.diagnose && r.result.Outcome == result.Outcome {
+			r.hint = o.hint(ctx, t, result)
+		}
+		<-slots
+		if last {
 			return r
 		}
 		time.Sleep(min(left, retryPause))

@@ -2,31 +2,35 @@ package check
 
 import (
 	"context"
-	"time"
+	"errors"
+	"io/fs"
+	"syscall"
 
-	"github.com/spf13/cobra"
-
-	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/diagnose"
+	"github.com/sonde/sonde/probe"
 )
 
-// A doctor explains the final attempt at each target. A nil doctor says nothing.
-type doctor struct{ machine diagnose.Machine }
-
-func newDoctor(cmd *cobra.Command) (*doctor, error) {
-	if on, err := cli.DiagnoseEnabled(cmd); !on {
-		return nil, err
+// hint explains the last attempt at a target. result is the kubelet's, before any expectation.
+func (o *options) hint(ctx context.Context, t *target, result probe.Result) string {
+	if o.unixSocket != "" && t.dials() && result.Code == 0 {
+		// The diagnosis of a connection is about TCP ports.
+		return socketHint(result.Err)
 	}
-	return &doctor{}, nil
-}
-
-func (d *doctor) hint(ctx context.Context, r report, timeout time.Duration) string {
-	if d == nil {
-		return ""
-	}
-	c := diagnose.Case{Prober: r.target.prober, Result: r.result, Timeout: timeout, Listeners: d.machine.Listeners}
-	if r.target.strays != nil {
-		c.Strays = r.target.strays()
+	c := diagnose.Case{Prober: t.prober, Result: result, Timeout: o.timeout, Listeners: o.machine.Listeners}
+	if t.strays != nil {
+		c.Strays = t.strays()
 	}
 	return c.Explain(ctx).Hint
+}
+
+func socketHint(err error) string {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return "the socket does not exist; check its path, or give the app time to create it with --wait 30s"
+	case errors.Is(err, fs.ErrPermission):
+		return "this user may not connect to the socket; it needs write permission on the file"
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return "no process listens on the socket; the file may be left from an app that has exited, or may not be a socket"
+	}
+	return ""
 }

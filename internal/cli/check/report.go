@@ -10,10 +10,11 @@ import (
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/output"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/probe"
 )
 
-// maxMessage is how much of a target's own text a terminal gets.
+// maxMessage limits a target's own text in the text output.
 const maxMessage = 400
 
 type report struct {
@@ -39,6 +40,15 @@ type jsonPhases struct {
 	TLS       float64 `json:"tls"`
 	FirstByte float64 `json:"firstByte"`
 	Body      float64 `json:"body"`
+}
+
+// redacted hides secrets in all text that the target can choose, or that may repeat a header.
+func (r report) redacted(redactor *redact.Redactor) report {
+	r.target.name, r.result.Message, r.hint = redactor.String(r.target.name), redactor.String(r.result.Message), redactor.String(r.hint)
+	for i, location := range r.result.Redirects {
+		r.result.Redirects[i] = redactor.String(location)
+	}
+	return r
 }
 
 func (r report) write(w io.Writer, format cli.Format) error {

@@ -2,15 +2,14 @@ package check
 
 import (
 	"cmp"
-	"crypto/tls"
+	"context"
 	"errors"
 	"fmt"
-	"net/http"
+	"net"
 	"net/url"
 	"strconv"
 	"strings"
-
-	"golang.org/x/net/http/httpguts"
+	"time"
 
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/probe"
@@ -19,11 +18,40 @@ import (
 const targetForms = "a target is http://, https:// or h2c://HOST[:PORT][/PATH], tcp://HOST:PORT, grpc:// or grpcs://HOST:PORT[/SERVICE], or -- CMD…"
 
 type target struct {
-	// name is the target as the user wrote it, less any password.
-	name   string
+	name   string // as the user wrote it
 	prober probe.Prober
-	// strays, for a command, names what it left running.
+	// strays names the processes that a command left running. It is nil for other targets.
 	strays func() []string
+	// body is that of the last HTTP response.
+	body string
+}
+
+func (t *target) isHTTP() bool {
+	_, ok := t.prober.(*probe.HTTP)
+	return ok
+}
+
+func (t *target) dials() bool   { return t.strays == nil }
+func (t *target) hasBody() bool { return t.isHTTP() || !t.dials() }
+
+func (t *target) sendsHeaders() bool {
+	_, isGRPC := t.prober.(*probe.GRPC)
+	return isGRPC || t.isHTTP()
+}
+
+// canUseTLS is true for http:// too, because it may redirect to https://.
+func (t *target) canUseTLS() bool {
+	call, isGRPC := t.prober.(*probe.GRPC)
+	return t.isHTTP() || (isGRPC && call.UseTLS)
+}
+
+// attempt also returns the response's body, or the command's output.
+func (t *target) attempt(ctx context.Context, timeout time.Duration) (result probe.Result, body string) {
+	t.body = ""
+	if result = t.prober.Probe(ctx, timeout); t.isHTTP() {
+		return result, t.body
+	}
+	return result, result.Message
 }
 
 var (
@@ -31,40 +59,57 @@ var (
 	defaultPorts = map[string]string{"http": "80", "h2c": "80", "https": "443"}
 )
 
-func parseTarget(arg string, header http.Header, config *tls.Config) (target, error) {
-	scheme, rest, found := strings.Cut(arg, "://")
-	if !found {
-		return target{}, text.Hint(fmt.Errorf("target %q has no scheme", arg), targetForms)
+func (o *options) parseTarget(arg string) (*target, error) {
+	if strings.HasPrefix(arg, "unix:") {
+		return nil, text.Hint(fmt.Errorf("target %q names a socket, but no protocol", arg), "write --unix-socket PATH, and a target such as http://localhost/healthz or grpc://localhost")
 	}
-	// The path is the prober's to read, so that it gets the kubelet's quirks.
+	scheme, rest, found := strings.Cut(arg, "://")
+	// In a malformed target, anything before an @ may be a password.
+	shown := arg
+	if at := strings.LastIndex(arg, "@"); at >= 0 {
+		shown = "…" + arg[at:]
+	}
+	if !found {
+		return nil, text.Hint(fmt.Errorf("target %q has no scheme", shown), targetForms)
+	}
+	// Leave the path unparsed: the prober reads it with the kubelet's quirks.
 	authority, path := rest, ""
 	if i := strings.IndexAny(rest, "/?#"); i >= 0 {
 		authority, path = rest[:i], rest[i:]
 	}
-	if at := strings.LastIndex(authority, "@"); at >= 0 {
-		return target{}, text.Hint(fmt.Errorf("target %q has a user name, which a probe cannot send", scheme+"://…"+rest[at:]),
-			"pass it as a header: -H 'Authorization: Basic …'")
+	userInfo := text.Hint(fmt.Errorf("target %q has a user name, which a probe cannot send", shown), "use --basic-auth USER:env:VARIABLE")
+	if strings.Contains(authority, "@") {
+		return nil, userInfo
 	}
 	scheme = strings.ToLower(scheme)
 	httpScheme, isHTTP := httpSchemes[scheme]
 	if !isHTTP && scheme != "tcp" && scheme != "grpc" && scheme != "grpcs" {
-		return target{}, text.Hint(fmt.Errorf("target %q has the unknown scheme %q", arg, scheme), targetForms)
+		return nil, text.Hint(fmt.Errorf("target %q has the unknown scheme %q", shown, scheme), targetForms)
 	}
-	host, port, err := parseAuthority(authority, defaultPorts[scheme])
-	if err != nil {
-		return target{}, text.Hint(fmt.Errorf("target %q %w", arg, err), targetForms)
+	defaultPort := defaultPorts[scheme]
+	if o.unixSocket != "" {
+		defaultPort = cmp.Or(defaultPort, "80") // it is not dialled
+	}
+	host, port, err := parseAuthority(authority, defaultPort)
+	if err != nil && shown != arg {
+		return nil, userInfo // the password has a / or a # in it
+	} else if err != nil {
+		return nil, text.Hint(fmt.Errorf("target %q %w", arg, err), targetForms)
 	}
 
-	t := target{name: arg}
+	t := &target{name: arg}
 	switch {
 	case isHTTP:
-		t.prober = &probe.HTTP{Scheme: httpScheme, Host: host, Port: port, Path: path, Header: header, TLS: config}
+		t.prober = &probe.HTTP{
+			Scheme: httpScheme, Host: host, Port: port, Path: path, Header: o.header, TLS: o.tlsConfig, Dial: o.dial(),
+			OnBody: func(body []byte) { t.body = string(body) }, StopAtRedirect: o.expect.allows(300, 399),
+		}
 	case scheme == "tcp" && path != "" && path != "/":
-		return target{}, text.Hint(fmt.Errorf("target %q has a path, and a TCP probe sends nothing", arg), "use http:// to request the path")
+		return nil, text.Hint(fmt.Errorf("target %q has a path, and a TCP probe sends nothing", arg), "use http:// to request the path")
 	case scheme == "tcp":
-		t.prober = &probe.TCP{Host: host, Port: port}
+		t.prober = &probe.TCP{Host: host, Port: port, Dial: o.dial()}
 	default:
-		t.prober = &probe.GRPC{Host: host, Port: port, Service: strings.TrimPrefix(path, "/"), UseTLS: scheme == "grpcs", TLS: config}
+		t.prober = o.grpcProber(host, port, strings.TrimPrefix(path, "/"), scheme == "grpcs")
 	}
 	return t, nil
 }
@@ -87,15 +132,29 @@ func parseAuthority(authority, defaultPort string) (host string, port int, err e
 	return cmp.Or(u.Hostname(), "localhost"), port, nil
 }
 
-func parseHeaders(lines []string) (http.Header, error) {
-	header := http.Header{}
-	for i, line := range lines {
-		name, value, found := strings.Cut(line, ":")
-		if !found || !httpguts.ValidHeaderFieldName(name) {
-			// The line may be a secret, so it is named by its place.
-			return nil, text.Hint(fmt.Errorf("-H number %d is not a header", i+1), "write it as -H 'Name: value'")
-		}
-		header.Add(name, strings.TrimSpace(value))
+func (o *options) grpcProber(host string, port int, service string, useTLS bool) *probe.GRPC {
+	p := &probe.GRPC{
+		Host: host, Port: port, Service: service, UseTLS: useTLS, TLS: o.tlsConfig, Dial: o.dial(),
+		UserAgent: o.header.Get("User-Agent"), Authority: o.header.Get("Host"),
 	}
-	return header, nil
+	if useTLS && o.tlsConfig.ServerName != "" {
+		p.Authority = "" // grpc-go uses the server name, and refuses any other
+	}
+	// HTTP/2 forbids Connection, and the other two have fields of their own.
+	metadata := o.header.Clone()
+	for _, name := range []string{"Connection", "Host", "User-Agent"} {
+		metadata.Del(name)
+	}
+	p.Metadata = metadata
+	return p
+}
+
+// dial returns nil, which is the kubelet's dialer, unless there is a Unix socket.
+func (o *options) dial() probe.DialFunc {
+	if o.unixSocket == "" {
+		return nil
+	}
+	return func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", o.unixSocket)
+	}
 }

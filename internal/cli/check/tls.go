@@ -29,7 +29,7 @@ func (f tlsFlags) config() (*tls.Config, error) {
 		}
 	}
 	if (f.cert == "") != (f.key == "") {
-		return nil, text.Hint(errors.New("--cert and --key go together"), "give both; they may name the same file")
+		return nil, text.Hint(errors.New("--cert and --key must be given together"), "give both; they may name the same file")
 	}
 	if f.cert != "" {
 		pair, err := tls.LoadX509KeyPair(f.cert, f.key)
