@@ -75,7 +75,7 @@ func (l *lab) wholeProcess() error {
 		return a / b
 	}
 	l.target(ratio(0, 1, "HTTP", "curl") <= 0.5, "at most 0.5 of curl")
-	l.target(ratio(2, 3, "gRPC", "grpc-health-probe from go install") <= 0.8, "at most 0.8 of that")
+	l.target(ratio(2, 3, "gRPC", "grpc-health-probe from go install") <= 0.7, "at most 0.7 of that")
 	ratio(2, 4, "gRPC", "grpc-health-probe built static and stripped")
 
 	ours, err := os.Stat(l.path("ours"))
