@@ -98,6 +98,8 @@ type Workload struct {
 	Controller Controller
 	// Owner is the controller of the object itself, as in a dump of a cluster, or nil.
 	Owner *metav1.OwnerReference
+	// PodIP is status.podIP of a Pod in a dump of a cluster, or empty.
+	PodIP string
 
 	// Problems are what the API server would reject. A value of the wrong type
 	// is left out of Pod.
@@ -105,13 +107,16 @@ type Workload struct {
 	// Warnings are keys that have no effect on Pod, and do not stop it running.
 	Warnings []*Error
 
+	// Origin, if not nil, gives the results of Position. A caller that generated
+	// the workload's text sets it, to point into the files that the text came from.
+	Origin func(Path) Position
+
 	source *source
 	piece  piece
 	// containerPaths lead from Path to each container, for the resources that
 	// keep them elsewhere than in a list named containers.
 	containerPaths []Path
 	outlines       []outline // of each regular container
-	partial        bool      // merged into another object before it runs
 }
 
 // A Path leads to a value by keys and indexes:
@@ -135,6 +140,9 @@ func (w *Workload) Locate(p Path) Path {
 // Position returns the place of the key or list item at p, a path in Pod.Spec.
 // If the manifest leaves it out, it is the place of the nearest ancestor.
 func (w *Workload) Position(p Path) Position {
+	if w.Origin != nil {
+		return w.Origin(p)
+	}
 	if pos, ok := w.outlined(p); ok {
 		return pos
 	}

@@ -18,22 +18,40 @@ func NoPath(cmd *cobra.Command) error {
 	return text.Hint(errors.New("no manifest was named"), "give files, folders, or - for standard input, as in: %s deploy/", cmd.CommandPath())
 }
 
-// Fault returns why not all of the input could be judged, or nil.
+// Fault returns the reason why some of the input could not be judged, or nil.
 func Fault(set *manifest.Set) error {
 	if len(set.Errors) == 0 && len(set.Workloads) == 0 {
 		return text.Hint(errors.New("there is no container in the input"),
-			"pass a Pod, a Deployment or the like; render a chart or an overlay first, with helm template or kustomize build")
+			"pass a Pod, a Deployment or the like, or the folder of a chart or a kustomization")
 	}
 	return text.Join(set.Errors)
 }
 
 // Flags are the flags that say how the input is read.
-type Flags struct{}
+type Flags struct {
+	options source.Options
+	render  bool
+}
 
 // AddFlags adds the flags to cmd.
-func AddFlags(*cobra.Command) *Flags { return &Flags{} }
+func AddFlags(cmd *cobra.Command) *Flags {
+	var f Flags
+	flags := cmd.Flags()
+	flags.StringArrayVarP(&f.options.Values, "values", "f", nil, "render charts with this values `file` (repeatable)")
+	flags.StringArrayVar(&f.options.Set, "set", nil, "render charts with this `key=value`, as helm's --set (repeatable)")
+	flags.StringVar(&f.options.Release, "release", "", "render charts with this release `name`")
+	flags.BoolVar(&f.render, "render", true, "render charts and kustomizations; --render=false reads their files as they are")
+	flags.StringArrayVar(&f.options.Exclude, "exclude", nil, "leave out the paths that match this `glob` (repeatable)")
+	return &f
+}
 
-// Load reads the files and folders that paths name, or standard input for "-".
-func (*Flags) Load(_ context.Context, paths []string, streams *cli.Streams) *source.Input {
-	return source.Load(paths, streams.In)
+// Load reads what paths name, or standard input for "-", and prints the notes.
+func (f *Flags) Load(ctx context.Context, paths []string, streams *cli.Streams) *source.Input {
+	options := f.options
+	options.NoRender = !f.render
+	in := source.Read(ctx, paths, streams.In, options)
+	for _, note := range in.Notes {
+		streams.Note("%s", note)
+	}
+	return in
 }

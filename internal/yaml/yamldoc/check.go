@@ -102,6 +102,7 @@ func tooDeep(line, column int) *Error {
 		Message:   fmt.Sprintf("nested deeper than the limit of %d levels", MaxDepth),
 		Hint:      "look for brackets that are never closed",
 		WholeFile: true,
+		PastLimit: true,
 	}
 }
 
@@ -111,5 +112,6 @@ func tooManyAliases(line, column int) *Error {
 		Message:   "aliases add more than the limit of 1,000,000 nodes",
 		Hint:      "look for anchors that repeat other aliases, which multiplies them",
 		WholeFile: true,
+		PastLimit: true,
 	}
 }

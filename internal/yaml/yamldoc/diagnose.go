@@ -153,9 +153,9 @@ func (d Document) template(line int) *Error {
 		}
 		at = cursor{line: line, column: utf8.RuneCount(text[:m[0]]) + 1}
 	}
-	err := at.fault("an unrendered Jinja template, not YAML", "render it first, as with: jinja2 FILE VALUES | sonde lint -")
+	err := at.fault("an unrendered Jinja template, not YAML", "render it first, as with jinja2 FILE VALUES, and pass the output")
 	if goTemplate.Match(d.text()) {
-		err = at.fault("an unrendered Helm template, not YAML", "render it first: helm template CHART | sonde lint -")
+		err = at.fault("an unrendered Helm template, not YAML", "name the chart's folder, or pass the output of helm template")
 	}
 	err.WholeFile = true
 	return err

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"unicode/utf8"
 
+	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 )
@@ -34,6 +35,8 @@ type Error struct {
 	// WholeFile means that the file's later documents are not worth reading:
 	// it is a template, or past a limit.
 	WholeFile bool
+	// PastLimit means that the text is too large or too deep, or has too many aliases.
+	PastLimit bool
 }
 
 func (e *Error) Error() string {
@@ -49,6 +52,7 @@ func TooLarge() *Error {
 		Message:   fmt.Sprintf("the input is over the limit of %d MiB in all", MaxBytes>>20),
 		Hint:      "pass fewer files, or one namespace at a time",
 		WholeFile: true,
+		PastLimit: true,
 	}
 }
 
@@ -100,6 +104,20 @@ func Open(data []byte) (*File, error) {
 		}
 	}
 	return f, nil
+}
+
+// Roots returns the root of each document in data. The root is nil for a
+// document that is empty or cannot be read.
+func Roots(data []byte) (roots []*yaml.Node) {
+	file, err := Open(data)
+	if err != nil {
+		return nil
+	}
+	for doc := range file.Documents() {
+		root, _ := doc.Root()
+		roots = append(roots, root)
+	}
+	return roots
 }
 
 // Encode returns text in the encoding that the file had, byte order mark included.

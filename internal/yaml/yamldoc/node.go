@@ -1,6 +1,8 @@
 package yamldoc
 
 import (
+	"cmp"
+	"iter"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
@@ -54,6 +56,37 @@ func Text(n *yaml.Node, keys ...string) string {
 		return ""
 	}
 	return n.Value
+}
+
+// Start returns the node at which the entry's text begins: its key, or the value
+// itself for a list's item.
+func (p Pair) Start() *yaml.Node { return cmp.Or(p.Key, p.Value) }
+
+// Scalars yields every scalar below n that is not null, with its path from n.
+func Scalars(n *yaml.Node) iter.Seq2[Path, *yaml.Node] {
+	return func(yield func(Path, *yaml.Node) bool) { eachScalar(n, nil, yield) }
+}
+
+func eachScalar(n *yaml.Node, path Path, yield func(Path, *yaml.Node) bool) bool {
+	for i, item := range Items(n) {
+		if !eachScalar(item, path.Index(i), yield) {
+			return false
+		}
+	}
+	for _, pair := range Pairs(n) {
+		if !eachScalar(pair.Value, path.Key(pair.Name()), yield) {
+			return false
+		}
+	}
+	return IsNull(n) || Resolve(n).Kind != yaml.ScalarNode || yield(path, Resolve(n))
+}
+
+// At returns the value at path, with aliases resolved, or nil.
+func At(root *yaml.Node, path Path) *yaml.Node {
+	if found, steps := Find(root, path); steps == len(path) {
+		return Resolve(found.Value)
+	}
+	return nil
 }
 
 func lookup(n *yaml.Node, key string) (found Pair) {

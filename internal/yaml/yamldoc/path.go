@@ -39,6 +39,14 @@ func (p Path) HasPrefix(prefix Path) bool {
 	return len(p) >= len(prefix) && slices.Equal(p[:len(prefix)], prefix)
 }
 
+// LastKey returns the key of p's last step, or "" if there is none.
+func (p Path) LastKey() string {
+	if len(p) == 0 {
+		return ""
+	}
+	return p[len(p)-1].Key
+}
+
 // String writes p as the API server does: spec.containers[0].name.
 func (p Path) String() string {
 	var b strings.Builder

@@ -213,10 +213,10 @@ func TestErrors(t *testing.T) {
 		{"{\"a\": 1}\n{\"a\": [1,\n", "2:10: not valid JSON: it ends too early", "cut short"},
 
 		{"a: 1\nb: {{ .Values.b }}\n", "2:4: an unrendered Helm template", "helm template"},
-		{"{{- if .Values.on }}\na: 1\n{{- end }}\n", "1:1: an unrendered Helm template", "| sonde lint -"},
+		{"{{- if .Values.on }}\na: 1\n{{- end }}\n", "1:1: an unrendered Helm template", "output of helm template"},
 		{"a:\n  - {{ include \"x\" . }}\n", "2:5: an unrendered Helm template", "helm template"},
 		{"a: 1\nb: \"{{ default \"x\" .Values.b }}\"\n", "2:", "helm template"},
-		{"a: 1\n{% if b %}\nb: 1\n{% endif %}\n", "2:1: an unrendered Jinja template", "| sonde lint -"},
+		{"a: 1\n{% if b %}\nb: 1\n{% endif %}\n", "2:1: an unrendered Jinja template", "pass the output"},
 		{"a: {{ port }}\n", "1:4: an unrendered Jinja template", "render"},
 		{"a: |\n  {{ .Labels.x }}\nb: \"{{ .Name }}\"\nc:\n\td: 1\n", "5:1: not valid YAML: a tab", "spaces"},
 

@@ -1,0 +1,265 @@
+package helm
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
+	"github.com/sonde/sonde/internal/yaml/yamldoc"
+	"github.com/sonde/sonde/internal/yaml/yamlfiles"
+)
+
+// renderLimit stops a template that never ends.
+const renderLimit = 2 * time.Minute
+
+// A File is the name and the content of a values file.
+type File struct {
+	Path string
+	Data []byte
+}
+
+// Settings are the user's arguments to helm template.
+type Settings struct {
+	Values []File
+	Set    []string
+	// Name is the release's name, or "" for Helm's default.
+	Name string
+}
+
+// A Release is a chart and the settings to render it with.
+type Release struct {
+	Settings
+	// Path is the chart's folder or package.
+	Path string
+
+	chart *chart
+	// defaults, if not nil, stands in for the chart's own values.yaml.
+	defaults []byte
+}
+
+// Open reads the chart at path.
+func Open(path string, settings Settings) (*Release, error) {
+	c, err := load(path)
+	if err != nil {
+		return nil, err
+	}
+	return &Release{Settings: settings, Path: path, chart: c}, nil
+}
+
+// IsLibrary reports whether the chart only holds templates for other charts.
+func (r *Release) IsLibrary() bool { return yamldoc.Text(r.chart.metadata, "type") == "library" }
+
+// Editable returns the file that a change of values belongs in: the last values
+// file, or else the chart's own. A packaged chart has none of its own.
+func (r *Release) Editable() (file File, ok bool) {
+	if n := len(r.Values); n > 0 {
+		return r.Values[n-1], true
+	}
+	return File{r.chart.path(valuesFile), r.ownValues()}, !r.chart.packed
+}
+
+func (r *Release) ownValues() []byte {
+	if r.defaults != nil {
+		return r.defaults
+	}
+	return r.chart.files[valuesFile]
+}
+
+// Edited returns the release as it would be if the Editable file held data.
+func (r *Release) Edited(data []byte) *Release {
+	edited := *r
+	if n := len(r.Values); n > 0 {
+		edited.Values = append(slices.Clone(r.Values[:n-1]), File{r.Values[n-1].Path, data})
+	} else {
+		edited.defaults = data
+	}
+	return &edited
+}
+
+// Render runs helm template. The chart's test pods are left out.
+func (r *Release) Render(ctx context.Context) (*Output, error) {
+	// Helm would download a schema that another refers to by its URL.
+	return r.render(ctx, r.hasSchema(hasExternalReference))
+}
+
+func hasExternalReference(schema []byte) bool {
+	root := firstRoot(schema)
+	for path, scalar := range yamldoc.Scalars(root) {
+		switch key := path.LastKey(); {
+		case key == "$schema" && !standardSchema.MatchString(scalar.Value):
+			return true
+		case slices.Contains([]string{"$ref", "$dynamicRef", "$recursiveRef"}, key) && !strings.HasPrefix(scalar.Value, "#"):
+			return true
+		}
+	}
+	return root == nil
+}
+
+// standardSchema matches the drafts of JSON Schema, which Helm has built in.
+var standardSchema = regexp.MustCompile(`^https?://json-schema\.org/((draft-0[467]|draft/20(19-09|20-12))/)?schema#?$`)
+
+func anySchema([]byte) bool { return true }
+
+// hasSchema reports whether the chart or a subchart has a schema that matches.
+func (r *Release) hasSchema(matches func(schema []byte) bool) (found bool) {
+	r.chart.each(nil, func(c *chart, _ yamldoc.Path) {
+		found = found || (len(c.files[schemaFile]) > 0 && matches(c.files[schemaFile]))
+	})
+	return found
+}
+
+func (r *Release) render(ctx context.Context, skipSchema bool) (*Output, error) {
+	dir, err := os.MkdirTemp("", "sonde-helm-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	args, err := r.arguments(dir)
+	if err != nil {
+		return nil, err
+	}
+	if skipSchema {
+		args = append(args, "--skip-schema-validation")
+	}
+	rendered, err := r.run(ctx, args)
+	if err != nil {
+		return nil, err
+	}
+	return newOutput(rendered, r)
+}
+
+// arguments returns helm's arguments, and writes the files that they name to dir.
+func (r *Release) arguments(dir string) ([]string, error) {
+	// With an absolute path, helm never takes the chart's name for one in a repository.
+	chart := yamlfiles.Abs(r.Path)
+	if r.defaults != nil {
+		copied := filepath.Join(dir, "chart")
+		if err := linkWithValues(chart, copied, r.defaults); err != nil {
+			return nil, err
+		}
+		chart = copied
+	}
+	args := []string{"template", "--skip-tests", "--name-template=" + cmp.Or(r.Name, "release-name"), chart}
+	// The files are passed as they were read: one may be a pipe, or an edit on trial.
+	for i, file := range r.Values {
+		name := filepath.Join(dir, valuesName(i))
+		if err := os.WriteFile(name, file.Data, 0o600); err != nil {
+			return nil, err
+		}
+		args = append(args, "--values="+name)
+	}
+	for _, assignment := range r.Set {
+		args = append(args, "--set="+assignment)
+	}
+	return args, nil
+}
+
+func valuesName(i int) string { return "values-" + strconv.Itoa(i) + ".yaml" }
+
+// linkWithValues makes a folder that is the same chart with another values.yaml.
+// Passing the values with --values would merge them with the old ones.
+func linkWithValues(chart, dir string, values []byte) error {
+	entries, err := os.ReadDir(chart)
+	err = errors.Join(err, os.Mkdir(dir, 0o700), os.WriteFile(filepath.Join(dir, valuesFile), values, 0o600))
+	for _, entry := range entries {
+		if entry.Name() != valuesFile && entry.Name() != ".git" {
+			err = errors.Join(err, os.Symlink(filepath.Join(chart, entry.Name()), filepath.Join(dir, entry.Name())))
+		}
+	}
+	return err
+}
+
+// ErrNoHelm means that helm is not on the PATH.
+var ErrNoHelm = errors.New("helm is not installed")
+
+func (r *Release) run(ctx context.Context, args []string) ([]byte, error) {
+	limited, cancel := context.WithTimeout(ctx, renderLimit)
+	defer cancel()
+	cmd := exec.CommandContext(limited, "helm", args...)
+	var stderr bytes.Buffer
+	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
+	stdout, err := cmd.StdoutPipe()
+	if err == nil {
+		err = cmd.Start()
+	}
+	if errors.Is(err, exec.ErrNotFound) {
+		return nil, ErrNoHelm
+	} else if err != nil {
+		return nil, err
+	}
+	rendered, err := yamlfiles.ReadAtMost(stdout, yamldoc.MaxBytes)
+	if err != nil {
+		cancel()
+	}
+	switch exitErr := cmd.Wait(); {
+	case err != nil || ctx.Err() != nil:
+		return nil, cmp.Or(err, ctx.Err())
+	case exitErr != nil && limited.Err() != nil:
+		return nil, fmt.Errorf("helm template took longer than the limit of %s", text.Seconds(renderLimit))
+	case exitErr != nil:
+		return nil, r.failure(cmp.Or(stderr.String(), exitErr.Error()))
+	}
+	return rendered, nil
+}
+
+var (
+	missingDependencies = regexp.MustCompile(`missing in charts/ directory: (.*)`)
+	copiedValues        = regexp.MustCompile(`\S*sonde-helm-\d+.values-(\d+)\.yaml`)
+)
+
+// failure turns what helm printed into an error of one line, with a hint.
+func (r *Release) failure(stderr string) error {
+	if m := missingDependencies.FindStringSubmatch(stderr); m != nil {
+		// "build" keeps to the lock file, but needs each repository to have been added.
+		command := "update"
+		if _, err := os.Stat(r.chart.path("Chart.lock")); err == nil {
+			command = "build"
+		}
+		return text.Hint(fmt.Errorf("the chart's dependencies are missing: %s", strings.TrimSpace(m[1])),
+			"fetch them with: helm dependency %s %s", command, r.Path)
+	}
+	if _, after, ok := strings.Cut(stderr, "Error: "); ok { // warnings come first
+		stderr = after
+	}
+	stderr, _, _ = strings.Cut(stderr, "Use --debug flag")
+	stderr = copiedValues.ReplaceAllStringFunc(stderr, func(name string) string {
+		if i, _ := strconv.Atoi(copiedValues.FindStringSubmatch(name)[1]); i < len(r.Values) {
+			return r.Values[i].Path
+		}
+		return name
+	})
+	message := redact.New(r.secrets()...).String(strings.Join(strings.Fields(stderr), " "))
+	return text.Hint(fmt.Errorf("helm template failed: %s", text.Shorten(message, 400)), "if the chart needs values, pass them with -f or --set")
+}
+
+var secretKey = regexp.MustCompile(`(?i)pass|secret|token|key$|credential`)
+
+// secrets returns the user's values that look secret. Helm quotes a value that
+// does not match the chart's schema.
+func (r *Release) secrets() (all []string) {
+	for _, file := range r.Values {
+		for path, scalar := range yamldoc.Scalars(firstRoot(file.Data)) {
+			if secretKey.MatchString(path.LastKey()) {
+				all = append(all, scalar.Value)
+			}
+		}
+	}
+	for assignment := range strings.SplitSeq(strings.Join(r.Set, ","), ",") {
+		if key, value, _ := strings.Cut(assignment, "="); secretKey.MatchString(key) {
+			all = append(all, value)
+		}
+	}
+	return all
+}

@@ -1,0 +1,180 @@
+// Package kustomize builds kustomizations, and finds the file that set a field.
+// It runs no plugin and fetches nothing.
+package kustomize
+
+import (
+	"errors"
+	"io"
+	"log"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"go.yaml.in/yaml/v3"
+	"sigs.k8s.io/kustomize/api/konfig"
+	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/api/resmap"
+	"sigs.k8s.io/kustomize/api/types"
+	"sigs.k8s.io/kustomize/kyaml/filesys"
+
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/yaml/yamldoc"
+	"github.com/sonde/sonde/internal/yaml/yamlfiles"
+)
+
+// IsFileName reports whether a file of that name is a kustomization.
+func IsFileName(name string) bool {
+	return slices.Contains(konfig.RecognizedKustomizationFileNames(), name)
+}
+
+// FileIn returns the path of the folder's kustomization file, or "".
+func FileIn(dir string) string {
+	for _, name := range konfig.RecognizedKustomizationFileNames() {
+		if info, err := os.Stat(filepath.Join(dir, name)); err == nil && info.Mode().IsRegular() {
+			return filepath.Join(dir, name)
+		}
+	}
+	return ""
+}
+
+// IsComponent reports whether the folder holds a component, which only has a
+// meaning inside another kustomization.
+func IsComponent(dir string) bool {
+	data, _ := yamlfiles.ReadFile(FileIn(dir)) // Run reports the error
+	roots := yamldoc.Roots(data)
+	return len(roots) > 0 && yamldoc.Text(roots[0], "kind") == types.ComponentKind
+}
+
+// RealPath returns a path in the form in which a Build names its files.
+func RealPath(path string) string {
+	path = yamlfiles.Abs(path)
+	if real, err := filepath.EvalSymlinks(path); err == nil {
+		return real
+	}
+	return path
+}
+
+// A File is one that a build read.
+type File struct {
+	Path string // as RealPath gives it
+	Data []byte
+}
+
+// A Build is the output of a kustomization. It is safe for concurrent use.
+type Build struct {
+	// Dir is the kustomization's folder, as the user named it.
+	Dir  string
+	Text []byte
+	// Files are in the order in which they were read. Apart from the kustomization
+	// files, that is the order in which they apply.
+	Files []File
+
+	realDir   string
+	resources []string // for each document of Text, the file that declares it
+
+	mu      sync.Mutex
+	outputs []*yaml.Node
+	inputs  []tree
+	origins map[field]Place // nil until the first trace
+}
+
+// Run builds the kustomization in dir.
+func Run(dir string) (*Build, error) { return run(dir, nil) }
+
+// With builds the kustomization again, with some of its files replaced or added.
+func (b *Build) With(changed ...File) (*Build, error) {
+	return run(b.Dir, slices.Concat(b.Files, changed))
+}
+
+func run(dir string, known []File) (*Build, error) {
+	b := &Build{Dir: dir, realDir: RealPath(dir)}
+	files := &recorder{FileSystem: filesys.MakeFsOnDisk(), root: b.realDir, known: map[string][]byte{}}
+	for _, file := range known {
+		files.known[file.Path] = file.Data
+	}
+	resources, err := build(files)
+	if files.refusal != nil {
+		return nil, files.refusal // kustomize would report a missing file
+	} else if err != nil {
+		return nil, errors.New(b.shorten(err))
+	}
+	b.Files = files.read
+	for _, r := range resources.Resources() {
+		file := RealPath(FileIn(dir))
+		if origin, _ := r.GetOrigin(); origin != nil && origin.Path != "" { // a generated object has no path
+			file = RealPath(filepath.Join(b.realDir, origin.Path))
+		}
+		b.resources = append(b.resources, file)
+	}
+	if err := resources.RemoveOriginAnnotations(); err != nil {
+		return nil, err
+	}
+	b.Text, err = resources.AsYaml()
+	return b, err
+}
+
+// building makes builds run one at a time. Kustomize keeps its schema in a global.
+var building sync.Mutex
+
+func build(files *recorder) (resources resmap.ResMap, err error) {
+	building.Lock()
+	defer building.Unlock()
+	defer discardWarnings()()
+	defer func() {
+		// Kustomize panics on some malformed patches, and one folder must not stop the rest.
+		if recover() != nil {
+			err = errors.New("kustomize crashed on it")
+		}
+	}()
+	// The default options allow only the built-in plugins, and no Helm.
+	return krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(files, files.root)
+}
+
+// discardWarnings hides kustomize's warnings about deprecated fields until the
+// result is called. Kustomize has no option for that.
+func discardWarnings() (restore func()) {
+	stderr, logged := os.Stderr, log.Writer()
+	os.Stderr = nil // writing to a nil file returns an error
+	log.SetOutput(io.Discard)
+	return func() {
+		os.Stderr = stderr
+		log.SetOutput(logged)
+	}
+}
+
+// shorten keeps the last cause of an error. Kustomize repeats it for each level
+// of bases, and may quote a whole patch.
+func (b *Build) shorten(err error) string {
+	message := strings.ReplaceAll(err.Error(), b.realDir, b.Dir)
+	if i := strings.LastIndex(message, "accumulating resources"); i > 0 {
+		message = message[i:]
+	}
+	message, _, _ = strings.Cut(message, "\n")
+	message, _, _ = strings.Cut(message, `[patch: "`)
+	return text.Shorten(strings.TrimSpace(message), 300)
+}
+
+// Name returns a file's path as the user would write it.
+func (b *Build) Name(realPath string) string {
+	if rel, err := filepath.Rel(b.realDir, realPath); err == nil {
+		// Below a linked folder, ".." leads elsewhere than its text suggests.
+		if name := filepath.Join(b.Dir, rel); filepath.IsLocal(rel) || RealPath(name) == realPath {
+			return name
+		}
+	}
+	return realPath
+}
+
+// Resource returns the path of the file that declares a document of Text.
+func (b *Build) Resource(doc int) string { return b.Name(b.resources[doc]) }
+
+// Content returns the text of a file that the build read, or nil.
+func (b *Build) Content(path string) []byte {
+	real := RealPath(path)
+	if i := slices.IndexFunc(b.Files, func(f File) bool { return f.Path == real }); i >= 0 {
+		return b.Files[i].Data
+	}
+	return nil
+}
