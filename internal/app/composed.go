@@ -15,8 +15,12 @@ import (
 	"github.com/sonde/sonde/internal/text"
 )
 
-// inspectLimit bounds a question to the engine about Compose's containers.
-const inspectLimit = 15 * time.Second
+const (
+	// inspectLimit bounds a question to the engine about Compose's containers.
+	inspectLimit = 15 * time.Second
+	// impliedListenLimit replaces listenLimit for a service that the app does not name.
+	impliedListenLimit = 15 * time.Second
+)
 
 // startComposed starts the dependencies that come from the Compose file. The user
 // named the file, so any failure is an error.
@@ -37,12 +41,20 @@ func (a *App) startComposed(ctx context.Context, composed []*dependency) error {
 	if err := project.Up(ctx, a.options.Compose, wanted, skip); err != nil {
 		return text.Hint(fmt.Errorf("--compose: %w", err), "to see why, start the services yourself with docker compose up; --without NAME leaves one out")
 	}
+	for _, d := range composed {
+		if d.RunsOnce() {
+			d.settle()
+		}
+	}
+	if composed = slices.DeleteFunc(composed, (*dependency).RunsOnce); len(composed) == 0 {
+		return nil
+	}
 	containers, err := project.Containers(ctx)
 	if err != nil {
 		return fmt.Errorf("--compose: %w", err)
 	}
 	for _, d := range composed {
-		if containers[d.ComposeService].IP == "" {
+		if containers[d.ComposeService].IP == "" && !d.Implied {
 			return d.CannotRun(text.Hint(errors.New("it has exited, or has a network_mode of its own"),
 				"run it yourself, and name it with --dependency %s=HOST:PORT", d.Name))
 		}
@@ -61,12 +73,23 @@ func (a *App) startComposed(ctx context.Context, composed []*dependency) error {
 
 func (a *App) connectComposed(ctx context.Context, d *dependency, project *compose.Project, started compose.Container) error {
 	defer d.settle()
-	if d.Routes[0].Open(started.Ports...); len(d.Routes[0].Ports) == 0 {
-		return d.CannotRun(text.Hint(errors.New("its port is not known"), "add expose: [PORT] to the service in the Compose file"))
-	}
+	d.Routes[0].Open(started.Ports...)
 	at := location{node: a.options.Engine, ip: started.IP, dial: a.options.Engine.Dial}
-	if err := d.awaitListening(ctx, at); err != nil {
-		return d.CannotRun(text.Hint(err, "%s", d.troubleHint()))
+	switch hasPort := len(d.Routes[0].Ports) > 0 && started.IP != ""; {
+	case !hasPort && d.Implied:
+		d.Routes = nil
+		return nil
+	case !hasPort:
+		return d.CannotRun(text.Hint(errors.New("its port is not known"), "add expose: [PORT] to the service in the Compose file"))
+	case d.Implied:
+		// It may be a worker whose image exposes a port that it never opens.
+		short, cancel := context.WithTimeout(ctx, impliedListenLimit)
+		defer cancel()
+		_ = d.awaitListening(short, at)
+	default:
+		if err := d.awaitListening(ctx, at); err != nil {
+			return d.CannotRun(text.Hint(err, "%s", d.troubleHint()))
+		}
 	}
 	d.inspect = func(since time.Time) string {
 		ctx, cancel := context.WithTimeout(context.Background(), inspectLimit)

@@ -42,6 +42,8 @@ type Dependency struct {
 	Reason string
 	// Asked is true if the user named it.
 	Asked bool
+	// Implied is true if only depends_on in the Compose file names it. It may have no port.
+	Implied bool
 	// After lists the dependencies that must be ready before it starts. These
 	// lists form no cycle.
 	After []*Dependency
@@ -49,7 +51,8 @@ type Dependency struct {
 	Err error
 
 	// workload is set with Spec, and also when the input has errors that prevent one.
-	workload *manifest.Workload
+	workload     *manifest.Workload
+	composedOnce bool
 }
 
 // Title returns what runs, such as "StatefulSet/postgres".
@@ -64,9 +67,11 @@ func (d *Dependency) Title() string {
 	}
 }
 
-// RunsOnce reports whether the dependency is done when its pod has succeeded, and
+// RunsOnce reports whether the dependency is done when it has succeeded, and
 // not when it is Ready.
-func (d *Dependency) RunsOnce() bool { return d.workload != nil && runsOnce(d.workload) }
+func (d *Dependency) RunsOnce() bool {
+	return d.composedOnce || d.workload != nil && runsOnce(d.workload)
+}
 
 // HasName reports whether name is that of the dependency, its workload or one of its Services.
 func (d *Dependency) HasName(name string) bool {

@@ -118,6 +118,12 @@ func (l *linker) choose(root *podspec.Spec) (needs []*Dependency) {
 			add(d, d.Name, "--with names it")
 		}
 	}
+	for _, d := range l.dependsOn(root) {
+		if !l.excluded[d] {
+			d.Implied = d.Implied || !slices.Contains(l.plan.Dependencies, d)
+			add(d, d.Name, l.plan.composeName(root)+" has it in depends_on")
+		}
+	}
 	for _, m := range l.mentionsOf(root) {
 		if d := m.dependency; d.Spec != nil && d.workload != root.Workload && !slices.Contains(needs, d) && !slices.Contains(l.offered[root], d) {
 			l.offered[root] = append(l.offered[root], d)
@@ -186,7 +192,9 @@ func (l *linker) completePorts() error {
 		case External:
 			errs = append(errs, choosePort(d, written, variables))
 		case Composed:
-			d.Routes[0].Open(variables...)
+			for _, r := range d.Routes {
+				r.Open(variables...)
+			}
 		default:
 		}
 	}
@@ -202,7 +210,7 @@ func (l *linker) checkChosen() error {
 			errs = append(errs, d.CannotRun(d.Err))
 		}
 	}
-	if services := l.plan.options.Compose; len(services) > 0 && !slices.ContainsFunc(l.plan.Dependencies, func(d *Dependency) bool { return d.Kind == Composed }) {
+	if services := l.plan.options.Compose; len(services) > 0 && l.plan.options.ComposeApp == "" && !slices.ContainsFunc(l.plan.Dependencies, func(d *Dependency) bool { return d.Kind == Composed }) {
 		var names []string
 		for _, service := range services {
 			names = append(names, service.Name)

@@ -120,6 +120,11 @@ func TestDependencies(t *testing.T) {
 		"--compose wins, and skips the app": {
 			input: web("db:80 web") + db, options: Options{Compose: []ComposeService{{Name: "db"}, {Name: "web"}, {Name: "unused"}}}, want: "db[80>8080]",
 		},
+		"--compose follows depends_on": {
+			input: web("other"), want: "db[1>1] migrate", options: Options{Compose: []ComposeService{
+				{Name: "db", Ports: []int{1}}, {Name: "migrate", RunsOnce: true}, {Name: "web", DependsOn: []string{"db", "migrate"}},
+			}},
+		},
 		"--compose has no effect": {
 			input: web("other"), options: Options{Compose: []ComposeService{{Name: "db"}}},
 			want: "--compose: the app names no service of the file: choose with --with NAME; the file has db",

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -22,13 +23,20 @@ type ComposeService struct {
 	Aliases []string
 	// Ports are those that the file declares.
 	Ports []int
+	// DependsOn names the services that the file starts before it.
+	DependsOn []string
+	// RunsOnce is true if another service waits for it to complete.
+	RunsOnce bool
 }
 
 func (c *catalog) addComposeServices() {
 	for _, service := range c.plan.options.Compose {
 		name := strings.ToLower(service.Name)
-		underTest := slices.ContainsFunc(c.plan.Specs, func(s *podspec.Spec) bool { return s.Workload.Name == service.Name })
-		if underTest || slices.ContainsFunc(c.all, func(d *Dependency) bool { return d.HasName(name) }) {
+		if c.plan.isApp(service.Name) || slices.ContainsFunc(c.all, func(d *Dependency) bool { return d.HasName(name) }) {
+			continue
+		}
+		d := &Dependency{Kind: Composed, Name: service.Name, ComposeService: service.Name, composedOnce: service.RunsOnce}
+		if c.all = append(c.all, d); service.RunsOnce {
 			continue
 		}
 		r := c.routeNamed(name)
@@ -39,10 +47,29 @@ func (c *catalog) addComposeServices() {
 			}
 		}
 		r.Open(service.Ports...)
-		d := &Dependency{Kind: Composed, Name: service.Name, ComposeService: service.Name}
 		c.addRoute(d, r)
-		c.all = append(c.all, d)
 	}
+}
+
+// isApp reports whether the Compose service is one of the pods under test.
+func (p *Plan) isApp(service string) bool {
+	return slices.ContainsFunc(p.Specs, func(s *podspec.Spec) bool { return p.composeName(s) == service })
+}
+
+func (p *Plan) composeName(spec *podspec.Spec) string {
+	return cmp.Or(p.options.ComposeApp, spec.Workload.Name)
+}
+
+// dependsOn returns what the Compose file starts before the pod's own service.
+func (c *catalog) dependsOn(spec *podspec.Spec) (needs []*Dependency) {
+	for _, service := range c.plan.options.Compose {
+		for _, d := range c.all {
+			if service.Name == c.plan.composeName(spec) && d.Kind == Composed && slices.Contains(service.DependsOn, d.ComposeService) {
+				needs = append(needs, d)
+			}
+		}
+	}
+	return needs
 }
 
 // composeTarget returns the container's port for a port of a Service that the
@@ -141,6 +168,6 @@ func choosePort(d *Dependency, written, variables []int) error {
 // elsewhere, may not.
 func (p *Plan) MayCompose(service string) bool {
 	return !slices.Contains(p.options.Without, service) &&
-		!slices.ContainsFunc(p.Specs, func(s *podspec.Spec) bool { return s.Workload.Name == service }) &&
+		!p.isApp(service) &&
 		!slices.ContainsFunc(p.Dependencies, func(d *Dependency) bool { return d.Kind == External && d.Name == service })
 }

@@ -62,6 +62,9 @@ type Options struct {
 	// External holds NAME[:PORT]=HOST:PORT for dependencies that already run.
 	External []string
 	Compose  []ComposeService
+	// ComposeApp names the Compose service that is the app itself. If it is empty,
+	// that is the service with the name of a workload under test, if any.
+	ComposeApp string
 	// AddedHosts are the names that the user puts in the pod's /etc/hosts.
 	AddedHosts []string
 	// JoinsNetwork is true if the pod joins a network of the user's, which may
@@ -131,11 +134,9 @@ func New(set *manifest.Set, files []string, options Options) (*Plan, error) {
 
 func (p *Plan) specUnderTest(set *manifest.Set, w *manifest.Workload) *podspec.Spec {
 	if p.Mode == Attached { // no copy: nothing is left out or fixed, and there may be thousands of pods
-		completeKnative(w)
 		w.Pod.UID = uuid.NewUUID()
 		return &podspec.Spec{Pod: w.Pod, Workload: w, Set: set, Overrides: p.options.Overrides}
 	}
-	completeKnative(w)
 	spec := newSpec(set, w)
 	spec.Overrides = p.options.Overrides
 	return spec

@@ -13,7 +13,6 @@ import (
 
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
-	"github.com/sonde/sonde/manifest"
 )
 
 // A portMap holds --port: from a number or a name in the manifest, to a number.
@@ -85,23 +84,6 @@ func (m *portMap) unused() error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// completeKnative tells the app its port in PORT, as Knative Serving does.
-func completeKnative(w *manifest.Workload) {
-	if !w.Knative() {
-		return
-	}
-	containers := w.Pod.Spec.Containers
-	for i := range containers {
-		c, serving := &containers[i], int32(8080)
-		if len(c.Ports) > 0 {
-			serving = c.Ports[0].ContainerPort
-		}
-		if len(c.Ports) > 0 || len(containers) == 1 {
-			c.Env = append(c.Env, corev1.EnvVar{Name: "PORT", Value: strconv.Itoa(int(serving))})
-		}
-	}
 }
 
 // HostPorts returns the ports that the pods on this host declare, probe, or serve

@@ -77,7 +77,7 @@ var (
 		return regexp.MustCompile(`(?i)(host|server|service|svc)[_.-]?name$`)
 	})
 	otherKey = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)(user|name|namespace|password|pass|pwd|database|schema|type|driver|vendor|dialect|adapter|engine|role|(postgres|mysql|mongo)_db)$|^-[ud]$`)
+		return regexp.MustCompile(`(?i)(user|name|namespace|password|pass|pwd|database|schema|type|driver|vendor|provider|dialect|adapter|engine|role|(postgres|mysql|mongo)_db)$|^-[ud]$`)
 	})
 	keyBefore = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`(?:([\w.-]+)["']? ?[=:] ?|(?:^|\s)(-[\w-]+) )["']?$`)

@@ -146,6 +146,22 @@ func (f *File) Ports(name string) []int {
 	return ports
 }
 
+// DependsOn returns the services that the file starts before this one.
+func (f *File) DependsOn(name string) []string {
+	return slices.Sorted(maps.Keys(f.services[name].DependsOn))
+}
+
+// RunsOnce reports whether another service waits for this one to complete.
+func (f *File) RunsOnce(name string) bool {
+	for _, s := range f.services {
+		var need struct{ Condition string }
+		if json.Unmarshal(s.DependsOn[name], &need) == nil && need.Condition == "service_completed_successfully" {
+			return true
+		}
+	}
+	return false
+}
+
 // tcpPorts reads ports such as 5432 and 5432/tcp, and leaves out all others.
 func tcpPorts(written []string) (ports []int) {
 	for _, s := range written {

@@ -51,7 +51,8 @@ func NewProject(ctx context.Context) (*Project, error) {
 func (p *Project) Network() string { return p.name + "_default" }
 
 // Up starts the wanted services of the file and those that they depend on, other
-// than those to skip. It returns when they run, and are healthy if they have a check.
+// than those to skip. It returns when they run and are healthy, or have completed if
+// they run once.
 func (p *Project) Up(ctx context.Context, f *File, wanted, skip []string) error {
 	isolated, err := f.isolate(wanted, skip)
 	if err != nil {
@@ -63,7 +64,26 @@ func (p *Project) Up(ctx context.Context, f *File, wanted, skip []string) error 
 		return err
 	}
 	defer os.Remove(path)
-	return p.run(ctx, "--project-directory", f.dir, "--file", path, "up", "--detach", "--quiet-pull", "--wait", "--wait-timeout", waitSeconds)
+	file := []string{"--project-directory", f.dir, "--file", path}
+	// up --wait fails for a service that completes, unless another one waits for that.
+	var started map[string]Container
+	if servers := slices.DeleteFunc(slices.Clone(wanted), f.RunsOnce); len(servers) > 0 {
+		up := []string{"up", "--detach", "--quiet-pull", "--wait", "--wait-timeout", waitSeconds}
+		if err := p.run(ctx, slices.Concat(file, up, servers)...); err != nil {
+			return err
+		}
+		if started, err = p.Containers(ctx); err != nil {
+			return err
+		}
+	}
+	for _, name := range wanted {
+		if _, ran := started[name]; !ran {
+			if err := p.run(ctx, append(file, "run", "--rm", "-T", name)...); err != nil {
+				return fmt.Errorf("service %s did not complete: %w", name, err)
+			}
+		}
+	}
+	return nil
 }
 
 // run runs Compose below Sonde's shim, which kills it if Sonde dies, and keeps
@@ -82,7 +102,7 @@ func (p *Project) run(ctx context.Context, args ...string) error {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case exit.Code != 0:
-		return fmt.Errorf("docker compose: %w", lastLine(out.Bytes()))
+		return fmt.Errorf("docker compose exited with code %d: %w", exit.Code, lastLine(out.Bytes()))
 	}
 	return nil
 }

@@ -16,6 +16,8 @@ import (
 type dependencyFlags struct {
 	with, without, external []string
 	compose                 string
+	// composeApp is the Compose service that is the app, if UseCompose named one.
+	composeApp string
 }
 
 func (f *dependencyFlags) add(set *pflag.FlagSet) {
@@ -26,6 +28,14 @@ func (f *dependencyFlags) add(set *pflag.FlagSet) {
 }
 
 func (*dependencyFlags) names() []string { return []string{"with", "without", "dependency", "compose"} }
+
+// UseCompose takes dependencies from the Compose file in which the app is that
+// service. A --compose that the user gave wins.
+func (f *Flags) UseCompose(path, service string) {
+	if f.dependencies.compose == "" || f.dependencies.compose == path {
+		f.dependencies.compose, f.dependencies.composeApp = path, service
+	}
+}
 
 // readCompose returns nil without --compose.
 func (f *dependencyFlags) readCompose(ctx context.Context) (*compose.File, []plan.ComposeService, error) {
@@ -38,7 +48,9 @@ func (f *dependencyFlags) readCompose(ctx context.Context) (*compose.File, []pla
 	}
 	var services []plan.ComposeService
 	for _, name := range file.Services() {
-		services = append(services, plan.ComposeService{Name: name, Aliases: file.Aliases(name), Ports: file.Ports(name)})
+		services = append(services, plan.ComposeService{
+			Name: name, Aliases: file.Aliases(name), Ports: file.Ports(name), DependsOn: file.DependsOn(name), RunsOnce: file.RunsOnce(name),
+		})
 	}
 	if len(services) == 0 {
 		return nil, nil, fmt.Errorf("--compose: %s has no service that is enabled", f.compose)

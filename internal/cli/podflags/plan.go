@@ -80,7 +80,7 @@ func (f *Flags) plan(ctx context.Context, in *source.Input, files []string, opti
 	if err != nil {
 		return nil, err
 	}
-	options.Compose, options.Scope = services, in.Scope
+	options.Compose, options.ComposeApp, options.Scope = services, f.dependencies.composeApp, in.Scope
 	p, err := plan.New(in.Set, files, options)
 	if p != nil {
 		for _, note := range p.Notes {

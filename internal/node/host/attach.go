@@ -42,8 +42,9 @@ type attached struct {
 func (a attached) IP() string { return a.address }
 
 func (a attached) Dial(ctx context.Context, network, address string) (net.Conn, error) {
-	// For a pod in its node's network, loopback is the machine that we attached to.
-	if a.spec.Pod.Spec.HostNetwork && !manifest.IsLoopback(a.address) {
+	// A pod in its node's network, and Knative's queue-proxy, probe at the loopback of
+	// the machine that the pod runs on.
+	if (a.spec.Pod.Spec.HostNetwork || a.spec.Workload.Knative()) && !manifest.IsLoopback(a.address) {
 		if host, port, err := net.SplitHostPort(address); err == nil && manifest.IsLoopback(host) {
 			address = net.JoinHostPort(a.address, port)
 		}

@@ -61,7 +61,7 @@ func (s *Sandbox) Dial(ctx context.Context, network, address string) (net.Conn, 
 
 // isPod reports whether a probe that dials the address means to reach this pod.
 func (s *Sandbox) isPod(addr netip.Addr) bool {
-	return addr == s.network.pod || s.spec.Pod.Spec.HostNetwork && addr.IsLoopback()
+	return addr == s.network.pod || addr.IsLoopback() && (s.spec.Pod.Spec.HostNetwork || s.spec.Workload.Knative())
 }
 
 // Traits implements node.Sandbox.
