@@ -1,0 +1,164 @@
+package why
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"mvdan.cc/sh/v3/syntax"
+	"sigs.k8s.io/yaml"
+
+	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/fix"
+	"github.com/sonde/sonde/internal/kube"
+	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/manifest"
+)
+
+// commands writes the shell commands that a finding offers.
+type commands struct {
+	snapshot *kube.Snapshot
+	config   kube.Config
+	// usesSecrets holds the namespaces in which a pod refers to a Secret.
+	usesSecrets map[string]bool
+}
+
+func newCommands(snapshot *kube.Snapshot, config kube.Config) *commands {
+	c := &commands{snapshot, config, map[string]bool{}}
+	for _, pod := range snapshot.Pods {
+		c.usesSecrets[pod.Namespace] = c.usesSecrets[pod.Namespace] || refersToSecret(&pod.Spec)
+	}
+	return c
+}
+
+func refersToSecret(spec *corev1.PodSpec) bool {
+	for _, c := range podspec.Containers(spec) {
+		if slices.ContainsFunc(c.EnvFrom, func(from corev1.EnvFromSource) bool { return from.SecretRef != nil }) ||
+			slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return v.ValueFrom != nil && v.ValueFrom.SecretKeyRef != nil }) {
+			return true
+		}
+	}
+	return slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
+		projected := podspec.AsProjected(v.VolumeSource)
+		return projected != nil && slices.ContainsFunc(projected.Sources, func(p corev1.VolumeProjection) bool { return p.Secret != nil })
+	})
+}
+
+// shellWord quotes s if it needs that. Names in a saved list are other people's text.
+func shellWord(s string) string {
+	quoted, _ := syntax.Quote(strings.ReplaceAll(s, "\x00", ""), syntax.LangBash) // only a NUL can fail
+	return quoted
+}
+
+func (c *commands) kubectl(verb, what, namespace string) string {
+	command := fmt.Sprintf("kubectl %s %s -n %s", verb, shellWord(what), shellWord(namespace))
+	if c.config.Context != "" {
+		command += " --context " + shellWord(c.config.Context)
+	}
+	if c.config.Kubeconfig != "" {
+		command += " --kubeconfig " + shellWord(c.config.Kubeconfig)
+	}
+	return command
+}
+
+// holder returns the highest of the owners that is known to hold a pod spec.
+func holder(owners []kube.Ref) kube.Ref {
+	for _, ref := range slices.Backward(owners) {
+		if ref.BuiltIn() {
+			return ref
+		}
+	}
+	return owners[0]
+}
+
+// test passes the namespace's other workloads too, so that sonde test can start
+// those that this one depends on. Their names may be in Secrets, which only the
+// user's own kubectl reads.
+func (c *commands) test(owners []kube.Ref, cause Cause) string {
+	workload := holder(owners)
+	kinds := []string{"deploy", "sts", "svc", "cm"}
+	if !slices.Contains(kinds, workload.ShortKind()) {
+		kinds = slices.Insert(kinds, 0, workload.ShortKind())
+	}
+	if c.usesSecrets[workload.Namespace] {
+		kinds = append(kinds, "secret")
+	}
+	drills := "start"
+	if cause == Timeout {
+		drills = "start,latency"
+	}
+	return fmt.Sprintf("%s -o yaml | sonde test - --workload %s --drills %s", c.kubectl("get", strings.Join(kinds, ","), workload.Namespace), shellWord(workload.String()), drills)
+}
+
+// patch turns the suggestion into a patch of the top owner, where one would last.
+func (c *commands) patch(s *fix.Suggestion, t *trouble, owners []kube.Ref) *Suggestion {
+	if s == nil {
+		return nil
+	}
+	target := top(owners)
+	suggestion := &Suggestion{Suggestion: s}
+	if !target.BuiltIn() {
+		s.Summary += fmt.Sprintf("; set that in the %s, since its controller would undo a patch", target.Kind)
+		return suggestion
+	}
+	set := manifest.Parse(target.String(), c.manifest(target, t.pod))
+	if len(set.Workloads) != 1 {
+		return suggestion
+	}
+	w := set.Workloads[0]
+	if !sameTimings(podspec.Container(&w.Pod.Spec, s.Container), t.container.spec) {
+		s.Summary += fmt.Sprintf("; there is no patch, because this pod's probes are not those of the %s's template, which has changed or was rewritten by a webhook", target.Kind)
+		return suggestion
+	}
+	f := fix.New(&podspec.Spec{Pod: w.Pod, Workload: w, Set: set})
+	f.Add(s)
+	suggestion.Patch = f.Patch()
+	if target.Kind == "Pod" || target.Kind == "Job" {
+		s.Summary += fmt.Sprintf("; the probes of a %s cannot be changed, so patch its manifest and create it again", target.Kind)
+		return suggestion
+	}
+	if compact, err := yaml.YAMLToJSON([]byte(suggestion.Patch.Text)); err == nil {
+		suggestion.Command = fmt.Sprintf("%s --type %s -p %s", c.kubectl("patch", target.String(), target.Namespace), suggestion.Patch.Type, shellWord(string(compact)))
+	}
+	if target.Kind == "StatefulSet" {
+		s.Summary += "; then delete the failing pods, which a StatefulSet does not replace while they are unready"
+	}
+	return suggestion
+}
+
+// manifest returns the object as JSON. If it has not been read, the pod's spec
+// stands in for its template.
+func (c *commands) manifest(ref kube.Ref, pod *corev1.Pod) []byte {
+	if controller := c.snapshot.Controller(ref); controller != nil {
+		return controller.JSON
+	}
+	var spec any = pod.Spec
+	if ref.Kind != "Pod" {
+		spec = map[string]any{"template": map[string]any{"spec": spec}}
+	}
+	if ref.Kind == "CronJob" {
+		spec = map[string]any{"jobTemplate": map[string]any{"spec": spec}}
+	}
+	data, _ := json.Marshal(map[string]any{ // what was decoded from JSON can be encoded
+		"apiVersion": ref.APIVersion(), "kind": ref.Kind, "metadata": map[string]string{"name": ref.Name, "namespace": ref.Namespace}, "spec": spec,
+	})
+	return data
+}
+
+// sameTimings reports whether the template's container has the same probes as the
+// pod's, apart from their handlers, which a service mesh rewrites.
+func sameTimings(template, actual *corev1.Container) bool {
+	if template == nil {
+		return false
+	}
+	timings := func(c *corev1.Container, kind health.Kind) (check health.Check) {
+		if checks := manifest.Checks(c, manifest.Target{}); checks.Get(kind) != nil {
+			check = *checks.Get(kind)
+			check.Prober = nil
+		}
+		return check
+	}
+	return !slices.ContainsFunc(kinds(), func(kind health.Kind) bool { return timings(template, kind) != timings(actual, kind) })
+}

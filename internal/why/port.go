@@ -1,0 +1,228 @@
+package why
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/kube"
+	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/manifest"
+)
+
+// The kubelet says "connection refused" alike of a slow start, of an app on
+// loopback and of one on another port. This file tells them apart.
+
+func (a *analysis) closedPort(seen failure) {
+	c, p, r, port := a.container, a.probe, a.repeat, a.port()
+	if host := c.handler(p.kind).Host(); host != "" && (!c.pod.Spec.HostNetwork || !manifest.IsLoopback(host)) {
+		a.set(WrongPort, fmt.Sprintf("the probe dials %s from the node, and not the pod", host), "remove host, since the default is the pod's IP, and make the app listen on 0.0.0.0")
+		return
+	}
+	peer := a.peers.passing(c, p.kind)
+	switch {
+	case r != nil && r.loopbackOnly:
+		a.loopbackOnly()
+		return
+	case !p.neverPassed:
+		a.set(Unknown, fmt.Sprintf("port %d was open, and now refuses connections although the container still runs", port), "see in its log why the server stopped")
+		if seen.symptom == noGRPCConnection {
+			a.set(Timeout, fmt.Sprintf("port %d no longer sets up a gRPC connection in time", port), "the server has stopped, or is frozen or short of CPU; see its log")
+		}
+		return
+	case peer != nil:
+		a.addEvidence("pod %s has the same spec and passes this probe, so the port and the address are right", peer.pod.Name)
+	case r != nil && len(r.otherPorts) > 0 && (p.effect != kills || !c.expects(port, r.otherPorts[0])):
+		a.wrongPort(r.otherPorts[0])
+		return
+	case r != nil && !r.closed(), a.relayed():
+	case a.guessAddress():
+		return
+	}
+	switch {
+	case p.effect == kills:
+		a.set(SlowStart, fmt.Sprintf("port %d has not opened by then", port), "give it longer to start; if the port still does not open, see in its log what the app waits for")
+		if peer == nil && r == nil {
+			a.addCaveat("an app that listens on loopback or on another port gives the same events%s", a.offerProbe("check"))
+		}
+	case r != nil && !r.closed():
+		a.set(Unknown, fmt.Sprintf("port %d was closed, but is open now", port), "it may be ready at its next probe, so run this again")
+	case r != nil || peer != nil:
+		a.set(Unknown, fmt.Sprintf("nothing listens on port %d", port), "see in its log whether the app is still starting, waits for something, or uses another port")
+	default:
+		a.set(Unknown, fmt.Sprintf("port %d refuses connections", port),
+			"the app is still starting or waits for something, or it listens on loopback or on another port"+a.offerProbe("find out"))
+	}
+	if seen.symptom == noGRPCConnection && r == nil {
+		if a.Cause == Unknown {
+			a.Message = fmt.Sprintf("%s: the kubelet gets no gRPC connection on port %d", a.effect(), port)
+		}
+		a.addCaveat("for gRPC, the kubelet's message is the same for a closed port as for one that speaks another protocol")
+	}
+}
+
+func (a *analysis) loopbackOnly() {
+	a.set(LoopbackOnly, fmt.Sprintf("the app listens on port %d on loopback only, and the kubelet dials the pod's IP", a.port()), "make it listen on 0.0.0.0:%d", a.port())
+}
+
+func (a *analysis) wrongPort(actual int) {
+	a.set(WrongPort, fmt.Sprintf("the app listens on port %d, and the probe dials port %d", actual, a.port()),
+		"aim the probe at port %d, or make the app listen on %d", actual, a.port())
+}
+
+// guessAddress reports whether the log or the spec shows that the app listens elsewhere.
+func (a *analysis) guessAddress() bool {
+	c, port := a.container, a.port()
+	logged, configured := loggedAddresses(a.log), c.configuredAddresses()
+	// Only a refusal after the app has said that it listens proves anything.
+	said := slices.DeleteFunc(slices.Clone(logged), func(l address) bool { return l.at.After(a.probe.lastFailed.Add(-time.Second)) })
+	onPort := func(l address) bool { return l.port == port }
+	onLoopback := func(l address) bool { return l.loopback && (l.port == port || l.port == 0) }
+	elsewhere := func(l address) bool {
+		return l.port != 0 && l.port != port && !c.expects(port, l.port) && !slices.Contains(c.siblingPorts(), l.port)
+	}
+	everywhere := slices.ContainsFunc(slices.Concat(logged, configured), func(l address) bool { return l.everywhere && (l.port == port || l.port == 0) })
+	named := slices.ContainsFunc(logged, onPort) || c.mentions(port)
+
+	for _, clues := range [][]address{said, configured} {
+		// If --probe found loopback closed too, the app has not got as far as listening.
+		if i := slices.IndexFunc(clues, onLoopback); i >= 0 && !everywhere && a.repeat == nil && c.handler(a.probe.kind).Host() == "" {
+			a.loopbackOnly()
+			a.addEvidence("%s", clues[i].source)
+			a.addCaveat("that address is inferred, and was not tested%s", a.offerProbe("test it"))
+			return true
+		}
+	}
+	if named || a.repeat != nil {
+		return false
+	}
+	clues := slices.Concat(said, configured)
+	if declared := podspec.DeclaredPorts(c.spec); !slices.Contains(declared, port) && !slices.Contains(c.siblingPorts(), port) && len(declared) > 0 {
+		clues = append(clues, address{port: declared[0], source: fmt.Sprintf("the container declares port %d, and nothing in its spec names port %d", declared[0], port)})
+	}
+	i := slices.IndexFunc(clues, elsewhere)
+	if i < 0 {
+		return false
+	}
+	a.wrongPort(clues[i].port)
+	a.addEvidence("%s", clues[i].source)
+	a.addCaveat("that port is inferred, and the app may yet open port %d too%s", port, a.offerProbe("test it"))
+	return true
+}
+
+// expects reports whether the spec suggests that the app opens both ports, in
+// which case the other may only be the first to open.
+func (c *container) expects(probed, other int) bool {
+	declared := podspec.DeclaredPorts(c.spec)
+	return c.mentions(probed) || (slices.Contains(declared, probed) && slices.Contains(declared, other))
+}
+
+// siblingPorts returns the ports that the pod's other containers declare, probe
+// or are configured with.
+func (c *container) siblingPorts() (ports []int) {
+	for _, spec := range podspec.Containers(&c.pod.Spec) {
+		if spec.Name == c.spec.Name {
+			continue
+		}
+		sibling := &container{pod: c.pod, spec: spec}
+		ports = append(ports, podspec.DeclaredPorts(spec)...)
+		for _, kind := range health.Kinds() {
+			ports = append(ports, sibling.port(kind))
+		}
+		for _, l := range sibling.configuredAddresses() {
+			ports = append(ports, l.port)
+		}
+	}
+	return ports
+}
+
+// An address is where the app seems to listen.
+type address struct {
+	// port is 0 if only the host is given.
+	port                 int
+	loopback, everywhere bool
+	// source says where this is from, and at when the log said it.
+	source string
+	at     time.Time
+}
+
+const (
+	hostPattern = `(127\.\d+\.\d+\.\d+|localhost|\[::1\]|0\.0\.0\.0|\[::\]|\*|\+)`
+	portPattern = `(\d{2,5})\b`
+)
+
+func newAddress(host, port, source string) address {
+	l := address{source: source, loopback: manifest.IsLoopback(strings.Trim(host, "[]"))}
+	l.everywhere = host != "" && !l.loopback
+	if n, err := strconv.ParseUint(port, 10, 16); err == nil {
+		l.port = int(n)
+	}
+	return l
+}
+
+var (
+	announcement = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?i)\b(?:listen|serving|running|started|bound)\w*\b.*?(?:` + hostPattern + `:|\s:+|\bport(?:\(s\))?[ =:"]+)` + portPattern)
+	})
+	// An app opens these ports besides its main one, or fails to open one.
+	otherAnnouncement = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?i)metric|prometheus|debug|pprof|admin|jmx|dt_socket|connect(?:ing|ed)|waiting|fail|error|unable|cannot|could not|in use|denied|\?`)
+	})
+	addressFlag = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?i)(?:^|\s)(--?(?:b|p|bind|listen|host|addr|address|port|http)(?:[-_.](?:addr|address|port))?[= ]` +
+			`(?:` + hostPattern + `?:` + portPattern + `|` + hostPattern + `|` + portPattern + `))(?:$|[\s;])`)
+	})
+	addressVariable = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`(?i)^(?:(?:HTTP_|SERVER_|APP_)?(?:HOST|PORT|ADDR|ADDRESS)|(?:BIND|LISTEN)(?:_ADDR|_ADDRESS|_HOST|_PORT)?|ASPNETCORE_URLS)=(?:https?://)?` +
+			`(?:` + hostPattern + `?:` + portPattern + `|` + hostPattern + `|` + portPattern + `)$`)
+	})
+)
+
+// loggedAddresses reads lines such as "Listening at: http://127.0.0.1:8000".
+func loggedAddresses(log []kube.LogLine) (all []address) {
+	for _, line := range log {
+		if m := announcement().FindStringSubmatch(line.Text); m != nil && !otherAnnouncement().MatchString(line.Text) {
+			l := newAddress(m[1], m[2], "its log says: "+strings.TrimSpace(colourCode().ReplaceAllString(line.Text, "")))
+			l.at = line.Time
+			all = append(all, l)
+		}
+	}
+	return all
+}
+
+func (c *container) commandLine() string {
+	return strings.Join(slices.Concat(c.spec.Command, c.spec.Args), " ")
+}
+
+// configuredAddresses reads flags such as --bind 127.0.0.1:8000, and variables such as PORT.
+func (c *container) configuredAddresses() (all []address) {
+	for rest := c.commandLine(); ; {
+		at := addressFlag().FindStringSubmatchIndex(rest)
+		if at == nil {
+			break
+		}
+		m := addressFlag().FindStringSubmatch(rest)
+		all = append(all, newAddress(m[2]+m[4], m[3]+m[5], "its command has "+m[1]))
+		rest = rest[at[3]:]
+	}
+	for _, variable := range c.spec.Env {
+		if m := addressVariable().FindStringSubmatch(variable.Name + "=" + variable.Value); m != nil {
+			all = append(all, newAddress(m[1]+m[3], m[2]+m[4], "its environment has "+m[0]))
+		}
+	}
+	return all
+}
+
+// mentions reports whether the container's command or environment holds the number.
+func (c *container) mentions(port int) bool {
+	settings := c.commandLine()
+	for _, variable := range c.spec.Env {
+		settings += " " + variable.Value
+	}
+	return slices.Contains(strings.FieldsFunc(settings, func(r rune) bool { return r < '0' || r > '9' }), strconv.Itoa(port))
+}

@@ -1,0 +1,299 @@
+package why
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/kube"
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/manifest"
+)
+
+// This file works out what ended a container's instance: a probe, or something else.
+
+const (
+	exitSIGKILL = 128 + 9
+	exitSIGTERM = 128 + 15
+	// killDelay allows for a busy kubelet, which starts probing late and kills late.
+	killDelay = 10 * time.Second
+)
+
+// ended explains the latest instance that has ended or is being killed, unless
+// that was as it should be.
+func (c *container) ended(cutoff time.Time) *trouble {
+	if kind, kill := c.killInProgress(); kill != nil {
+		t := c.killed(kind, c.startedAt(), c.now, kill)
+		t.logged = currentInstance
+		return t
+	}
+	end := c.lastEnd()
+	if end == nil || c.endedNormally(end) {
+		return nil
+	}
+	over := c.running() && c.status.Ready
+	finishedJob := c.status.State.Terminated != nil && c.pod.Status.Phase != corev1.PodRunning && c.pod.Status.Phase != corev1.PodPending && len(c.pod.OwnerReferences) > 0
+	if (c.running() || finishedJob) && end.FinishedAt.Time.Before(cutoff) {
+		return nil
+	}
+	t := c.explainEnd(end)
+	if t == nil {
+		return nil
+	}
+	t.over, t.logged = over && c.outlivedLast(), previousInstance
+	if c.status.State.Terminated != nil {
+		t.logged = currentInstance
+	}
+	if !end.StartedAt.IsZero() && !end.FinishedAt.IsZero() {
+		t.Evidence = slices.Insert(t.Evidence, 0, fmt.Sprintf("its last instance ran for %s, and ended %s ago with exit code %d (%s)",
+			age(lifetime(end)), age(c.now.Sub(end.FinishedAt.Time)), end.ExitCode, cmp.Or(end.Reason, "no reason given")))
+	}
+	return t
+}
+
+func lifetime(end *corev1.ContainerStateTerminated) time.Duration {
+	return end.FinishedAt.Sub(end.StartedAt.Time)
+}
+
+// outlivedLast reports whether the running instance has lasted clearly longer than
+// the one before it.
+func (c *container) outlivedLast() bool {
+	end := c.lastEnd()
+	return c.running() && (end == nil || c.runningFor() > min(2*lifetime(end), 10*time.Minute)+killDelay)
+}
+
+// endedNormally recognises an init container that has done its work, whatever its
+// earlier attempts did, and a sidecar that was stopped with its pod.
+func (c *container) endedNormally(end *corev1.ContainerStateTerminated) bool {
+	podDone := c.pod.Status.Phase == corev1.PodSucceeded || c.pod.Status.Phase == corev1.PodFailed
+	return (c.runsOnce && end.ExitCode == 0) || (c.sidecar && podDone)
+}
+
+func (c *container) explainEnd(end *corev1.ContainerStateTerminated) *trouble {
+	start, finish := end.StartedAt.Time, end.FinishedAt.Time
+	switch end.Reason {
+	case "OOMKilled":
+		return c.outOfMemory()
+	case "Unknown", "ContainerStatusUnknown":
+		return newTrouble(c.pod, Unknown, "the node lost track of it, as when a node or its runtime restarts"+notProbes, "look at the node: kubectl describe node "+c.pod.Spec.NodeName)
+	}
+	during := func(e kube.Event) bool { return !e.Last.Before(start) && !e.First.After(finish) }
+	if hook := lastEvent(c.events, withReason("FailedPostStartHook")); hook != nil && during(*hook) {
+		t := newTrouble(c.pod, NotStarted, "its postStart hook fails, so the kubelet kills it"+notProbes, "run the hook's command in the image, and see why it fails")
+		t.cite(*hook, c.now)
+		return t
+	}
+	for _, kind := range []health.Kind{health.Liveness, health.Startup} {
+		// The kill of the instance before can have the same second as this one's start.
+		if kill := c.killEvent(kind); kill != nil && during(*kill) && c.couldKill(kind, end) && (kill.Last.After(start) || c.budget(kind).Min == 0) {
+			return c.killed(kind, start, finish, kill)
+		}
+	}
+	if kind, ok := c.inferKiller(end); ok {
+		t := c.killed(kind, start, finish, nil)
+		t.addCaveat("no event records this kill; it is inferred from the probe's earlier failures, the exit code and the time that the instance ran")
+		return t
+	}
+	return c.exited(end)
+}
+
+// killEvent returns the latest event that says that the probe killed the container, or nil.
+func (c *container) killEvent(kind health.Kind) *kube.Event {
+	if c.probe(kind) == nil {
+		return nil
+	}
+	return lastEvent(c.events, func(e kube.Event) bool {
+		return e.Reason == "Killing" && strings.Contains(e.Message, " failed "+kind.String()+" probe")
+	})
+}
+
+// killInProgress finds the kill of an instance that is still in its grace period.
+func (c *container) killInProgress() (health.Kind, *kube.Event) {
+	for _, kind := range []health.Kind{health.Liveness, health.Startup} {
+		if kill := c.killEvent(kind); kill != nil && c.running() && kill.Last.After(c.startedAt()) {
+			return kind, kill
+		}
+	}
+	return 0, nil
+}
+
+// budget returns when the probe kills an instance that never passes it.
+func (c *container) budget(kind health.Kind) health.Range {
+	check := c.check(kind)
+	budget := *health.Plan{Checks: health.Checks{Startup: check}}.Forecast().StartBudget
+	// Each attempt may use its whole timeout, and liveness waits for the startup probe.
+	budget.Max = max(budget.Max, budget.Max+time.Duration(min(check.FailureThreshold, 100))*check.Timeout)
+	if kind == health.Liveness && c.spec.StartupProbe != nil {
+		budget.Max = max(budget.Max, budget.Max+c.budget(health.Startup).Max)
+	}
+	return budget
+}
+
+// couldKill reports whether the instance ran for long enough for the probe to kill it.
+func (c *container) couldKill(kind health.Kind, end *corev1.ContainerStateTerminated) bool {
+	return c.probe(kind) != nil && lifetime(end) >= c.budget(kind).Min-clockSlack
+}
+
+// endedAtBudget reports whether the instance ended when the probe would end one
+// that never passes it.
+func (c *container) endedAtBudget(kind health.Kind, end *corev1.ContainerStateTerminated) bool {
+	return c.couldKill(kind, end) && lifetime(end)-c.stopTime(kind)-killDelay <= c.budget(kind).Max
+}
+
+func (c *container) stopTime(kind health.Kind) time.Duration {
+	return manifest.Grace(&c.pod.Spec, c.probe(kind)) + health.MinGrace
+}
+
+// stoppedBySignal reports whether the exit code is one that a stop signal or
+// SIGKILL usually gives.
+func stoppedBySignal(end *corev1.ContainerStateTerminated) bool {
+	return end.ExitCode == 0 || end.ExitCode == exitSIGKILL || end.ExitCode == exitSIGTERM
+}
+
+// inferKiller covers for a missing Killing event. The kubelet drops most events
+// after about six restarts, and names no probe when it stops a whole pod.
+func (c *container) inferKiller(end *corev1.ContainerStateTerminated) (health.Kind, bool) {
+	for _, kind := range []health.Kind{health.Liveness, health.Startup} {
+		if !c.couldKill(kind, end) {
+			continue
+		}
+		const habit = 3 // kills that make another likely, whatever the exit code
+		if kill := c.killEvent(kind); kill != nil && kill.Count >= habit && (stoppedBySignal(end) || c.endedAtBudget(kind, end)) {
+			return kind, true
+		}
+		from := end.FinishedAt.Add(-c.stopTime(kind) - killDelay)
+		if c.eventsDropped() {
+			from = time.Time{}
+		}
+		failed := attempts(c.failures(kind, from, end.FinishedAt.Time), func(r record) bool { return !r.errored })
+		if stoppedBySignal(end) && failed >= c.check(kind).FailureThreshold {
+			return kind, true
+		}
+	}
+	return 0, false
+}
+
+// killed describes a kill by a probe. The event may be nil, or of a later instance.
+func (c *container) killed(kind health.Kind, start, finish time.Time, kill *kube.Event) *trouble {
+	p := &failingProbe{failure: failure{kind: kind}, effect: kills, lasted: finish.Sub(start)}
+	t := &trouble{container: c, probe: p}
+	latest := c.budget(kind).Max
+	if kill != nil && !kill.Last.After(finish) {
+		p.lasted, finish = kill.Last.Sub(start), kill.Last
+		p.neverPassed = p.lasted-killDelay <= latest
+	} else if p.neverPassed = p.lasted-c.stopTime(kind)-killDelay <= latest; p.neverPassed {
+		p.lasted = min(p.lasted, latest)
+	}
+	// A postStart hook holds the probes back for a time that nothing records.
+	p.neverPassed = p.neverPassed || kind == health.Startup || (c.spec.Lifecycle != nil && c.spec.Lifecycle.PostStart != nil && p.lasted < stuckAfter)
+	if kind == health.Liveness && c.port(kind) != 0 && c.port(kind) == c.port(health.Readiness) && c.wasReadyAfter(start) {
+		p.neverPassed = false
+	}
+
+	if kill != nil {
+		t.cite(*kill, c.now)
+	}
+	records := slices.DeleteFunc(c.failures(kind, start, finish), func(r record) bool { return r.errored })
+	if len(records) == 0 {
+		if records = c.failures(kind, time.Time{}, c.now); len(records) > 0 {
+			t.addCaveat("no event gives the failures of the last instance, so the cause is that of another instance")
+		}
+	}
+	if len(records) > 0 {
+		t.blame(killingFailure(records, p.neverPassed))
+	}
+	return t
+}
+
+// killingFailure picks the failure that best explains a kill. Counts add up over
+// all instances, and most apps refuse a connection or two as they start, so other
+// symptoms weigh more than that one. A stopping app may hang up once.
+func killingFailure(records []record, neverPassed bool) record {
+	weight := func(r record) int {
+		n := attempts(records, func(other record) bool { return other.symptom == r.symptom })
+		switch {
+		case r.symptom == hungUp, r.symptom.portClosed() && neverPassed:
+			return 2 * n
+		case r.symptom.portClosed():
+			return n
+		}
+		return 5 * n
+	}
+	best := records[0]
+	for _, r := range records {
+		if weight(r) >= weight(best) {
+			best = r
+		}
+	}
+	return best
+}
+
+func (c *container) outOfMemory() *trouble {
+	limit := c.spec.Resources.Limits.Memory()
+	if limit.IsZero() && c.pod.Spec.Resources != nil {
+		limit = c.pod.Spec.Resources.Limits.Memory()
+	}
+	if limit.IsZero() {
+		return newTrouble(c.pod, OOM, "the kernel kills it because its node runs out of memory"+notProbes, "set resources.requests.memory to what the app really uses")
+	}
+	t := newTrouble(c.pod, OOM, fmt.Sprintf("the kernel kills it for lack of memory, with a limit of %s%s", limit, notProbes), "raise resources.limits.memory, or make the app use less")
+	if slices.ContainsFunc(kinds(), func(kind health.Kind) bool { return c.probe(kind) != nil && c.probe(kind).Exec != nil }) {
+		t.Message = strings.TrimSuffix(t.Message, notProbes) + "; no probe killed it"
+		t.Hint += "; the command of an exec probe counts towards that limit"
+	}
+	return t
+}
+
+func kinds() []health.Kind {
+	all := health.Kinds()
+	return all[:]
+}
+
+// exited explains an end that no event blames on a probe.
+func (c *container) exited(end *corev1.ContainerStateTerminated) *trouble {
+	var suspects []string
+	for _, kind := range []health.Kind{health.Startup, health.Liveness} {
+		if c.endedAtBudget(kind, end) || (c.couldKill(kind, end) && end.ExitCode > 128 && kind == health.Liveness) {
+			suspects = append(suspects, kind.String())
+		}
+	}
+	finished := end.ExitCode == 0 && !c.sidecar && manifest.RestartPolicy(&c.pod.Spec, c.spec) != corev1.RestartPolicyAlways
+	switch {
+	case finished:
+		return nil
+	case len(suspects) > 0 && stoppedBySignal(end):
+		t := newTrouble(c.pod, Unknown, fmt.Sprintf("it ends with exit code %d after %s, and Sonde cannot tell why: that fits a kill by its %s probe, but no event records one",
+			end.ExitCode, age(lifetime(end)), strings.Join(suspects, " or ")), "read its log, and run this again soon after its next restart")
+		t.addCaveat("events expire after an hour, and the kubelet drops most once a pod has had 25")
+		return t
+	case end.ExitCode == exitSIGKILL:
+		t := newTrouble(c.pod, Crash, fmt.Sprintf("it ends with SIGKILL after %s%s", age(lifetime(end)), notProbes),
+			"the usual sender is the kernel, when memory runs out, and a runtime does not always mark that; compare its memory use with its limit")
+		t.addCaveat("nothing records who sent the signal")
+		return t
+	}
+	t := newTrouble(c.pod, Crash, fmt.Sprintf("it exits by itself with code %d after %s%s", end.ExitCode, age(lifetime(end)), notProbes), exitHint(end.ExitCode))
+	if end.Message != "" {
+		t.addEvidence("its termination message is: %s", end.Message)
+	}
+	if len(suspects) > 0 && len(c.events) == 0 {
+		t.Message = strings.TrimSuffix(t.Message, notProbes)
+		t.addCaveat("the container has no events, so a kill by its %s probe cannot be ruled out", text.List(suspects))
+	}
+	return t
+}
+
+func exitHint(code int32) string {
+	switch code {
+	case 0:
+		return "the kubelet restarts a container that exits, even with 0; keep the server in the foreground, or use a Job"
+	case 126, 127:
+		return "a shell exits with this code when it cannot find or run a program; check the command against the image"
+	}
+	return "see in its log why it exits"
+}
