@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	gorilla "github.com/gorilla/websocket"
 	corev1 "k8s.io/api/core/v1"
@@ -168,6 +169,23 @@ func (c *forwardedConn) explain(err error) error {
 		return *failure
 	}
 	return err
+}
+
+// A pipe refuses a deadline once its other end has closed. A socket does not, and
+// the caller must get as far as Read to learn why it closed.
+
+func (c *forwardedConn) SetDeadline(t time.Time) error {
+	return errors.Join(c.SetReadDeadline(t), c.SetWriteDeadline(t))
+}
+
+func (c *forwardedConn) SetReadDeadline(t time.Time) error {
+	_ = c.Conn.SetReadDeadline(t)
+	return nil
+}
+
+func (c *forwardedConn) SetWriteDeadline(t time.Time) error {
+	_ = c.Conn.SetWriteDeadline(t)
+	return nil
 }
 
 func (c *forwardedConn) Close() error { return errors.Join(c.Conn.Close(), c.socket.Close()) }

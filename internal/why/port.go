@@ -66,12 +66,24 @@ func (a *analysis) closedPort(seen failure) {
 	}
 }
 
+// listens hedges unless --probe has seen the port.
+func (a *analysis) listens() string {
+	if a.repeat == nil {
+		return "the app seems to listen"
+	}
+	return "the app listens"
+}
+
 func (a *analysis) loopbackOnly() {
-	a.set(LoopbackOnly, fmt.Sprintf("the app listens on port %d on loopback only, and the kubelet dials the pod's IP", a.port()), "make it listen on 0.0.0.0:%d", a.port())
+	where, everywhere := "loopback only", "0.0.0.0"
+	if strings.Contains(a.pod.Status.PodIP, ":") {
+		where, everywhere = "loopback or IPv4 only", "[::]"
+	}
+	a.set(LoopbackOnly, fmt.Sprintf("%s on port %d on %s, and the kubelet dials the pod's IP", a.listens(), a.port(), where), "make it listen on %s:%d", everywhere, a.port())
 }
 
 func (a *analysis) wrongPort(actual int) {
-	a.set(WrongPort, fmt.Sprintf("the app listens on port %d, and the probe dials port %d", actual, a.port()),
+	a.set(WrongPort, fmt.Sprintf("%s on port %d, and the probe dials port %d", a.listens(), actual, a.port()),
 		"aim the probe at port %d, or make the app listen on %d", actual, a.port())
 }
 
@@ -167,7 +179,7 @@ func newAddress(host, port, source string) address {
 
 var (
 	announcement = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)\b(?:listen|serving|running|started|bound)\w*\b.*?(?:` + hostPattern + `:|\s:+|\bport(?:\(s\))?[ =:"]+)` + portPattern)
+		return regexp.MustCompile(`(?i)\b(?:listen\w*|serving|bound to|(?:running|started|starting)(?: \S+){0,2} (?:on|at))\b.*?(?:` + hostPattern + `:|\s:+|\bport(?:\(s\))?[ =:"]+)` + portPattern)
 	})
 	// An app opens these ports besides its main one, or fails to open one.
 	otherAnnouncement = sync.OnceValue(func() *regexp.Regexp {
@@ -186,8 +198,13 @@ var (
 // loggedAddresses reads lines such as "Listening at: http://127.0.0.1:8000".
 func loggedAddresses(log []kube.LogLine) (all []address) {
 	for _, line := range log {
-		if m := announcement().FindStringSubmatch(line.Text); m != nil && !otherAnnouncement().MatchString(line.Text) {
-			l := newAddress(m[1], m[2], "its log says: "+strings.TrimSpace(colourCode().ReplaceAllString(line.Text, "")))
+		said := strings.TrimSpace(colourCode().ReplaceAllString(line.Text, ""))
+		m := announcement().FindStringSubmatch(said)
+		switch {
+		case strings.Contains(said, "on all addresses"): // Flask, which then names 127.0.0.1 as one of them
+			all = append(all, address{everywhere: true})
+		case m != nil && !otherAnnouncement().MatchString(said):
+			l := newAddress(m[1], m[2], "its log says: "+said)
 			l.at = line.Time
 			all = append(all, l)
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"slices"
 	"strconv"
@@ -232,7 +231,7 @@ func (r *repeater) isOpen(ctx context.Context, port int) (bool, error) {
 	}
 	defer conn.Close()
 	// A node that is slow to set the forward up is slow to report on it too.
-	if err := conn.SetReadDeadline(time.Now().Add(refusalWait + 4*time.Since(began))); err != nil && !errors.Is(err, io.ErrClosedPipe) {
+	if err := conn.SetReadDeadline(time.Now().Add(refusalWait + 4*time.Since(began))); err != nil {
 		return false, err
 	}
 	switch _, err := conn.Read(make([]byte, 1)); {
