@@ -16,6 +16,7 @@ import (
 	"github.com/sonde/sonde/internal/cli/inject"
 	"github.com/sonde/sonde/internal/cli/lint"
 	"github.com/sonde/sonde/internal/cli/relay"
+	"github.com/sonde/sonde/internal/cli/why"
 )
 
 func main() {
@@ -33,7 +34,8 @@ verdicts, says why they fail, and proves a fix.
 Exit codes: 0 fine, 1 the subject failed, 2 nothing was judged.`,
 		Example: `  sonde test deploy.yaml              rehearse slow starts, hangs and shutdown
   sonde run deploy.yaml -- ./server   watch what the kubelet does to your app
-  helm template . | sonde lint -      find mistakes without running anything`,
+  sonde lint ./chart                  find mistakes without running anything
+  sonde why -n shop                   say why pods in a cluster restart`,
 	}
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-sonde") {
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl sonde"}
@@ -43,6 +45,7 @@ Exit codes: 0 fine, 1 the subject failed, 2 nothing was judged.`,
 		check.New(streams),
 		lint.New(streams),
 		explain.New(streams),
+		why.New(streams),
 		inject.New(streams),
 		relay.New(streams),
 	)
