@@ -10,10 +10,12 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-go@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-go@v7
         with:
-          go-version-file: go.mod
-      - uses: mamba-org/setup-micromamba@v2
+          # The newest patch release. go.mod names only the oldest that works.
+          go-version: "1.26"
+          check-latest: true
+      - uses: mamba-org/setup-micromamba@v3
       # Root, for the network namespaces of the engine and the kubelet.
       - run: sudo --preserve-env env "PATH=$PATH" GOFLAGS=-buildvcs=false .ci/run

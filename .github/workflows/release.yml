@@ -8,13 +8,15 @@ jobs:
   release:
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
-      - uses: actions/setup-go@v5
+      - uses: actions/setup-go@v7
         with:
-          go-version-file: go.mod
-      - uses: goreleaser/goreleaser-action@v6
+          # The newest patch release. go.mod names only the oldest that works.
+          go-version: "1.26"
+          check-latest: true
+      - uses: goreleaser/goreleaser-action@v7
         with:
           args: release --clean
         env:
