@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -12,6 +13,8 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/yaml"
 )
 
 // sondeletBinary is built as a release builds it.
@@ -54,6 +57,66 @@ spec:
       timeoutSeconds: 2
     %s
 `
+
+// h2cPod takes a name and a readiness path. Its memory limit gives the relay one too.
+const h2cPod = `apiVersion: v1
+kind: Pod
+metadata: {name: %s}
+spec:
+  terminationGracePeriodSeconds: 1
+  containers:
+  - name: app
+    image: puppet:1
+    args: [serve, -h2c, "8080"]
+    resources: {limits: {memory: 128Mi}}
+    livenessProbe: {httpGet: {port: 8080, protocol: HTTP2}, timeoutSeconds: 10}
+    readinessProbe: {httpGet: {path: %s, port: 8080, protocol: HTTP2}, periodSeconds: 1, timeoutSeconds: 10}
+`
+
+// floodScript holds 900 calls open on the readiness route. Most have thousands of
+// header lines, which cost the relay far more memory than their bytes.
+const floodScript = `trap '' PIPE
+start=$'GET /app-health/app/readyz HTTP/1.1\r\nHost: x\r\n'
+lines=$(printf '%x:\n' {1..6000})
+for i in {1..900}; do
+  exec {fd}<>/dev/tcp/$1/15099 || continue
+  if ((i % 3)); then echo "$start$lines"; else echo "$start"; fi >&$fd 2>/dev/null
+done
+sleep 1`
+
+// withIstioProxy changes the pod as Istio's patchRewriteProbe does: every HTTP probe,
+// of init containers too, goes through a proxy that is a regular container. A
+// second relay stands in for Istio's agent, whose configuration it reads.
+func withIstioProxy(t *testing.T, manifest string) string {
+	t.Helper()
+	var pod corev1.Pod
+	if err := yaml.Unmarshal([]byte(manifest), &pod); err != nil {
+		t.Fatal(err)
+	}
+	probers := map[string]corev1.ProbeHandler{}
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		for name, probe := range map[string]*corev1.Probe{"startupz": c.StartupProbe, "livez": c.LivenessProbe, "readyz": c.ReadinessProbe} {
+			if probe != nil && probe.HTTPGet != nil {
+				path := "/app-health/" + c.Name + "/" + name
+				probers[path] = probe.ProbeHandler
+				probe.HTTPGet = &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt(15020)}
+			}
+		}
+	}
+	config, err := json.Marshal(probers)
+	if err != nil {
+		t.Fatal(err)
+	}
+	pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{
+		Name: "istio-proxy", Image: "sondelet:1", Args: []string{"relay", "--listen=:15020"},
+		Env: []corev1.EnvVar{{Name: "ISTIO_KUBE_APP_PROBERS", Value: string(config)}, {Name: "INSTANCE_IP", Value: "127.0.0.1"}},
+	})
+	changed, err := yaml.Marshal(pod)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(changed)
+}
 
 func injectRelay(t *testing.T, manifest string, flags ...string) string {
 	t.Helper()
@@ -128,6 +191,45 @@ func TestRelayOnARealKubelet(t *testing.T) {
 		// The kubelet's expansion has left the path as it was written.
 		if env := c.kubectl(t, "", "exec", pod.name, "-c", "sonde-relay", "--", "env"); !strings.Contains(env, `{"path":"/status/200?$(POD_NAME)","port":8080`) {
 			t.Errorf("the relay got %s", env)
+		}
+	})
+
+	t.Run("as injected by the first release", func(t *testing.T) {
+		t.Parallel()
+		manifest, err := os.ReadFile("testdata/relay-v1.yaml")
+		if err != nil {
+			t.Fatal(err)
+		}
+		c.applyPod(t, string(manifest)).await("readiness", podIsReady)
+	})
+
+	t.Run("beside an Istio proxy that is a regular container", func(t *testing.T) {
+		t.Parallel()
+		pod := c.applyPod(t, withIstioProxy(t, injectRelay(t, fmt.Sprintf(h2cPod, "istio", "/"))))
+		pod.await("readiness", podIsReady)
+	})
+
+	t.Run("within a LimitRange", func(t *testing.T) {
+		t.Parallel()
+		const limitRange = `{"apiVersion":"v1","kind":"LimitRange","metadata":{"name":"bounds"},"spec":{"limits":[
+			{"type":"Container","min":{"cpu":"50m","memory":"32Mi"},"max":{"cpu":"80m"},"maxLimitRequestRatio":{"memory":"1.5"}}]}}`
+		namespace := c.createNamespace(t, "relay-limits")
+		namespace.apply(limitRange)
+		manifest := injectRelay(t, limitRange+"\n---\n"+fmt.Sprintf(h2cPod, "limited", "/"))
+		_, pod, _ := strings.Cut(manifest, "\n---\n")
+		namespace.kubectl(pod, "create", "--dry-run=server", "-f", "-")
+	})
+
+	t.Run("under a flood of callers", func(t *testing.T) {
+		t.Parallel()
+		pod := c.applyPod(t, injectRelay(t, fmt.Sprintf(h2cPod, "flooded", "/sleep/100s")))
+		ip := pod.await("an address", func(p *corev1.Pod) bool { return p.Status.PodIP != "" }).Status.PodIP
+		c.run(t, "", c.onNode(sondeletBinary(t), "check", "--wait=1m", "http://"+ip+":15099/app-health/app/livez"))
+		c.run(t, "", c.onNode("bash", "-c", floodScript, "flood", ip))
+		c.run(t, "", c.onNode(sondeletBinary(t), "check", "--wait=1m", "http://"+ip+":15099/app-health/app/livez"))
+		// A relay that was killed and restarted would not have these calls in its log.
+		if log := c.kubectl(t, "", "logs", pod.name, "-c", "sonde-relay"); !strings.Contains(log, "too many attempts") || podRestarts(pod.get(), "sonde-relay") > 0 {
+			t.Errorf("the relay did not survive:\n%s", log)
 		}
 	})
 

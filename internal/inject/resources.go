@@ -94,6 +94,9 @@ func (p *pod) defaultResources() corev1.ResourceRequirements {
 			requested = requested || has(c.Resources.Requests, name)
 			guaranteed = guaranteed && limited && limit.Equal(own.Requests[name])
 		}
+		if spec.Resources != nil && exceeds(r.Limits, spec.Resources.Limits, name) {
+			delete(r.Limits, name) // the pod's lower limit applies anyway
+		}
 		// A missing pod-level request defaults to the sum of the containers' requests, or
 		// to the pod-level limit if they have none (defaultPodRequests in
 		// pkg/apis/core/v1). A request on the relay alone would shrink it to the relay's.
@@ -126,7 +129,7 @@ func (p *pod) checkPodLevel(name corev1.ResourceName, relayResources corev1.Reso
 	total := p.sumWithoutRelay(name, func(r corev1.ResourceRequirements) corev1.ResourceList { return r.Requests })
 	if total.Add(relayRequest); has(list, name) && total.Cmp(available) > 0 {
 		p.refuse(manifest.Path{}.Key("resources", field, string(name)),
-			fmt.Sprintf("raise it to %s, or give the relay a smaller request with --relay-resources", &total),
+			fmt.Sprintf("raise the pod's resources to at least %s, or give the relay a smaller request with --relay-resources", &total),
 			"the relay does not fit: with its %s the containers request %s of %s, and the pod's resources.%s allows %s", &relayRequest, &total, name, field, &available)
 	}
 }

@@ -39,6 +39,7 @@ func TestDefaultResourcesFitThePod(t *testing.T) {
 		{"Guaranteed by default", withLimitRange(pod, "{type: Container, default: {cpu: 1, memory: 1Gi}}"), "{limits:{cpu:100m,memory:64Mi},requests:{cpu:100m,memory:64Mi}}"},
 		{"other namespace", strings.Replace(withLimitRange(pod, "{type: Container, min: {cpu: 50m}}"), "name: lr", "name: lr, namespace: other", 1), small},
 		{"pod-level room", withPodLevel("{limits: {cpu: 90m, memory: 112Mi}}", "{requests: {cpu: 100m, memory: 128Mi}}"), "{limits:{cpu:100m,memory:64Mi},requests:{cpu:10m,memory:16Mi}}"},
+		{"low pod-level limit", withPodLevel("{limits: {cpu: 20m}}", "{limits: {cpu: 50m}}"), small},
 		{"pod-level limit as request", withPodLevel("{}", "{limits: {memory: 1Gi}}"), "{requests:{cpu:10m}}"},
 	} {
 		if got := relayResourcesOf(t, roundTrip(t, tt.text, needed)); got != tt.want {

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/sonde/sonde/probe"
@@ -46,10 +47,18 @@ func newSharedLimits() sharedLimits {
 type attemptLimiter struct {
 	reserved semaphore
 	shared   sharedLimits
+	// reportedAt is the Unix time of the last refusal that was reported.
+	reportedAt atomic.Int64
 }
 
 func newAttemptLimiter(shared sharedLimits) *attemptLimiter {
 	return &attemptLimiter{reserved: make(semaphore, reservedAttempts), shared: shared}
+}
+
+// shouldReport is true for one refused call in each second, so that a flood cannot fill the log.
+func (l *attemptLimiter) shouldReport() bool {
+	now := time.Now().Unix()
+	return l.reportedAt.Swap(now) != now
 }
 
 // acquire waits briefly for a place. The caller must call release after its attempt.

@@ -36,7 +36,8 @@ type Options struct {
 	PodIP string
 	// Port is the port that the relay listens on. No route may use it.
 	Port int
-	// OnAttempt, if set, is called after each call to a route. It must be safe for concurrent use.
+	// OnAttempt, if set, is called after each call to a route. Of the calls that are refused
+	// as too many, it gets one a second. It must be safe for concurrent use.
 	OnAttempt func(Attempt)
 	// Metrics, if set, serves MetricsPath.
 	Metrics http.Handler

@@ -410,6 +410,10 @@ func TestTheQueueIsBounded(t *testing.T) {
 		if admitted.Load() != maxAttempts || waited.Load() != maxQueued || refusedAtOnce.Load() != 10 {
 			t.Errorf("%d admitted, %d waited, %d refused at once", admitted.Load(), waited.Load(), refusedAtOnce.Load())
 		}
+		first, second := limiter.shouldReport(), limiter.shouldReport()
+		if time.Sleep(time.Second); !first || second || !limiter.shouldReport() {
+			t.Error("refusals are not reported once a second")
+		}
 	})
 }
 

@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -136,7 +137,7 @@ func (r *Relay) report(rt *route, result probe.Result) string {
 	case probe.Failure, probe.Error:
 		a.Detail = text.Shorten(text.Clean(r.redactor.String(result.Message)), maxDetail)
 	}
-	if r.options.OnAttempt != nil {
+	if r.options.OnAttempt != nil && (!errors.Is(result.Err, errBusy) || rt.limiter.shouldReport()) {
 		r.options.OnAttempt(a)
 	}
 	return a.Detail
