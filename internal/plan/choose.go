@@ -20,7 +20,7 @@ func (p *Plan) choose(set *manifest.Set, files []string) ([]*manifest.Workload, 
 	all := set.Workloads
 	if len(all) == 0 {
 		return nil, text.Hint(fmt.Errorf("%s: no container was found", strings.Join(files, ", ")),
-			"give a Pod or a workload such as a Deployment; render a chart first: helm template … | sonde run -")
+			"give a Pod or a workload such as a Deployment, or the folder of a chart or a kustomization")
 	}
 	groups := [][]*manifest.Workload{all}
 	if len(p.options.Workloads) > 0 {
@@ -89,17 +89,6 @@ func (p *Plan) chooseAll(all []*manifest.Workload) ([]*manifest.Workload, error)
 		return nil, text.Hint(errors.New("--without leaves no workload for --all"), "those with probes are %s", listWorkloads(probed))
 	}
 	return keep(wanted, func(w *manifest.Workload) bool { return !hasAnyName(w, p.options.Except) }), nil
-}
-
-func (p *Plan) chooseAttached(workloads []*manifest.Workload) ([]*manifest.Workload, error) {
-	probed := keep(workloads, hasProbes)
-	if len(probed) == 0 {
-		return nil, text.Hint(errors.New("the input has no probe to run"), "--attach starts nothing, so it needs probes to judge the app")
-	}
-	if skipped := len(workloads) - len(probed); skipped > 0 {
-		p.note("skipping %s without probes", text.Count(skipped, "workload"))
-	}
-	return probed, nil
 }
 
 func keep(workloads []*manifest.Workload, wanted func(*manifest.Workload) bool) []*manifest.Workload {

@@ -1,0 +1,90 @@
+// Visits is an app with a dependency, for trying Sonde. It counts its visitors.
+//
+//	visits store   keeps the count, on port 7070
+//	visits web     serves it on port 8080, from the store at $STORE_URL
+//
+// The web server's /readyz asks the store, and its /livez does not. $PORT changes
+// the port of either.
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+	"time"
+)
+
+func main() {
+	log.SetFlags(0)
+	var err error
+	switch role := os.Args[len(os.Args)-1]; role {
+	case "store":
+		err = serve("7070", store())
+	case "web":
+		err = serve("8080", web(os.Getenv("STORE_URL")))
+	default:
+		err = errors.New("usage: visits store|web")
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func store() http.Handler {
+	var count atomic.Int64
+	mux := http.NewServeMux()
+	mux.HandleFunc("/ping", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("/next", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, count.Add(1)) })
+	return mux
+}
+
+func web(storeURL string) http.Handler {
+	// Without a timeout, requests would pile up while the store hangs.
+	client := &http.Client{Timeout: 800 * time.Millisecond}
+	ask := func(path string) http.HandlerFunc {
+		return func(w http.ResponseWriter, r *http.Request) {
+			request, err := http.NewRequestWithContext(r.Context(), http.MethodGet, storeURL+path, nil)
+			if err != nil {
+				http.Error(w, err.Error(), http.StatusInternalServerError)
+				return
+			}
+			response, err := client.Do(request)
+			if err != nil {
+				http.Error(w, "the store does not answer", http.StatusServiceUnavailable)
+				return
+			}
+			defer response.Body.Close()
+			_, _ = io.Copy(w, response.Body) // an error means that the visitor has left
+		}
+	}
+	mux := http.NewServeMux()
+	mux.HandleFunc("/livez", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.Handle("/readyz", ask("/ping"))
+	mux.Handle("/{$}", ask("/next"))
+	return mux
+}
+
+// serve finishes the open requests after SIGTERM, and then returns.
+func serve(defaultPort string, handler http.Handler) error {
+	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	server := &http.Server{Addr: ":" + cmp.Or(os.Getenv("PORT"), defaultPort), Handler: handler, ReadHeaderTimeout: 10 * time.Second}
+	failed := make(chan error, 1)
+	go func() { failed <- server.ListenAndServe() }()
+	select {
+	case err := <-failed:
+		return err
+	case <-stopping.Done():
+	}
+	draining, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	return server.Shutdown(draining)
+}
