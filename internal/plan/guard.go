@@ -21,7 +21,7 @@ func (p *Plan) guard(spec *podspec.Spec, c *corev1.Container) error {
 			continue // never run
 		}
 		at := spec.Path(c.Name).Key(h.Field...)
-		if h.Exec != nil && p.Mode != Images {
+		if h.Exec != nil && p.Mode != Images && !spec.Dependency { // a dependency runs on the host only with --local
 			needsEnv = true
 			if !p.options.Local {
 				errs = append(errs, spec.Errorf(at.Key("exec"), "add --local to run it on this host, where a pass proves nothing about the image",

@@ -228,7 +228,10 @@ func (d *Dependency) CannotRun(reason error) error {
 	if hint := text.HintOf(reason); hint != "" && (d.Spec == nil || d.Kind == Composed) {
 		return text.Hint(err, "%s", hint)
 	}
-	hint := fmt.Sprintf("if it already runs somewhere, add --dependency %s=HOST:PORT; to go on without it, add --without %[1]s", d.Name)
+	hint := fmt.Sprintf("if it already runs somewhere, add --dependency %s=HOST:PORT", d.Name)
+	if !d.Asked {
+		hint += "; to judge the app without it, add --without " + d.Name
+	}
 	if d.Kind == Job {
 		hint = "to see why, run it alone: sonde run FILE --workload " + d.Title()
 	}

@@ -108,7 +108,11 @@ func TestDependencies(t *testing.T) {
 		"--network":          {input: web("db") + db, options: Options{JoinsNetwork: true}, want: "web names db in TO, and it is not started; add --with db to start it"},
 		"--local":            {input: web("db") + db, options: Options{Mode: Local}, want: "web names db in TO, and it is not started; add --with db to start it"},
 		"--local and --with": {input: web("api") + served("api", uses("db")) + db, options: Options{Mode: Local, With: []string{"api"}}, want: "api[80>8080]<db db[80>8080]"},
-		"--dependency":       {input: web("db") + db, options: Options{External: []string{"db=h:1"}}, want: "db[80>h1]"},
+		"a dependency from its image keeps its exec probe": {
+			input: web("db") + served("db", "livenessProbe: {exec: {command: [check]}}"), want: "db[80>8080]",
+			options: Options{Mode: Command, Command: []string{"app"}, With: []string{"db"}},
+		},
+		"--dependency": {input: web("db") + db, options: Options{External: []string{"db=h:1"}}, want: "db[80>h1]"},
 		"--dependency outside the input": {
 			input: web("pg://db.example.com:5432"), options: Options{External: []string{"db.example.com=h:1"}}, want: "db.example.com[5432>h1]",
 		},

@@ -32,6 +32,8 @@ type Project struct {
 	name    string
 	program []string
 	record  *record
+	// killed is true if Compose was killed, perhaps while the engine worked for it.
+	killed bool
 }
 
 // NewProject records a new project, which has no containers yet. The caller closes it.
@@ -100,6 +102,7 @@ func (p *Project) run(ctx context.Context, args ...string) error {
 	defer context.AfterFunc(ctx, process.Kill)()
 	switch exit := process.Wait(); {
 	case ctx.Err() != nil:
+		p.killed = true
 		return ctx.Err()
 	case exit.Code != 0:
 		return fmt.Errorf("docker compose exited with code %d: %w", exit.Code, lastLine(out.Bytes()))
@@ -160,7 +163,14 @@ func (p *Project) Containers(ctx context.Context) (map[string]Container, error) 
 func (p *Project) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), downLimit)
 	defer cancel()
-	if err := p.run(ctx, "down", "--volumes", "--remove-orphans", "--rmi", "local", "--timeout", "0"); err != nil {
+	down := []string{"down", "--volumes", "--remove-orphans", "--rmi", "local", "--timeout", "0"}
+	err := p.run(ctx, down...)
+	if p.killed {
+		// The engine finishes a request whose client has gone, so more may appear.
+		time.Sleep(time.Second)
+		err = p.run(ctx, down...)
+	}
+	if err != nil {
 		return text.Hint(errors.Join(fmt.Errorf("cannot remove Compose project %s: %w", p.name, err), p.record.release()), "the next run removes what is left")
 	}
 	return p.record.remove()

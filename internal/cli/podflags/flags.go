@@ -77,6 +77,9 @@ func (f *Flags) AddAttach(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&f.attach, "attach", "", "start nothing, and probe what already runs on this `HOST`")
 }
 
+// Input returns the flags that say how the input is read.
+func (f *Flags) Input() *input.Flags { return f.input }
+
 // RunTogether makes the chosen workloads run at the same time, one pod each, and
 // reach one another. Without it, each is tested by itself.
 func (f *Flags) RunTogether() { f.together = true }
