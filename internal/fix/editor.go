@@ -1,42 +1,64 @@
 package fix
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/source"
+	"github.com/sonde/sonde/internal/source/helm"
+	"github.com/sonde/sonde/internal/source/kustomize"
 	"github.com/sonde/sonde/internal/text"
 )
 
-// An Editor writes fixes to the files that an input was read from.
+// An Editor writes fixes to the files that an input was read from: a manifest, a
+// chart's values, or the files of a kustomization.
 type Editor struct {
+	input *source.Input
+	// files are keyed by their real paths, because one file may have several names.
 	files map[string]*File
+	// charts and builds hold each rendering's output with the fixes so far.
+	charts map[*source.Rendering]*helm.Output
+	builds map[*source.Rendering]*kustomize.Build
 }
 
 // NewEditor remembers the input's files as they are now. Call it before the
 // drills, so that Write can tell if someone changed a file meanwhile.
 func NewEditor(input *source.Input) *Editor {
-	e := &Editor{files: map[string]*File{}}
+	e := &Editor{
+		input: input, files: map[string]*File{},
+		charts: map[*source.Rendering]*helm.Output{}, builds: map[*source.Rendering]*kustomize.Build{},
+	}
 	for _, w := range input.Workloads {
-		if e.files[w.File] == nil {
-			e.files[w.File] = Remember(w.File)
+		if key := kustomize.RealPath(w.File); !input.Generated(w) && e.files[key] == nil {
+			e.files[key] = Remember(w.File)
 		}
 	}
 	return e
+}
+
+// file returns the file of that name. content is what it held when the input was read.
+func (e *Editor) file(name string, content []byte) *File {
+	key := kustomize.RealPath(name)
+	if e.files[key] == nil {
+		e.files[key] = &File{name, content}
+	}
+	return e.files[key]
 }
 
 // Written is the result of a Write.
 type Written struct {
 	// Files are the files that hold the fix.
 	Files []string
-	// Note, if not empty, says which equivalent fix was written instead, and why.
+	// Note, if not empty, says that an equivalent fix was written, or that the
+	// edited file is generated.
 	Note string
-	// Spec is the pod to prove.
+	// Spec is the pod to prove. It has all of the fix, written or not.
 	Spec *podspec.Spec
 }
 
-// A Refusal says why a fix was not written.
+// A Refusal says why a fix, or a part of it, was not written.
 type Refusal struct {
 	// Template is the chart's template that no value can change as needed, or "".
 	Template string
@@ -51,24 +73,46 @@ func (r *Refusal) Unwrap() error { return r.reason }
 
 // Advice returns the way out.
 func (r *Refusal) Advice() string {
-	if hint := text.HintOf(r.reason); hint != "" {
-		return hint
-	}
-	return "apply the patch where this manifest is made"
+	return cmp.Or(text.HintOf(r.reason), "apply the patch where this manifest is made")
 }
 
-// Write writes all of the fix, or nothing. It may be called for several
-// workloads, and again for a fix that has grown, but not concurrently.
+// Write writes the fix. It may be called for several workloads, and again for a
+// fix that has grown, but not concurrently.
 //
-// Every error is a *Refusal. Spec is set then too, so that the fix can still be proved.
-func (e *Editor) Write(_ context.Context, f *Fix) (Written, error) {
+// Every error is a *Refusal. A manifest or a kustomization gets all of the fix or
+// none. A chart gets the parts that its values can express, so Files may be set
+// along with a refusal.
+func (e *Editor) Write(ctx context.Context, f *Fix) (Written, error) {
+	var (
+		written Written
+		err     error
+	)
+	switch r := e.input.RenderingOf(f.spec.Workload); {
+	case r == nil:
+		written, err = e.writeManifest(f)
+	case r.Chart != nil:
+		written, err = e.writeValues(ctx, r, f)
+	default:
+		written, err = e.writeOverlay(r, f)
+	}
+	if written.Spec == nil {
+		written.Spec = f.Spec()
+	}
+	if _, refused := errors.AsType[*Refusal](err); err != nil && !refused {
+		err = &Refusal{Lines: f.Patch().Text, reason: err}
+	}
+	return written, err
+}
+
+func (e *Editor) writeManifest(f *Fix) (Written, error) {
 	name := f.spec.Workload.File
-	file := e.files[name]
-	if file == nil {
-		return Written{Spec: f.Spec()}, &Refusal{Lines: f.Patch().Text, reason: errors.New("the workload is not part of the input")}
-	}
+	file := e.file(name, nil)
 	if err := file.Write(f); err != nil {
-		return Written{Spec: f.Spec()}, &Refusal{Lines: f.Patch().Text, reason: err}
+		return Written{}, err
 	}
-	return Written{Files: []string{name}, Spec: f.Spec()}, nil
+	written := Written{Files: []string{name}}
+	if helm.IsOutput(file.content) {
+		written.Note = name + " is the output of helm template, so rendering again will undo the fix; name the chart's folder to fix its values"
+	}
+	return written, nil
 }

@@ -4,56 +4,75 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 
+	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/yaml/edit"
+	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 )
 
-// A File is a manifest as it was before the drills.
+// A File is a file that a fix may change.
 type File struct {
 	name string
-	// current is what the file should hold, unless someone else has changed it.
-	current []byte
-	err     error // why it cannot be written
+	// content is what the file should hold, unless someone else has changed it.
+	// It is nil for a file that does not exist yet.
+	content []byte
 }
 
 // Remember reads the file. Write reports any trouble with it.
 func Remember(name string) *File {
 	f := &File{name: name}
-	if name == "-" {
-		f.err = errors.New("standard input cannot be edited")
-	} else if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() {
-		f.err = fmt.Errorf("%s is not a file that can be edited", name)
-	} else {
-		f.current, f.err = os.ReadFile(name)
+	if info, err := os.Stat(name); name != yamlfiles.Stdin && err == nil && info.Mode().IsRegular() {
+		f.content, _ = os.ReadFile(name) // check reads it again
 	}
 	return f
 }
 
-// Write writes all of the fix to the file, or leaves the file as it is.
+// Write writes all of the fix to the manifest, or leaves the file as it is.
 func (f *File) Write(fix *Fix) error {
-	if f.err != nil {
-		return f.err
+	if err := f.check(); err != nil {
+		return err
 	}
-	file, err := edit.Open(f.current)
+	edited, _, err := withSettings(f.content, fix.spec.Workload, fix.settings()...)
 	if err != nil {
 		return err
 	}
-	for _, s := range fix.settings() {
-		if err := s.write(file, fix.spec.Workload); err != nil {
-			return err
-		}
+	return f.replace(edited)
+}
+
+// check returns an error if the file may not be written.
+func (f *File) check() error {
+	if f.name == yamlfiles.Stdin {
+		return errors.New("standard input cannot be edited")
 	}
-	edited, err := file.Bytes()
-	if err != nil {
-		return err
+	info, err := os.Stat(f.name)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && f.content == nil:
+		return nil
+	case err != nil || !info.Mode().IsRegular():
+		return fmt.Errorf("%s is not a file that can be edited", f.name)
+	case info.Mode().Perm()&0o200 == 0: // replacing the file would succeed, and so would any write by root
+		return text.Hint(fmt.Errorf("%s is read-only", f.name), "make it writable, or apply the patch")
 	}
-	if now, err := os.ReadFile(f.name); err != nil || !bytes.Equal(now, f.current) {
+	if now, err := os.ReadFile(f.name); err != nil || !bytes.Equal(now, f.content) {
 		return fmt.Errorf("%s changed while the drills ran", f.name)
 	}
-	if err := edit.ReplaceFile(f.name, edited); err != nil {
-		return err
-	}
-	f.current = edited
 	return nil
+}
+
+func (f *File) replace(content []byte) error {
+	err := f.check()
+	switch {
+	case err != nil || bytes.Equal(content, f.content):
+		return err
+	case f.content == nil:
+		err = os.WriteFile(f.name, content, 0o644) //nolint:gosec // a manifest is for others to read
+	default:
+		err = edit.ReplaceFile(f.name, content)
+	}
+	if err == nil {
+		f.content = content
+	}
+	return err
 }

@@ -47,6 +47,9 @@ func (f *Fix) Add(suggestions ...*Suggestion) {
 			f.containers = append(f.containers, &containerFix{name: c.Name, newProbes: map[health.Kind]*corev1.ProbeHandler{}})
 		}
 		f.containers[i].add(s, c)
+		if f.spec.Workload.Knative() {
+			f.containers[i].completeForKnative(c)
+		}
 	}
 }
 
@@ -68,6 +71,15 @@ func (cf *containerFix) add(s *Suggestion, c *corev1.Container) {
 	// A startup probe that sends the liveness probe's request needs the same timeout.
 	if i := cf.find(health.Liveness, Timeout); i >= 0 && cf.newProbes[health.Startup] == liveness {
 		cf.set(Change{Probe: health.Startup, Field: Timeout, To: cf.changes[i].To})
+	}
+}
+
+// completeForKnative writes out the readiness probe's period. Knative rejects a
+// timeout or a threshold without one, in validateReadinessProbe.
+func (cf *containerFix) completeForKnative(c *corev1.Container) {
+	changed := cf.find(health.Readiness, Timeout) >= 0 || cf.find(health.Readiness, FailureThreshold) >= 0
+	if changed && cf.find(health.Readiness, Period) < 0 && c.ReadinessProbe != nil {
+		cf.set(Change{Probe: health.Readiness, Field: Period, To: c.ReadinessProbe.PeriodSeconds})
 	}
 }
 

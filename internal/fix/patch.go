@@ -30,8 +30,9 @@ type Patch struct {
 // Patch returns the fix as a strategic merge patch, with two exceptions that get
 // a JSON patch. A custom resource does not accept a strategic one. And a JSON
 // patch can copy a handler that holds a secret without showing it.
-func (f *Fix) Patch() Patch {
-	w, settings := f.spec.Workload, f.settings()
+func (f *Fix) Patch() Patch { return patchFor(f.spec.Workload, f.settings()) }
+
+func patchFor(w *manifest.Workload, settings []setting) Patch {
 	group, _, _ := strings.Cut(w.APIVersion, "/")
 	builtIn := slices.Contains([]string{"v1", "apps", "batch"}, group) && w.Name != ""
 	if !builtIn || slices.ContainsFunc(settings, setting.copiesSecret) {
@@ -73,7 +74,7 @@ func inObject(p manifest.Path) manifest.Path {
 
 func strategicPatch(w *manifest.Workload, settings []setting) map[string]any {
 	metadata := map[string]string{"name": w.Name}
-	if w.Namespace != corev1.NamespaceDefault {
+	if w.Namespace != "" && w.Namespace != corev1.NamespaceDefault {
 		metadata["namespace"] = w.Namespace
 	}
 	root := map[string]any{"apiVersion": w.APIVersion, "kind": w.Kind, "metadata": metadata}
@@ -86,7 +87,7 @@ func strategicPatch(w *manifest.Workload, settings []setting) map[string]any {
 				value = replacingHook(c, hook)
 			}
 		}
-		mappingAt(parent, path[:len(path)-1])[last(path)] = value
+		mappingAt(parent, path[:len(path)-1])[path.LastKey()] = value
 	}
 	return root
 }
@@ -106,7 +107,7 @@ func mappingAt(m map[string]any, path manifest.Path) map[string]any {
 
 // containerAt returns the container that a path in the pod spec leads into, or nil.
 func containerAt(pod *corev1.PodSpec, path manifest.Path) *corev1.Container {
-	if len(path) < 2 {
+	if len(path) < 2 || path[1].Index >= len(containerList(pod, path)) {
 		return nil
 	}
 	return &containerList(pod, path)[path[1].Index]
@@ -162,7 +163,7 @@ func operations(w *manifest.Workload, settings []setting) (all []operation) {
 			if value.copyOf != nil {
 				add.Value = value.fields
 				all = append(all, add)
-				add = operation{Op: "copy", From: at(value.copyOf), Path: at(s.path.Key(last(value.copyOf)))}
+				add = operation{Op: "copy", From: at(value.copyOf), Path: at(s.path.Key(value.copyOf.LastKey()))}
 			}
 		case *corev1.LifecycleHandler:
 			if containerAt(&w.Pod.Spec, s.path).Lifecycle == nil { // "add" does not create a parent

@@ -67,6 +67,13 @@ func (f *Fix) settings() (all []setting) {
 	return all
 }
 
+// graceFirst orders settings that are made one at a time. A preStop sleep is
+// rejected while it is longer than the pod's grace period.
+func graceFirst(settings []setting) []setting {
+	slices.SortStableFunc(settings, func(a, b setting) int { return min(len(a.path), 2) - min(len(b.path), 2) })
+	return settings
+}
+
 func (f *Fix) addedProbe(cf *containerFix, kind health.Kind) addedProbe {
 	running := podspec.Container(&f.spec.Pod.Spec, cf.name)
 	written := podspec.Container(&f.spec.Workload.Pod.Spec, cf.name)
@@ -129,6 +136,16 @@ func portNumber(h *corev1.ProbeHandler) *int32 {
 
 func probeKey(kind health.Kind) string { return kind.String() + "Probe" }
 
+// probeKindOf returns the kind of the probe that a path in the pod spec leads to or into.
+func probeKindOf(path manifest.Path) (health.Kind, bool) {
+	for _, kind := range probeKinds {
+		if len(path) > 2 && path[2].Key == probeKey(kind) {
+			return kind, true
+		}
+	}
+	return 0, false
+}
+
 // actionOf returns the handler's one key, and the value of that key.
 func actionOf(h *corev1.ProbeHandler) (key string, action any) {
 	switch {
@@ -154,17 +171,19 @@ func (s setting) write(file *edit.File, w *manifest.Workload) error {
 	if probe.copyOf != nil {
 		// The handler is copied as the user wrote it, with no field that a default filled in.
 		if action := file.Get(w.Document, w.Locate(probe.copyOf)); action != nil {
-			value = probe.with(last(probe.copyOf), action)
+			value = probe.with(probe.copyOf.LastKey(), action)
 		}
 	}
-	var next string
-	if last(s.path) == probeKey(health.Startup) {
-		next = probeKey(health.Liveness)
-	}
-	return file.SetBefore(w.Document, w.Locate(s.path), value, next)
+	return file.SetBefore(w.Document, w.Locate(s.path), value, s.nextKey())
 }
 
-func last(p manifest.Path) string { return p[len(p)-1].Key }
+// nextKey returns the key above which the setting's own reads best, or "".
+func (s setting) nextKey() string {
+	if s.path.LastKey() == probeKey(health.Startup) {
+		return probeKey(health.Liveness)
+	}
+	return ""
+}
 
 // An object is a JSON object that keeps the order of its keys.
 type object []member

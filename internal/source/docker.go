@@ -43,7 +43,11 @@ func composeServices(data []byte) (names []string) {
 func (r *reader) pointToInit(path string, services []string) {
 	kind, command := "a Dockerfile", "build it, and run: sonde init --image IMAGE"
 	if len(services) > 0 {
-		kind, command = "a Compose file", fmt.Sprintf("run: sonde init %s --service %s", path, services[0])
+		service := "NAME"
+		if len(services) == 1 {
+			service = services[0]
+		}
+		kind, command = "a Compose file", fmt.Sprintf("run: sonde init %s --service %s", path, service)
 	}
 	r.pointers = append(r.pointers, fmt.Sprintf("%s is %s, not a Kubernetes manifest; to get a manifest with probes, %s", path, kind, command))
 }

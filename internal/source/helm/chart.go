@@ -192,7 +192,7 @@ func (l *loader) unpacked(dir string, files map[string][]byte, depth int) (*char
 
 // link reads Chart.yaml, and gives each subchart the names that it has there.
 func (c *chart) link(found []*chart) {
-	c.metadata = firstRoot(c.files[ChartFile])
+	c.metadata = yamldoc.FirstRoot(c.files[ChartFile])
 	c.subcharts = map[string]*chart{}
 	for _, sub := range found {
 		listed := false
@@ -211,7 +211,7 @@ func (c *chart) name() string { return yamldoc.Text(c.metadata, "name") }
 
 func (c *chart) dependencies() []*yaml.Node {
 	return slices.Concat(yamldoc.Items(yamldoc.Get(c.metadata, "dependencies")),
-		yamldoc.Items(yamldoc.Get(firstRoot(c.files["requirements.yaml"]), "dependencies")))
+		yamldoc.Items(yamldoc.Get(yamldoc.FirstRoot(c.files["requirements.yaml"]), "dependencies")))
 }
 
 func aliasOf(dependency *yaml.Node) string {
@@ -227,11 +227,4 @@ func (c *chart) each(prefix yamldoc.Path, visit func(c *chart, prefix yamldoc.Pa
 		c.subcharts[alias].each(prefix.Key(alias), visit)
 	}
 	visit(c, prefix)
-}
-
-func firstRoot(data []byte) *yaml.Node {
-	if roots := yamldoc.Roots(data); len(roots) > 0 {
-		return roots[0]
-	}
-	return nil
 }

@@ -94,8 +94,9 @@ func (o *Output) DocumentAt(line, column int) int {
 
 // A template is the file that a document was rendered from.
 type template struct {
-	path string
-	text []byte // nil if the file was not found
+	path  string
+	text  []byte // nil if the file was not found
+	chart *chart
 	// prefix leads from the top chart's values to those of the template's chart.
 	prefix yamldoc.Path
 	// dependency is set if the template is in a packed subchart of the user's
@@ -122,7 +123,7 @@ func (o *Output) template(doc int) template {
 		}
 		c, rest, t.prefix = sub, below, t.prefix.Key(alias)
 	}
-	t.path, t.text = c.path(rest), c.files[rest]
+	t.path, t.text, t.chart = c.path(rest), c.files[rest], c
 	return t
 }
 
@@ -156,7 +157,7 @@ func findNearby(name string) *chart {
 				return true
 			}
 			data, _ := yamlfiles.ReadFile(file)
-			return yamldoc.Text(firstRoot(data), "name") != name
+			return yamldoc.Text(yamldoc.FirstRoot(data), "name") != name
 		})
 		if len(files) == 1 {
 			c, _ := load(filepath.Dir(files[0])) // without it, the "# Source:" path is shown

@@ -95,7 +95,7 @@ func (r *Release) Render(ctx context.Context) (*Output, error) {
 }
 
 func hasExternalReference(schema []byte) bool {
-	root := firstRoot(schema)
+	root := yamldoc.FirstRoot(schema)
 	for path, scalar := range yamldoc.Scalars(root) {
 		switch key := path.LastKey(); {
 		case key == "$schema" && !standardSchema.MatchString(scalar.Value):
@@ -250,7 +250,7 @@ var secretKey = regexp.MustCompile(`(?i)pass|secret|token|key$|credential`)
 // does not match the chart's schema.
 func (r *Release) secrets() (all []string) {
 	for _, file := range r.Values {
-		for path, scalar := range yamldoc.Scalars(firstRoot(file.Data)) {
+		for path, scalar := range yamldoc.Scalars(yamldoc.FirstRoot(file.Data)) {
 			if secretKey.MatchString(path.LastKey()) {
 				all = append(all, scalar.Value)
 			}

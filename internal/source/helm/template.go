@@ -2,6 +2,9 @@ package helm
 
 import (
 	"bytes"
+	"maps"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
@@ -10,6 +13,47 @@ import (
 
 // maxComparisons bounds the work of matching a document with its template.
 const maxComparisons = 4 << 20
+
+// Reads is what the text of a chart's templates shows of the values that they read.
+// It includes values that no file gives.
+type Reads struct {
+	// Prefix leads from the top chart's values to those of this chart.
+	Prefix yamldoc.Path
+	// Paths were written in full, as in .Values.server.startupProbe.
+	Paths []yamldoc.Path
+	// Keys were written relative to something else, as in $server.startupProbe.
+	Keys []string
+}
+
+var reference = regexp.MustCompile(`(\.Values)?((?:\.\w+)+)|"(\w+)"`)
+
+// Reads looks at the templates of the chart or subchart that a document came from.
+func (o *Output) Reads(doc int) Reads {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	t := o.template(doc)
+	reads := Reads{Prefix: t.prefix}
+	for _, name := range slices.Sorted(maps.Keys(t.chart.files)) {
+		text := t.chart.files[name]
+		// Other templates make other objects, but a file of definitions may serve any.
+		if !bytes.Equal(text, t.text) && !bytes.Contains(text, []byte("define \"")) {
+			continue
+		}
+		for _, m := range reference.FindAllSubmatch(text, -1) {
+			keys := strings.Split(strings.TrimPrefix(string(m[2])+string(m[3]), "."), ".")
+			if m[1] == nil {
+				reads.Keys = append(reads.Keys, keys...)
+				continue
+			}
+			for n := range keys {
+				reads.Paths = append(reads.Paths, t.prefix.Key(keys[:n+1]...))
+			}
+		}
+	}
+	slices.Sort(reads.Keys)
+	reads.Keys = slices.Compact(reads.Keys)
+	return reads
+}
 
 // TemplatePosition returns the line of the template that wrote the field at path,
 // or the nearest field above it.

@@ -8,6 +8,7 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -43,8 +44,7 @@ func FileIn(dir string) string {
 // meaning inside another kustomization.
 func IsComponent(dir string) bool {
 	data, _ := yamlfiles.ReadFile(FileIn(dir)) // Run reports the error
-	roots := yamldoc.Roots(data)
-	return len(roots) > 0 && yamldoc.Text(roots[0], "kind") == types.ComponentKind
+	return yamldoc.Text(yamldoc.FirstRoot(data), "kind") == types.ComponentKind
 }
 
 // RealPath returns a path in the form in which a Build names its files.
@@ -144,10 +144,12 @@ func discardWarnings() (restore func()) {
 	}
 }
 
+var quotedConfig = regexp.MustCompile("(?s) with config: `.*`")
+
 // shorten keeps the last cause of an error. Kustomize repeats it for each level
 // of bases, and may quote a whole patch.
 func (b *Build) shorten(err error) string {
-	message := strings.ReplaceAll(err.Error(), b.realDir, b.Dir)
+	message := strings.ReplaceAll(quotedConfig.ReplaceAllString(err.Error(), ""), b.realDir, b.Dir)
 	if i := strings.LastIndex(message, "accumulating resources"); i > 0 {
 		message = message[i:]
 	}

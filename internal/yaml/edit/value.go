@@ -90,6 +90,14 @@ func pruned(value any) any {
 	return value
 }
 
+// JSON returns the value of a node as kubectl reads it, or nil for a nil node.
+func JSON(n *yaml.Node) json.RawMessage {
+	if n == nil {
+		return nil
+	}
+	return appendJSON(nil, n)
+}
+
 // appendJSON keeps the order of keys, which expand loses.
 func appendJSON(out []byte, n *yaml.Node) []byte {
 	switch typ, text := yamldoc.Value(n); typ {

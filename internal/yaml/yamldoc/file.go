@@ -120,6 +120,14 @@ func Roots(data []byte) (roots []*yaml.Node) {
 	return roots
 }
 
+// FirstRoot returns the first of Roots, or nil.
+func FirstRoot(data []byte) *yaml.Node {
+	if roots := Roots(data); len(roots) > 0 {
+		return roots[0]
+	}
+	return nil
+}
+
 // Encode returns text in the encoding that the file had, byte order mark included.
 func (f *File) Encode(text []byte) ([]byte, error) {
 	switch {

@@ -1,0 +1,133 @@
+package fix
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sonde/sonde/internal/source/helm"
+	"github.com/sonde/sonde/internal/yaml/edit"
+	"github.com/sonde/sonde/internal/yaml/yamldoc"
+	"github.com/sonde/sonde/manifest"
+)
+
+// maxCandidates bounds the search for one setting. Each costs one to three runs of helm.
+const maxCandidates = 16
+
+var errNoValue = errors.New("no value reaches the field")
+
+// A search finds the edits of a chart's values that give a workload some settings.
+// Names only say which edits to try first. An edit is kept only if the chart then
+// renders the wanted pod, and nothing else has changed.
+type search struct {
+	workload *manifest.Workload
+	// output is the chart's output with the edits that were kept so far.
+	output *helm.Output
+	// random holds the places that differ from one render to the next. It is nil
+	// until it is needed.
+	random map[string]bool
+}
+
+// reach edits the values so that the output has the setting.
+func (s *search) reach(ctx context.Context, wanted setting) error {
+	g, err := newGoal(s.output.Text, s.workload, wanted)
+	if err != nil || g.metBy(s.output.Text) {
+		return err
+	}
+	closest := errNoValue
+	candidates := s.candidates(ctx, g)
+	for _, c := range candidates[:min(len(candidates), maxCandidates)] {
+		output := s.try(ctx, g, c)
+		if output == nil {
+			continue
+		}
+		effects := s.withoutRandom(ctx, g.sideEffects(output.Text))
+		if len(effects) == 0 {
+			s.output = output
+			return nil
+		}
+		if errors.Is(closest, errNoValue) {
+			closest = fmt.Errorf("%s would also change %s", c.root, effects[0])
+		}
+	}
+	return closest
+}
+
+// try returns the output for a candidate if its part is as wanted, or else nil.
+func (s *search) try(ctx context.Context, g *goal, c candidate) *helm.Output {
+	output := renderWith(ctx, s.output, c.assignments)
+	if output == nil || g.metBy(output.Text) {
+		return output
+	}
+	if !c.adjustable {
+		return nil
+	}
+	// A switch turns on a probe that has the chart's own settings.
+	if adjusted := renderWith(ctx, output, s.adjustments(ctx, g, output, c.root)); adjusted != nil && g.metBy(adjusted.Text) {
+		return adjusted
+	}
+	return nil
+}
+
+// renderWith renders the chart with the assignments made in its values file. It
+// returns nil if the edit or the render fails.
+func renderWith(ctx context.Context, from *helm.Output, assignments []assignment) *helm.Output {
+	if len(assignments) == 0 {
+		return nil
+	}
+	release := from.Release
+	for _, a := range assignments {
+		data, err := a.apply(release)
+		if err != nil {
+			return nil
+		}
+		release = release.Edited(data)
+	}
+	output, _ := release.Render(ctx)
+	return output
+}
+
+// withoutRandom drops the differences that any two renders have, such as a
+// generated password and the checksum of its Secret.
+func (s *search) withoutRandom(ctx context.Context, all []difference) []difference {
+	key := func(d difference) string { return fmt.Sprint(d.document, d.path) }
+	if len(all) > 0 && s.random == nil {
+		s.random = map[string]bool{}
+		if again, err := s.output.Release.Render(ctx); err == nil {
+			for _, d := range differences(s.output.Text, again.Text) {
+				s.random[key(d)] = d.document >= 0
+			}
+		}
+	}
+	return slices.DeleteFunc(all, func(d difference) bool { return s.random[key(d)] })
+}
+
+// adjustments returns the assignments that should turn the probe in an output into
+// the wanted one. A field that comes from no value is set below root.
+func (s *search) adjustments(ctx context.Context, g *goal, output *helm.Output, root manifest.Path) (all []assignment) {
+	got := reread(output.Text, g.workload)
+	if got == nil {
+		return nil
+	}
+	has, wants := yamldoc.FirstRoot(toJSON(g.partOf(got))), yamldoc.FirstRoot(toJSON(g.partOf(g.want)))
+	if has == nil {
+		return nil
+	}
+	for _, field := range differingPaths(has, wants, nil) {
+		value := edit.JSON(yamldoc.At(wants, field))
+		if field[0].Key == string(InitialDelay) && value == nil {
+			value = toJSON(0) // templates print this field even if it has no value
+		}
+		a := assignment{root.Join(field), value}
+		if sources := output.Sources(ctx, g.workload.Document, g.at().Join(field)); len(sources) > 0 && value != nil {
+			a.path = sources[0]
+		} else if len(field) > 1 { // a handler is written whole, as in the manifest
+			a = assignment{root.Join(field[:1]), g.wanted(field[0].Key)}
+		}
+		if !slices.ContainsFunc(all, func(other assignment) bool { return slices.Equal(other.path, a.path) }) {
+			all = append(all, a)
+		}
+	}
+	return all
+}
