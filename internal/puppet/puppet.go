@@ -10,9 +10,11 @@
 package puppet
 
 import (
+	"context"
 	"encoding/json"
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"net"
 	"os"
@@ -25,24 +27,21 @@ import (
 
 // Main runs the puppet as a program.
 func Main() {
-	if len(os.Args) < 2 {
-		log.Fatal("usage: puppet serve|exec|pause")
+	term := make(chan os.Signal, 1)
+	if len(os.Args) > 1 && os.Args[1] != "exec" {
+		signal.Notify(term, syscall.SIGTERM, syscall.SIGINT)
 	}
-	switch os.Args[1] {
-	case "serve":
-		serve(os.Args[2:])
-	case "exec":
-		execProbe(os.Args[2:])
-	case "pause":
-		<-terminations()
-	default:
-		log.Fatalf("unknown mode %q", os.Args[1])
-	}
+	p := Process{Stdout: os.Stdout, Log: logToFile, Listen: net.Listen, Term: term}
+	os.Exit(p.Run(context.Background(), os.Args[1:]))
 }
 
-type fields map[string]any
+// Fields are the details of a logged event.
+type Fields map[string]any
 
-func note(event string, f fields) {
+// A Log records one thing that happened to the puppet.
+type Log func(event string, f Fields)
+
+func logToFile(event string, f Fields) {
 	path := os.Getenv("PUPPET_LOG")
 	if path == "" {
 		return
@@ -60,30 +59,73 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func terminations() <-chan os.Signal {
-	c := make(chan os.Signal, 1)
-	signal.Notify(c, syscall.SIGTERM, syscall.SIGINT)
-	return c
+// A Process is what the puppet needs from the operating system. A test in virtual
+// time gives it stand-ins.
+type Process struct {
+	Stdout io.Writer
+	Log    Log
+	Listen func(network, address string) (net.Listener, error)
+	// Term delivers the stop signal.
+	Term <-chan os.Signal
 }
 
-func execProbe(args []string) {
+const exitKilled = 128 + 9
+
+// Run runs one command line, and returns its exit code. The end of ctx is SIGKILL.
+func (p Process) Run(ctx context.Context, args []string) int {
+	if len(args) == 0 {
+		log.Fatal("usage: puppet serve|exec|pause")
+	}
+	switch args[0] {
+	case "serve":
+		return p.serve(ctx, args[1:])
+	case "exec":
+		return p.exec(ctx, args[1:])
+	case "pause":
+		select {
+		case <-p.Term:
+			return 0
+		case <-ctx.Done():
+			return exitKilled
+		}
+	}
+	log.Fatalf("unknown mode %q", args[0])
+	return 1
+}
+
+// after is time.After, but makes no timer for 0. Under testing/synctest, a timer
+// that is due at once can crash the race detector.
+func after(d time.Duration) <-chan time.Time {
+	if d > 0 {
+		return time.After(d)
+	}
+	now := make(chan time.Time, 1)
+	now <- time.Now()
+	return now
+}
+
+func (p Process) exec(ctx context.Context, args []string) int {
 	fs := flag.NewFlagSet("exec", flag.ExitOnError)
 	code := fs.Int("code", 0, "exit code")
 	sleep := fs.Duration("sleep", 0, "time to take")
 	out := fs.Int("out", 0, "bytes to print")
 	echo := fs.String("echo", "", "text to print")
 	_ = fs.Parse(args)
-	note("exec", fields{"echo": *echo})
-	time.Sleep(*sleep)
-	fmt.Print(*echo, strings.Repeat("x", *out))
-	os.Exit(*code)
+	p.Log("exec", Fields{"echo": *echo})
+	select {
+	case <-after(*sleep):
+	case <-ctx.Done():
+		return exitKilled
+	}
+	fmt.Fprint(p.Stdout, *echo, strings.Repeat("x", *out))
+	return *code
 }
 
-func serve(args []string) {
+func (p Process) serve(ctx context.Context, args []string) int {
 	fs := flag.NewFlagSet("serve", flag.ExitOnError)
 	servers := map[string]func(net.Listener) error{
-		"http": ServeHTTP, "https": ServeHTTPS, "h2c": ServeH2C, "grpc": ServeGRPC, "grpcs": ServeGRPCTLS,
-		"tcp": ServeTCP,
+		"http": p.Log.serveHTTP, "https": p.Log.serveHTTPS, "h2c": p.Log.serveH2C,
+		"grpc": p.Log.serveGRPC, "grpcs": p.Log.serveGRPCTLS, "tcp": p.Log.serveTCP,
 	}
 	ports := map[string]*int{}
 	for name := range servers {
@@ -96,26 +138,34 @@ func serve(args []string) {
 	exitCode := fs.Int("exit-code", 0, "exit code at the end of the lifetime")
 	_ = fs.Parse(args)
 
-	term, end := terminations(), time.After(*exitAfter)
-	note("start", fields{})
-	time.AfterFunc(*delay, func() {
-		for name, port := range ports {
-			if *port != 0 {
-				l := must(net.Listen("tcp", net.JoinHostPort(*bind, strconv.Itoa(*port))))
-				go func() { log.Fatal(servers[name](l)) }()
-			}
+	listen, end := after(*delay), after(*exitAfter)
+	p.Log("start", Fields{})
+	var listeners []net.Listener
+	defer func() {
+		for _, l := range listeners {
+			_ = l.Close()
 		}
-	})
+	}()
 	for {
 		select {
-		case <-term:
-			note("term", fields{})
+		case <-listen:
+			for name, port := range ports {
+				if *port != 0 {
+					l := must(p.Listen("tcp", net.JoinHostPort(*bind, strconv.Itoa(*port))))
+					listeners = append(listeners, l)
+					go func() { _ = servers[name](l) }() // it ends when l closes
+				}
+			}
+		case <-p.Term:
+			p.Log("term", Fields{})
 			if !*ignoreTerm {
-				return
+				return 0
 			}
 		case <-end:
-			note("exit", fields{})
-			os.Exit(*exitCode)
+			p.Log("exit", Fields{})
+			return *exitCode
+		case <-ctx.Done():
+			return exitKilled
 		}
 	}
 }

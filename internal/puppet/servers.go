@@ -28,10 +28,12 @@ import (
 )
 
 // ServeHTTP serves Routes over HTTP/1.1.
-func ServeHTTP(l net.Listener) error { return server().Serve(l) }
+func ServeHTTP(l net.Listener) error { return Log(logToFile).serveHTTP(l) }
 
-func server() *http.Server {
-	return &http.Server{Handler: Routes(), ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
+func (note Log) serveHTTP(l net.Listener) error { return note.server().Serve(l) }
+
+func (note Log) server() *http.Server {
+	return &http.Server{Handler: note.routes(), ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
 }
 
 // TLSConfig has a certificate that is self-signed, nameless and expired.
@@ -43,39 +45,47 @@ func TLSConfig() *tls.Config {
 }
 
 // ServeHTTPS serves Routes over TLS, with HTTP/2 on offer.
-func ServeHTTPS(l net.Listener) error {
-	s := server()
+func ServeHTTPS(l net.Listener) error { return Log(logToFile).serveHTTPS(l) }
+
+func (note Log) serveHTTPS(l net.Listener) error {
+	s := note.server()
 	s.TLSConfig = TLSConfig()
 	return s.ServeTLS(l, "", "")
 }
 
 // ServeH2C speaks HTTP/2 with prior knowledge and nothing else.
-func ServeH2C(l net.Listener) error {
-	s := server()
+func ServeH2C(l net.Listener) error { return Log(logToFile).serveH2C(l) }
+
+func (note Log) serveH2C(l net.Listener) error {
+	s := note.server()
 	s.Protocols = new(http.Protocols)
 	s.Protocols.SetUnencryptedHTTP2(true)
 	return s.Serve(l)
 }
 
 // ServeTCP reads each connection to its end.
-func ServeTCP(l net.Listener) error {
+func ServeTCP(l net.Listener) error { return Log(logToFile).serveTCP(l) }
+
+func (note Log) serveTCP(l net.Listener) error {
 	for {
 		conn, err := l.Accept()
 		if err != nil {
 			return err
 		}
 		n, err := io.Copy(io.Discard, conn)
-		note("tcp", fields{"bytes": n, "reset": err != nil})
+		note("tcp", Fields{"bytes": n, "reset": err != nil})
 		_ = conn.Close()
 	}
 }
 
 // Routes answers as the path of each request tells it to.
-func Routes() http.Handler {
+func Routes() http.Handler { return Log(logToFile).routes() }
+
+func (note Log) routes() http.Handler {
 	var mu sync.Mutex
 	calls := map[string]int{}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		note("http", fields{"method": r.Method, "uri": r.RequestURI, "proto": r.Proto, "host": r.Host, "headers": r.Header})
+		note("http", Fields{"method": r.Method, "uri": r.RequestURI, "proto": r.Proto, "host": r.Host, "headers": r.Header})
 		route, arg, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
 		n, _ := strconv.Atoi(arg)
 		switch route {
@@ -126,27 +136,32 @@ func Routes() http.Handler {
 }
 
 // ServeGRPC serves gRPC health, which answers as the service's name tells it to.
-func ServeGRPC(l net.Listener) error { return serveGRPC(l) }
+func ServeGRPC(l net.Listener) error { return Log(logToFile).serveGRPC(l) }
+
+func (note Log) serveGRPC(l net.Listener) error { return note.serveHealth(l) }
 
 // ServeGRPCTLS is ServeGRPC over TLS.
-func ServeGRPCTLS(l net.Listener) error {
-	return serveGRPC(l, grpc.Creds(credentials.NewTLS(TLSConfig())))
+func ServeGRPCTLS(l net.Listener) error { return Log(logToFile).serveGRPCTLS(l) }
+
+func (note Log) serveGRPCTLS(l net.Listener) error {
+	return note.serveHealth(l, grpc.Creds(credentials.NewTLS(TLSConfig())))
 }
 
-func serveGRPC(l net.Listener, options ...grpc.ServerOption) error {
+func (note Log) serveHealth(l net.Listener, options ...grpc.ServerOption) error {
 	s := grpc.NewServer(options...)
 	defer s.Stop()
-	health.RegisterHealthServer(s, healthServer{})
+	health.RegisterHealthServer(s, healthServer{note: note})
 	return s.Serve(l)
 }
 
 type healthServer struct {
 	health.UnimplementedHealthServer
+	note Log
 }
 
-func (healthServer) Check(ctx context.Context, r *health.HealthCheckRequest) (*health.HealthCheckResponse, error) {
+func (h healthServer) Check(ctx context.Context, r *health.HealthCheckRequest) (*health.HealthCheckResponse, error) {
 	md, _ := metadata.FromIncomingContext(ctx)
-	note("grpc", fields{"service": r.Service, "agent": md.Get("user-agent")})
+	h.note("grpc", Fields{"service": r.Service, "agent": md.Get("user-agent")})
 	switch r.Service {
 	case "":
 		return &health.HealthCheckResponse{Status: health.HealthCheckResponse_SERVING}, nil
