@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -32,6 +33,9 @@ type container struct {
 	spec    *corev1.Container
 	role    role
 	monitor health.Monitor
+	// execRunning is true, by health.Kind, from the start of an exec probe's attempt
+	// until that attempt is reported.
+	execRunning [health.Readiness + 1]atomic.Bool
 
 	// The Runner's mu guards the rest.
 	current      *instance // nil unless one runs
@@ -76,6 +80,32 @@ func (r *Runner) add(spec *corev1.Container, role role) {
 	r.containers = append(r.containers, c)
 }
 
+// checks returns the container's probes.
+func (r *Runner) checks(c *container) health.Checks {
+	checks := manifest.Checks(c.spec, r.target(c))
+	for _, kind := range health.Kinds() {
+		if spec := manifest.ProbeOf(c.spec, kind); spec != nil && spec.Exec != nil {
+			check := checks.Get(kind)
+			exec := check.Prober
+			check.Prober = probe.Func(func(ctx context.Context, timeout time.Duration) probe.Result {
+				c.execRunning[kind].Store(true)
+				return exec.Probe(ctx, timeout)
+			})
+		}
+	}
+	return checks
+}
+
+// runningExecProbe returns the kind of an exec probe that is running, or 0.
+func (c *container) runningExecProbe() health.Kind {
+	for _, kind := range health.Kinds() {
+		if c.execRunning[kind].Load() {
+			return kind
+		}
+	}
+	return 0
+}
+
 func (r *Runner) target(c *container) manifest.Target {
 	return manifest.Target{
 		IP: r.Runtime.IP(), HostNetwork: r.Pod.Spec.HostNetwork, Dial: r.Runtime.Dial,
@@ -98,6 +128,7 @@ func (r *Runner) running(c *container) *instance {
 func (r *Runner) report(c *container, a *health.Attempt) {
 	e := Event{Container: c.spec.Name, Reason: Probed, Attempt: a}
 	r.emit(e)
+	c.execRunning[a.Kind].Store(false)
 	var what string
 	switch a.Result.Outcome {
 	case probe.Success:
@@ -195,10 +226,13 @@ func (r *Runner) watch(c *container, inst *instance) {
 	}
 	if err == nil {
 		message := fmt.Sprintf("Container %s exited with code %d (%s)", c.spec.Name, exit.Code, state.Reason)
-		r.emit(Event{Container: c.spec.Name, Reason: Exited, Message: message, Exit: &exit})
+		r.emit(Event{Container: c.spec.Name, Reason: Exited, Message: message, Exit: &exit, ExecProbe: c.runningExecProbe()})
 	}
 	// The monitor forgets its verdicts before the sync can start a successor.
 	c.monitor.Down()
+	for kind := range c.execRunning {
+		c.execRunning[kind].Store(false) // the monitor drops those attempts
+	}
 	r.update(func() { c.end(state) })
 }
 

@@ -20,6 +20,7 @@ const (
 	BackOff             Reason = "BackOff"
 	FailedPostStartHook Reason = "FailedPostStartHook"
 	FailedPreStopHook   Reason = "FailedPreStopHook"
+	DeadlineExceeded    Reason = "DeadlineExceeded" // the pod ran past activeDeadlineSeconds
 )
 
 // Reasons for what the kubelet does without an event.
@@ -67,6 +68,8 @@ type Event struct {
 	Cause health.Kind
 	// Exit is set for Exited.
 	Exit *Exit
+	// ExecProbe is set for Exited if an exec probe's command was running then.
+	ExecProbe health.Kind
 	// Delay is the grace period for Killing, and the rest of the wait for BackOff.
 	Delay time.Duration
 	// Err is the cause of a failed hook, which the kubelet keeps out of its event.

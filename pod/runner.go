@@ -83,13 +83,13 @@ func (r *Runner) Run(ctx context.Context) error {
 
 	// The tickers start with the pod, and readiness outlives its deletion.
 	for _, c := range r.containers {
-		c.monitor.Checks = manifest.Checks(c.spec, r.target(c))
+		c.monitor.Checks = r.checks(c)
 		defer c.monitor.Start(r.forced)()
 	}
 	if r.Observe {
 		return r.observe(ctx)
 	}
-	r.supervise(ctx)
+	r.superviseUntilDeadline(ctx)
 	r.terminate()
 	if err := context.Cause(r.forced); !errors.Is(err, context.Canceled) {
 		return err

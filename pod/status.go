@@ -13,6 +13,8 @@ import (
 type podState struct {
 	startTime time.Time
 	finished  bool
+	// pastDeadline is true once the pod has run past activeDeadlineSeconds.
+	pastDeadline bool
 	// conditions holds Initialized, Ready and ContainersReady.
 	conditions [3]corev1.PodCondition
 }
@@ -26,6 +28,9 @@ func (r *Runner) Status() corev1.PodStatus {
 	status := corev1.PodStatus{
 		Phase: r.phaseLocked(), Conditions: slices.Clone(r.state.conditions[:]),
 		PodIP: ip, PodIPs: []corev1.PodIP{{IP: ip}}, StartTime: new(metav1.NewTime(r.state.startTime)),
+	}
+	if r.state.pastDeadline {
+		status.Reason, status.Message = string(DeadlineExceeded), errDeadline.Error()
 	}
 	for _, c := range r.containers {
 		if c.role == regular {
@@ -85,7 +90,7 @@ func (r *Runner) phaseLocked() corev1.PodPhase {
 		}
 	}
 	switch {
-	case r.state.finished && failed:
+	case r.state.finished && (failed || r.state.pastDeadline):
 		return corev1.PodFailed
 	case r.state.finished:
 		return corev1.PodSucceeded
