@@ -31,11 +31,17 @@ func Kinds() [3]Kind { return [3]Kind{Startup, Liveness, Readiness} }
 
 // String returns "startup", "liveness" or "readiness".
 func (k Kind) String() string {
+	if k > Readiness {
+		return fmt.Sprintf("kind %d", uint8(k))
+	}
 	return [...]string{"", "startup", "liveness", "readiness"}[k]
 }
 
 // Title returns the name as the kubelet's events and metrics spell it.
 func (k Kind) Title() string {
+	if k > Readiness {
+		return fmt.Sprintf("Kind %d", uint8(k))
+	}
 	return [...]string{"", "Startup", "Liveness", "Readiness"}[k]
 }
 
@@ -85,6 +91,9 @@ type Checks struct {
 
 // Get returns the check of that kind, or nil.
 func (c Checks) Get(kind Kind) *Check {
+	if kind > Readiness {
+		return nil
+	}
 	return [...]*Check{nil, c.Startup, c.Liveness, c.Readiness}[kind]
 }
 

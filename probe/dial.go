@@ -46,8 +46,9 @@ func outOfResources(err error) bool {
 		return false // it is marked already
 	}
 	lookup, isLookup := errors.AsType[*net.DNSError](err)
-	// EADDRNOTAVAIL from connect means that the local ports are used up.
-	for _, errno := range [...]syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM, syscall.EADDRNOTAVAIL} {
+	// When the local ports are used up, connect gives EADDRNOTAVAIL. A dialer that sets
+	// its source address gets EADDRINUSE from bind.
+	for _, errno := range [...]syscall.Errno{syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM, syscall.EADDRNOTAVAIL, syscall.EADDRINUSE} {
 		// A resolver keeps only the text of its cause.
 		if errors.Is(err, errno) || (isLookup && strings.HasSuffix(lookup.Err, errno.Error())) {
 			return true
