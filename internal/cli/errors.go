@@ -36,8 +36,8 @@ func (s *Streams) Note(format string, args ...any) {
 }
 
 func (s *Streams) print(label, message, hint string) {
-	fmt.Fprintln(s.Err, label, text.Clean(message))
+	fmt.Fprintln(s.Err, label, text.Clean(s.Redactor.String(message)))
 	if hint != "" {
-		fmt.Fprintln(s.Err, " ", output.Palette(s.Err).Hint("hint:"), text.Clean(hint))
+		fmt.Fprintln(s.Err, " ", output.Palette(s.Err).Hint("hint:"), text.Clean(s.Redactor.String(hint)))
 	}
 }

@@ -10,12 +10,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
 )
 
 // Streams are a command's standard input, output and error.
 type Streams struct {
 	In       io.Reader
 	Out, Err io.Writer
+	// Redactor is applied to errors, warnings and notes. A command sets it once it has
+	// read its input.
+	Redactor *redact.Redactor
 }
 
 // Standard returns the streams of this process.

@@ -63,9 +63,9 @@ type Finding struct {
 	Cause string
 	// Hint is the cause in full, and the fix.
 	Hint string
-	// Early is true if an app that is only still starting looks the same, so
+	// Provisional is true if an app that is only still starting looks the same, so
 	// that a later look may find something else.
-	Early bool
+	Provisional bool
 	// Class says whether waiting can help.
 	Class Class
 	// Mismatch is true if the port speaks another protocol than the probe.
@@ -105,18 +105,18 @@ func (c Case) Explain(ctx context.Context) Finding {
 		defer cancel()
 	}
 	switch symptom.class {
-	case ownError:
-		return c.ownError()
+	case localError:
+		return c.localError()
 	case unresolved:
 		return c.unresolved()
 	case refused:
 		return c.refused(ctx)
 	case tooSlow:
 		return c.tooSlow()
-	case misspoken:
-		return c.misspoken(ctx)
+	case wrongProtocol:
+		return c.wrongProtocol(ctx)
 	case badTLS:
-		return c.badTLS(tlsTrouble(c.Result.Err))
+		return c.badTLS(tlsFaultOf(c.Result.Err))
 	case rejected:
 		return c.rejected(ctx)
 	case misreadPath:
@@ -139,6 +139,8 @@ func (c Case) Explain(ctx context.Context) Finding {
 		return c.strays()
 	case heldOutput:
 		return c.heldOutput()
+	case refusedOnIPv6:
+		return c.refusedOnIPv6(ctx, symptom.detail)
 	case none:
 	}
 	return Finding{}
@@ -163,26 +165,15 @@ func found(cause, format string, args ...any) Finding {
 	return Finding{Cause: cause, Hint: fmt.Sprintf(format, args...)}
 }
 
-// words picks the wording that fits the user's command.
-func (c Case) words(manifest, check string) string {
+// wording picks the wording that fits the user's command.
+func (c Case) wording(manifest, check string) string {
 	if c.Kind == 0 {
 		return check
 	}
 	return manifest
 }
 
-// Discarded says what comes of a probe whose attempts are errors, which the
-// kubelet's pkg/kubelet/prober counts as neither pass nor failure.
-func Discarded(kind health.Kind) string {
-	return "the kubelet discards such an attempt, so " + [...]string{
-		0:                "a liveness probe can never fire on it, and no other probe passes",
-		health.Startup:   "the container never counts as started, and is never restarted",
-		health.Liveness:  "this liveness probe can never fire",
-		health.Readiness: "readiness stays as it was, and a new pod is never ready",
-	}[kind]
-}
-
-func (c Case) ownError() Finding {
+func (c Case) localError() Finding {
 	return found("Sonde itself could not make the attempt",
 		"the trouble is on Sonde's side, and says nothing about the app; if files or ports ran out, raise ulimit -n or probe fewer targets at once")
 }

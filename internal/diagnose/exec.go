@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/sonde/sonde/internal/podspec/shell"
+	"github.com/sonde/sonde/internal/quirk"
 	"github.com/sonde/sonde/probe"
 )
 
@@ -37,6 +38,8 @@ func (c Case) execSymptom(p *probe.Exec) Symptom {
 		return Symptom{class: tooSlow}
 	case r.Outcome == probe.Failure && echoedVariable(p.Command, r.Message) != "":
 		return Symptom{class: unexpanded}
+	case r.Outcome == probe.Failure && refusedIPv6Port(p, r) != 0:
+		return Symptom{refusedOnIPv6, refusedIPv6Port(p, r)}
 	}
 	return Symptom{}
 }
@@ -81,11 +84,11 @@ func (c Case) notRun() Finding {
 	case r.Code == exitNotExecutable:
 		return found("a program that the command calls cannot be run (exit 126)",
 			"exit 126 means that a program that the command calls is not executable; chmod +x it, for the user that the app runs as")
-	case strings.ContainsAny(program, " \t\n|;&<>") && missing(r):
+	case quirk.IsShellLine(program) && missing(r):
 		f = found("its command is a whole shell line in one argument", "the first argument is a whole shell line, which is neither split nor given to a shell; %s",
-			c.words(`give each word its own item, or write ["sh", "-c", "THE LINE"]`, "leave out the quotes, or write -- sh -c 'THE LINE'"))
-	case program == "CMD" || program == "CMD-SHELL":
-		f = found("its command starts with Compose's "+program, "%s is Compose's word, and is taken for the program; remove CMD, or replace CMD-SHELL with sh and -c", program)
+			c.wording(quirk.ShellLineFix, "leave out the quotes, or write -- sh -c 'THE LINE'"))
+	case quirk.IsComposeWord(program):
+		f = found("its command starts with Compose's "+program, "%s is Compose's word, and is taken for the program; %s", program, quirk.ComposeWordFix)
 	case !missing(r):
 		f = found(quote(program)+" is not executable", "%s cannot be executed; chmod +x it for the app's user, give a script a #! line, and build a binary for this platform", quote(program))
 	case shell.Is(program):
@@ -94,7 +97,7 @@ func (c Case) notRun() Finding {
 		f = found("there is no program "+quote(program)+" "+where, "there is no such program as %s %s; %s", quote(program), where, install)
 	}
 	if r.Outcome == probe.Error {
-		f.Hint += "; " + Discarded(c.Kind)
+		f.Hint += "; " + quirk.Discarded(c.Kind)
 	}
 	return f
 }
@@ -119,7 +122,7 @@ func echoedVariable(argv []string, output string) string {
 }
 
 func (c Case) unexpanded() Finding {
-	return found("a variable in its command is not expanded", "a variable reached the command as written, since no shell runs it; %s", c.words(
+	return found("a variable in its command is not expanded", "a variable reached the command as written, since no shell runs it; %s", c.wording(
 		`the kubelet expands only $(NAME), and only from a literal value in env; otherwise write ["sh", "-c", "THE LINE"] with $NAME`,
 		"write -- sh -c 'THE LINE'"))
 }
@@ -140,20 +143,20 @@ func (c Case) strays() Finding {
 		return found("the command timed out, and left a child running",
 			"the command timed out, and %s outlived it, since only the command itself is killed; Sonde killed it, but in a cluster each attempt leaves one more, "+
 				"and one that holds the output open delays the verdict by up to two minutes; start the last program with exec, and give it a time limit below %s",
-			children(c.Strays), c.words("timeoutSeconds", "--timeout"))
+			children(c.Strays), c.wording("timeoutSeconds", "--timeout"))
 	}
-	return c.aside(found("the command left a child running",
+	return c.notTheCause(found("the command left a child running",
 		"the command ended, and %s outlived it; Sonde killed it, but in a cluster each attempt leaves one more; make the command wait for all that it starts", children(c.Strays)))
 }
 
 func (c Case) heldOutput() Finding {
-	return c.aside(found("a child of the command held its output open",
+	return c.notTheCause(found("a child of the command held its output open",
 		"the command ended, but %s still held its output at the timeout; Sonde killed it, but containerd would wait for it, "+
 			"and the kubelet would fail the probe two minutes later; make the command wait for all that it starts", children(c.Strays)))
 }
 
-// aside keeps a finding from passing for the reason why a command failed.
-func (c Case) aside(f Finding) Finding {
+// notTheCause keeps a finding from passing for the reason why a command failed.
+func (c Case) notTheCause(f Finding) Finding {
 	if !c.Result.Outcome.Passed() {
 		f.Cause = ""
 	}

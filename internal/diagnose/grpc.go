@@ -15,10 +15,10 @@ func (c Case) unknownService(ctx context.Context) Finding {
 	if p.Service == "" {
 		return found("its health service has no status for the whole server",
 			"the health service has no status for the server as a whole; register one under the empty name, or name a service %s",
-			c.words("in grpc.service", "as grpc://HOST:PORT/SERVICE"))
+			c.wording("in grpc.service", "as grpc://HOST:PORT/SERVICE"))
 	}
 	cause := "the gRPC service " + quote(p.Service) + " is not registered"
-	fix := "set its status in the app's health server, or correct " + c.words("grpc.service", "the name")
+	fix := "set its status in the app's health server, or correct " + c.wording("grpc.service", "the name")
 	if c.endpoint().askHealth(ctx, p.UseTLS).Err == nil {
 		fix += "; the server as a whole answers, so you can also leave the name out"
 	}
@@ -30,11 +30,11 @@ func (c Case) failedCall() Finding {
 	switch {
 	case notGRPC(c.Result.Err):
 		return found(fmt.Sprintf("port %d speaks HTTP, and not gRPC", to.port),
-			"port %d answers as an HTTP/2 server that is not gRPC; check the port, or %s", to.port, c.useWords(protocol{scheme: to.scheme})).asMismatch()
+			"port %d answers as an HTTP/2 server that is not gRPC; check the port, or %s", to.port, c.protocolFix(protocol{scheme: to.scheme})).asMismatch()
 	case status.Code(c.Result.Err) == codes.Unimplemented:
 		return found("it has no gRPC health service",
 			"the gRPC server has no health service; register grpc.health.v1.Health, which gRPC's libraries provide, or %s to test only that it accepts connections",
-			c.words("use tcpSocket", "use tcp://"))
+			c.wording("use tcpSocket", "use tcp://"))
 	}
 	return found("its gRPC health service needs authentication",
 		"the server wants credentials, and a gRPC probe cannot send any; exempt grpc.health.v1.Health from authentication")

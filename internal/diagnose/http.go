@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sonde/sonde/internal/quirk"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/probe"
 )
@@ -25,7 +26,10 @@ func (c Case) requested() string { return "/" + strings.TrimPrefix(c.endpoint().
 func (c Case) rejected(ctx context.Context) Finding {
 	p, _ := c.Prober.(*probe.HTTP)
 	var f Finding
+	class := PermanentOnceStarted
 	switch c.Result.Code {
+	case http.StatusTooManyRequests:
+		class = Unknown // the limit's window may pass
 	case http.StatusBadRequest:
 		if f = c.wrongHost(ctx, p); f == (Finding{}) {
 			f = c.otherProtocol(ctx, c.endpoint())
@@ -37,7 +41,7 @@ func (c Case) rejected(ctx context.Context) Finding {
 	case http.StatusMethodNotAllowed, http.StatusUnsupportedMediaType:
 		f = c.grpcInstead(ctx, c.endpoint())
 	}
-	return cmp.Or(f, c.byStatus().as(PermanentOnceStarted))
+	return cmp.Or(f, c.byStatus().as(class))
 }
 
 // wrongHost asks again as localhost, the one name that most apps accept.
@@ -51,17 +55,17 @@ func (c Case) wrongHost(ctx context.Context, p *probe.HTTP) Finding {
 	if local.code == 0 || local.code == c.Result.Code || c.endpoint().repeat(ctx, p, "").code != c.Result.Code {
 		return Finding{}
 	}
-	sent := c.words("the pod's IP", "the target's address")
+	sent := c.wording("the pod's IP", "the target's address")
 	if own != "" {
 		sent = "the probe's own"
 	}
 	return found("it rejects the probe's Host header",
 		"the app rejects the Host header, which is %s, and accepts localhost; %s, or exempt this path from the app's check of hosts",
-		sent, c.hostWords("localhost")).as(Permanent)
+		sent, c.hostHeaderFix("localhost")).as(Permanent)
 }
 
-func (c Case) hostWords(name string) string {
-	return c.words("set httpHeaders: [{name: Host, value: "+name+"}]", "pass -H 'Host: "+name+"'")
+func (c Case) hostHeaderFix(name string) string {
+	return c.wording("set httpHeaders: [{name: Host, value: "+name+"}]", "pass -H 'Host: "+name+"'")
 }
 
 func hostname(hostPort string) string { return strings.ToLower((&url.URL{Host: hostPort}).Hostname()) }
@@ -69,12 +73,12 @@ func hostname(hostPort string) string { return strings.ToLower((&url.URL{Host: h
 // byStatus says what the status means for a probe, where that is more than it says itself.
 func (c Case) byStatus() Finding {
 	path, code := quote(c.requested()), c.Result.Code
-	header := c.words("in httpHeaders, where they cannot come from a Secret", "with -H")
+	header := c.wording("in httpHeaders, where they cannot come from a Secret", "with -H")
 	switch code {
 	case http.StatusBadRequest:
-		return found("it answers 400", "400 to a bare GET often means a Host header that the app does not know, as with Django's ALLOWED_HOSTS; see its log, and if so %s", c.hostWords("NAME"))
+		return found("it answers 400", "400 to a bare GET often means a Host header that the app does not know, as with Django's ALLOWED_HOSTS; see its log, and if so %s", c.hostHeaderFix("NAME"))
 	case http.StatusMisdirectedRequest:
-		return found("it rejects the probe's Host header", "421 means that the app rejects the Host header; %s with a name that it serves", c.hostWords("NAME"))
+		return found("it rejects the probe's Host header", "421 means that the app rejects the Host header; %s with a name that it serves", c.hostHeaderFix("NAME"))
 	case http.StatusUnauthorized:
 		return found(path+" needs authentication (401)", "%s needs authentication (401), and a probe has no valid credentials; exempt this path, or send them %s", path, header)
 	case http.StatusForbidden:
@@ -82,6 +86,9 @@ func (c Case) byStatus() Finding {
 			"%s is forbidden (403) to the probe, which comes from the node's address and does not log in; exempt this path from authentication and from lists of allowed addresses and hosts", path)
 	case http.StatusNotFound:
 		return found("it has no path "+path+" (404)", "the app has no path %s (404); %s", path, c.missingPath())
+	case http.StatusTooManyRequests:
+		return Finding{Cause: path + " is rate-limited (429)", Hint: "the app rate-limits " + path +
+			" (429), and the kubelet counts that as a failure; all probes come from one address, the node's, so exempt this path from the limit"}
 	case http.StatusMethodNotAllowed:
 		return found(path+" does not take GET (405)", "%s does not take GET (405), and a probe sends nothing else; allow GET there, or use another path", path)
 	}
@@ -89,7 +96,7 @@ func (c Case) byStatus() Finding {
 }
 
 func (c Case) missingPath() string {
-	fix := "correct " + c.words("httpGet.path", "the path") + ", or the port if health is served on another"
+	fix := "correct " + c.wording("httpGet.path", "the path") + ", or the port if health is served on another"
 	switch path := strings.TrimSuffix(c.requested(), "/"); {
 	case strings.HasSuffix(path, "/health/liveness"), strings.HasSuffix(path, "/health/readiness"):
 		const variable = "MANAGEMENT_ENDPOINT_HEALTH_PROBES_ENABLED=true"
@@ -97,31 +104,13 @@ func (c Case) missingPath() string {
 		if c.Place != Elsewhere {
 			how = "--env " + variable
 		}
-		return "Spring Boot may serve it only when it detects Kubernetes: set management.endpoint.health.probes.enabled=true, as with " + how + "; otherwise " + fix
+		return "Spring Boot before 4.0 serves it only when it detects Kubernetes: set management.endpoint.health.probes.enabled=true, as with " + how + "; otherwise " + fix
 	case strings.Contains(path, "/actuator/"):
 		return "Spring Boot serves it only with spring-boot-starter-actuator, and on management.server.port if that is set; otherwise " + fix
 	case path == "/livez", path == "/readyz":
 		return fix + "; Spring Boot serves this one only with management.endpoint.health.probes.add-additional-paths=true"
 	}
 	return fix
-}
-
-// pathQuirk says how the kubelet's pkg/probe/http, which parses a path as a URL,
-// comes to request something else. It is empty for a path that goes out as meant.
-func pathQuirk(path string) string {
-	switch u, err := url.Parse(path); {
-	case err != nil:
-		return "escapes all of a path that is not a valid URL; write % as %25"
-	case u.Scheme != "":
-		return "reads it as a URL, and drops the scheme, host and port; write the path alone, starting with /"
-	case u.Host != "" || u.User != nil:
-		return "takes what follows // for a host, and drops it; start the path with one slash"
-	case u.Fragment != "":
-		return "drops what follows #; write # as %23"
-	case strings.Contains(u.RawQuery, " "):
-		return "sends a space in the query as it is, which breaks the request; write it as %20"
-	}
-	return ""
 }
 
 func (c Case) misreadPath() Finding {
@@ -131,7 +120,8 @@ func (c Case) misreadPath() Finding {
 	if p.URL().Opaque != "" {
 		cause = "the probe's path cannot be requested"
 	}
-	return found(cause, "%s: the kubelet %s", cause, pathQuirk(p.Path))
+	mistake, _ := quirk.Path(p.Path)
+	return found(cause, "%s: %s; %s", cause, mistake.Why, mistake.Fix)
 }
 
 func (c Case) redirected() Finding {
@@ -169,7 +159,7 @@ func (c Case) brokenBody() Finding {
 		what = "stalls in the body"
 	}
 	return found("it sends a status and then "+what,
-		"the app sends a status and then %s; %s; make the handler finish its checks before it writes, and send a short, whole body", what, Discarded(c.Kind))
+		"the app sends a status and then %s; %s; make the handler finish its checks before it writes, and send a short, whole body", what, quirk.Discarded(c.Kind))
 }
 
 func (c Case) cutBody() Finding {

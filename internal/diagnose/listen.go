@@ -37,13 +37,13 @@ func (c Case) refused(ctx context.Context) Finding {
 	case len(onPort) > 0:
 		return c.wrongAddress(ctx, to, dialled, onPort)
 	case c.WasOpen:
-		return Finding{Cause: fmt.Sprintf("port %d was closed", to.port), Early: true, Hint: fmt.Sprintf(
+		return Finding{Cause: ClosedPort(to.port, true), Provisional: true, Hint: fmt.Sprintf(
 			"port %d was open, and now refuses connections although the app still runs; see in its output why the server stopped", to.port)}
 	case len(others) > 0 && c.Place != Elsewhere:
 		return c.otherPort(to.port, others)
 	case c.forbidden(to.port):
 		f := c.Place.MayNotBind(to.port)
-		f.Early = true // it may yet open another port, or have a capability of its own
+		f.Provisional = true // it may yet open another port, or have a capability of its own
 		return f
 	}
 	return c.notListening(to.port, err == nil)
@@ -73,7 +73,7 @@ func (c Case) wrongAddress(ctx context.Context, to endpoint, dialled netip.Addr,
 		return c.notListening(to.port, true) // it has opened since the attempt
 	case has(func(a netip.Addr) bool { return a == netip.IPv6Unspecified() }):
 		// The table does not say whether such a socket takes IPv4 too.
-		if !Refused(to.knock(ctx)) {
+		if !Refused(to.connect(ctx)) {
 			return c.notListening(to.port, true)
 		}
 		return found(fmt.Sprintf("port %d is open on IPv6 only", to.port),
@@ -81,7 +81,7 @@ func (c Case) wrongAddress(ctx context.Context, to endpoint, dialled netip.Addr,
 	case has(func(a netip.Addr) bool { return !a.IsLoopback() }):
 		return found(fmt.Sprintf("port %d is open on another address", to.port),
 			"the app listens on %s only, and the probe dials %s; make it listen on every address%s",
-			where, dialled, c.words("", ", or check the one that it has")).as(PermanentOnceStarted)
+			where, dialled, c.wording("", ", or check the one that it has")).as(PermanentOnceStarted)
 	}
 	dials := fmt.Sprintf("the probe dials %s, as the kubelet dials the pod's IP", dialled)
 	if c.Place != Elsewhere {
@@ -102,14 +102,22 @@ func (c Case) otherPort(port int, others []netip.AddrPort) Finding {
 		doubt = ", which its user may not bind; "
 	}
 	return Finding{
-		Cause: fmt.Sprintf("it listens on %s, and not on port %d", where, port), Early: true, Class: PermanentOnceStarted,
+		Cause: fmt.Sprintf("it listens on %s, and not on port %d", where, port), Provisional: true, Class: PermanentOnceStarted,
 		Hint: fmt.Sprintf("the app listens on another port, %s, and not on %d%s%s", where, port, doubt, fix),
 	}
 }
 
+// ClosedPort is the cause of a refused connection, when no more is known.
+func ClosedPort(port int, mayHaveBeenOpen bool) string {
+	if mayHaveBeenOpen {
+		return fmt.Sprintf("port %d was closed", port)
+	}
+	return fmt.Sprintf("port %d had not opened yet", port)
+}
+
 // notListening hedges unless the table of listeners was seen.
 func (c Case) notListening(port int, seen bool) Finding {
-	f := Finding{Cause: fmt.Sprintf("port %d had not opened yet", port), Early: true}
+	f := Finding{Cause: ClosedPort(port, false), Provisional: true}
 	fix := [...]string{
 		0:                "start it, or give it time with --wait 30s",
 		health.Startup:   "if it is only slow to start, raise the startupProbe's failureThreshold",
@@ -117,7 +125,7 @@ func (c Case) notListening(port int, seen bool) Finding {
 		health.Readiness: "that is harmless while it starts, and otherwise check the probe's port",
 	}[c.Kind]
 	if c.Place == Elsewhere && c.Kind != 0 {
-		f.Cause, fix = fmt.Sprintf("port %d was closed", port), fmt.Sprintf("start it, or add --port %d=OTHER if it uses another", port)
+		f.Cause, fix = ClosedPort(port, true), fmt.Sprintf("start it, or add --port %d=OTHER if it uses another", port)
 	}
 	f.Hint = fmt.Sprintf("the app is not listening on port %d yet; %s", port, fix)
 	if !seen {
@@ -130,7 +138,7 @@ func (c Case) notListening(port int, seen bool) Finding {
 func (p Place) MayNotBind(port int) Finding {
 	fix := fmt.Sprintf("start the app on a port above 1023 and add --port %d=THAT", port)
 	if p == InImage {
-		fix = "use a port above 1023, or set net.ipv4.ip_unprivileged_port_start to 0 in the pod's securityContext.sysctls"
+		fix = "use a port above 1023, or lower net.ipv4.ip_unprivileged_port_start in the pod's securityContext.sysctls, or on the node with hostNetwork"
 	}
 	return found(fmt.Sprintf("its user may not bind port %d", port),
 		"port %d is privileged, and the app's user may not bind it without CAP_NET_BIND_SERVICE; %s", port, fix).as(PermanentOnceStarted)
@@ -156,7 +164,7 @@ func shortList(items []string) string {
 }
 
 func (c Case) unresolved() Finding {
-	return found("its host name does not resolve", "the host name does not resolve; %s", c.words(
+	return found("its host name does not resolve", "the host name does not resolve; %s", c.wording(
 		"remove host, since the default is the pod's IP: the kubelet asks the node's resolver, which knows no Service names",
 		"check its spelling, or give the address and pass the name with -H 'Host: NAME'"))
 }

@@ -50,7 +50,7 @@ func TestListeningOnTheWrongAddress(t *testing.T) {
 			if tc.dialled == "::1" {
 				listen(t, "tcp6", "::1", 0) // to skip without IPv6
 			}
-			if wantHint(t, refusal(t, tc.dialled, port), tc.want).Early {
+			if wantHint(t, refusal(t, tc.dialled, port), tc.want).Provisional {
 				t.Error("no later look can change that")
 			}
 		})
@@ -73,7 +73,7 @@ func TestAPortThatOpensAfterTheAttemptIsNoFault(t *testing.T) {
 		port := freePort(t)
 		c := refusal(t, "127.0.0.2", port)
 		listen(t, network, "", port)
-		if !wantHint(t, c, "not listening").Early {
+		if !wantHint(t, c, "not listening").Provisional {
 			t.Error("the finding is taken as final")
 		}
 	}

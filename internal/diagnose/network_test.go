@@ -119,7 +119,7 @@ func TestNetworkFaults(t *testing.T) {
 		{"two slashes", "http //status/500", puppet.ServeHTTP, 0, `requests "/500"|one slash`, ""},
 		{"a URL for a path", "http http://u:" + secret + "@app/live", answering(404), 0, `requests "/live"|path alone`, ""},
 		{"a stray percent", "http /100%?key=" + secret, answering(404), 0, "%25", ""},
-		{"a fragment", "http /app#live", answering(404), 0, `requests "/app"|%23`, ""},
+		{"a fragment", "http /app#live", answering(404), 0, `requests "/app"|remove the fragment`, ""},
 		{"a space in the query", "http /live?a=b c", puppet.ServeHTTP, 0, "%20", ""},
 		{"a colon in the path", "http health:live", puppet.ServeHTTP, 0, "cannot be requested", ""},
 		{"redirect to no URL", "http /redirect?to=http://[", puppet.ServeHTTP, 0, "not a URL", ""},

@@ -20,8 +20,8 @@ type protocol struct {
 	isGRPC bool
 }
 
-// misspoken explains a connection that gave no answer in the probe's protocol.
-func (c Case) misspoken(ctx context.Context) Finding {
+// wrongProtocol explains a connection that gave no answer in the probe's protocol.
+func (c Case) wrongProtocol(ctx context.Context) Finding {
 	to := c.endpoint()
 	if errors.Is(c.Result.Err, http.ErrSchemeMismatch) {
 		return c.mismatch(to, protocol{scheme: probe.Plain})
@@ -34,7 +34,7 @@ func (c Case) misspoken(ctx context.Context) Finding {
 	switch {
 	case errors.As(c.Result.Err, &notTLS), strings.Contains(c.Result.Message, "malformed HTTP"):
 		return found(fmt.Sprintf("port %d does not speak HTTP", to.port),
-			"what answers on port %d is not HTTP; check the port, or %s to test only that it accepts connections", to.port, c.words("use tcpSocket", "use tcp://")).asMismatch()
+			"what answers on port %d is not HTTP; check the port, or %s to test only that it accepts connections", to.port, c.wording("use tcpSocket", "use tcp://")).asMismatch()
 	case timedOut(c.Result.Err) && isHTTP:
 		return c.tooSlow()
 	case isHTTP:
@@ -57,7 +57,7 @@ func (c Case) otherProtocol(ctx context.Context, to endpoint) Finding {
 		return c.grpcInstead(ctx, to)
 	case to.scheme == probe.HTTPS && c.Result.Phases.FirstByte > 0:
 		// With TLS 1.3, a server turns a client down only after the handshake.
-		if r := to.get(ctx, probe.HTTPS); r.uncertified && r.code == c.Result.Code {
+		if r := to.get(ctx, probe.HTTPS); r.lacksCertificate && r.code == c.Result.Code {
 			return c.badTLS(wantsCertificate)
 		}
 		return Finding{}
@@ -84,7 +84,7 @@ func (c Case) try(ctx context.Context, to endpoint, scheme probe.Scheme) (spoken
 	r := to.get(ctx, scheme)
 	switch {
 	case scheme == probe.HTTPS:
-		ok = r.handshake != nil || tlsTrouble(r.err) != noTLSTrouble
+		ok = r.handshake != nil || tlsFaultOf(r.err) != noTLSFault
 	case to.scheme == probe.HTTPS && r.code == http.StatusBadRequest: // what a TLS server says to clear text
 	default:
 		ok = r.code != 0 && r.code != c.Result.Code && r.code != http.StatusHTTPVersionNotSupported
@@ -105,13 +105,13 @@ func (r reply) overHTTP2(scheme probe.Scheme) bool {
 // scheme. It settles the matter unless the port may speak something else.
 func (c Case) grpcDial(to endpoint, r reply) (f Finding, settled bool) {
 	switch {
-	case tlsTrouble(r.err) != noTLSTrouble:
-		return c.badTLS(tlsTrouble(r.err)), true
-	case r.uncertified && r.code == 0:
+	case tlsFaultOf(r.err) != noTLSFault:
+		return c.badTLS(tlsFaultOf(r.err)), true
+	case r.lacksCertificate && r.code == 0:
 		return c.badTLS(wantsCertificate), true
 	case r.handshake != nil && !r.overHTTP2(to.scheme):
 		return found(fmt.Sprintf("port %d does not offer HTTP/2", to.port),
-			"port %d speaks TLS but does not offer h2 by ALPN, which gRPC needs; turn that on, or %s", to.port, c.useWords(protocol{scheme: probe.HTTPS})).asMismatch(), true
+			"port %d speaks TLS but does not offer h2 by ALPN, which gRPC needs; turn that on, or %s", to.port, c.protocolFix(protocol{scheme: probe.HTTPS})).asMismatch(), true
 	case r.code != 0, r.handshake != nil, streamReset(r.err), Refused(r.err):
 		return Finding{}, true // it has come up, or gone, since the attempt
 	case timedOut(r.err):
@@ -163,22 +163,22 @@ func (c Case) mismatch(to endpoint, spoken protocol) Finding {
 		only = "only "
 	}
 	cause := fmt.Sprintf("port %d speaks %s%s", to.port, only, spoken)
-	return found(cause, "%s, and the probe speaks %s; %s", cause, protocol{to.scheme, to.isGRPC}, c.useWords(spoken)).asMismatch()
+	return found(cause, "%s, and the probe speaks %s; %s", cause, protocol{to.scheme, to.isGRPC}, c.protocolFix(spoken)).asMismatch()
 }
 
-// useWords says how to make the probe speak p.
-func (c Case) useWords(p protocol) string {
+// protocolFix says how to make the probe speak p.
+func (c Case) protocolFix(p protocol) string {
 	const gated = "; most clusters drop that field, and sonde inject makes it work on any"
 	to := c.endpoint()
 	switch {
 	case p.isGRPC && p.scheme == probe.HTTPS && to.isGRPC:
-		return c.words("set grpc.mode: TLS"+gated, "use grpcs://")
+		return c.wording("set grpc.mode: TLS"+gated, "use grpcs://")
 	case p.isGRPC && p.scheme == probe.HTTPS:
-		return c.words("use a grpc probe with mode: TLS"+gated, "use grpcs://")
+		return c.wording("use a grpc probe with mode: TLS"+gated, "use grpcs://")
 	case p.isGRPC && to.isGRPC:
-		return c.words("remove grpc.mode: TLS", "use grpc://")
+		return c.wording("remove grpc.mode: TLS", "use grpc://")
 	case p.isGRPC:
-		return c.words(fmt.Sprintf("replace httpGet with grpc: {port: %d}", to.port), "use grpc://")
+		return c.wording(fmt.Sprintf("replace httpGet with grpc: {port: %d}", to.port), "use grpc://")
 	}
 	fix := "set "
 	if to.isGRPC {
@@ -186,17 +186,17 @@ func (c Case) useWords(p protocol) string {
 	}
 	switch {
 	case p.scheme == probe.HTTPS && to.scheme == probe.H2C && !to.isGRPC:
-		return c.words("remove httpGet.protocol, and set scheme: HTTPS", "use https://")
+		return c.wording("remove httpGet.protocol, and set scheme: HTTPS", "use https://")
 	case p.scheme == probe.HTTPS:
-		return c.words(fix+"httpGet.scheme: HTTPS", "use https://")
+		return c.wording(fix+"httpGet.scheme: HTTPS", "use https://")
 	case p.scheme == probe.H2C && to.scheme == probe.HTTPS && !to.isGRPC:
-		return c.words("remove httpGet.scheme, and set protocol: HTTP2"+gated, "use h2c://")
+		return c.wording("remove httpGet.scheme, and set protocol: HTTP2"+gated, "use h2c://")
 	case p.scheme == probe.H2C:
-		return c.words(fix+"httpGet.protocol: HTTP2"+gated, "use h2c://")
+		return c.wording(fix+"httpGet.protocol: HTTP2"+gated, "use h2c://")
 	case to.isGRPC:
-		return c.words("replace grpc with httpGet, or give it the gRPC port", "use http://, or the gRPC port")
+		return c.wording("replace grpc with httpGet, or give it the gRPC port", "use http://, or the gRPC port")
 	case to.scheme == probe.H2C:
-		return c.words("remove httpGet.protocol", "use http://")
+		return c.wording("remove httpGet.protocol", "use http://")
 	}
-	return c.words("set httpGet.scheme: HTTP", "use http://")
+	return c.wording("set httpGet.scheme: HTTP", "use http://")
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/sonde/sonde/internal/quirk"
 	"github.com/sonde/sonde/probe"
 )
 
@@ -17,11 +18,11 @@ type class uint8
 
 const (
 	none class = iota
-	ownError
+	localError
 	unresolved
 	refused
 	tooSlow
-	misspoken // connected, and got no answer in the probe's protocol
+	wrongProtocol // connected, and got no answer in the probe's protocol
 	badTLS
 	rejected // a status that blames the request
 	misreadPath
@@ -34,6 +35,7 @@ const (
 	unexpanded
 	strays
 	heldOutput
+	refusedOnIPv6 // a command could not connect to ::1
 )
 
 // A Symptom is a kind of trouble. Attempts of one probe with equal symptoms need
@@ -57,9 +59,9 @@ const (
 // Cost returns what it takes to explain s.
 func (s Symptom) Cost() Cost {
 	switch s.class {
-	case refused:
+	case refused, refusedOnIPv6:
 		return Passive
-	case misspoken, rejected, unknownService:
+	case wrongProtocol, rejected, unknownService:
 		return Active
 	default:
 		return Free
@@ -71,7 +73,7 @@ func (c Case) Symptom() Symptom {
 	r := &c.Result
 	switch {
 	case errors.Is(r.Err, probe.ErrLocal):
-		return Symptom{class: ownError}
+		return Symptom{class: localError}
 	case errors.Is(r.Err, context.Canceled):
 		return Symptom{}
 	}
@@ -116,12 +118,13 @@ func dialSymptom(err error) Symptom {
 func connected(r *probe.Result) bool { return r.Phases.TLS > 0 || r.Phases.FirstByte > 0 }
 
 func httpSymptom(p *probe.HTTP, r *probe.Result) Symptom {
+	_, misread := quirk.Path(p.Path)
 	switch {
 	case r.Outcome == probe.Error && r.Code != 0:
 		return Symptom{class: brokenBody}
 	case r.Outcome == probe.Error:
 		return Symptom{}
-	case r.Code < http.StatusInternalServerError && (r.Code != 0 || p.URL().Opaque != "") && pathQuirk(p.Path) != "":
+	case r.Code < http.StatusInternalServerError && (r.Code != 0 || p.URL().Opaque != "") && misread:
 		return Symptom{class: misreadPath}
 	case r.Outcome == probe.Success && r.Truncated:
 		return Symptom{class: cutBody}
@@ -137,16 +140,16 @@ func httpSymptom(p *probe.HTTP, r *probe.Result) Symptom {
 		return statusSymptom(r.Code)
 	case !connected(r):
 		return dialSymptom(r.Err)
-	case tlsTrouble(r.Err) != noTLSTrouble:
-		return Symptom{badTLS, int(tlsTrouble(r.Err))}
+	case tlsFaultOf(r.Err) != noTLSFault:
+		return Symptom{badTLS, int(tlsFaultOf(r.Err))}
 	}
-	return Symptom{class: misspoken}
+	return Symptom{class: wrongProtocol}
 }
 
 func statusSymptom(code int) Symptom {
 	switch code {
 	case http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusMethodNotAllowed,
-		http.StatusUnsupportedMediaType, http.StatusMisdirectedRequest, http.StatusUpgradeRequired, http.StatusHTTPVersionNotSupported:
+		http.StatusUnsupportedMediaType, http.StatusMisdirectedRequest, http.StatusUpgradeRequired, http.StatusTooManyRequests, http.StatusHTTPVersionNotSupported:
 		return Symptom{rejected, code}
 	}
 	return Symptom{}
@@ -161,7 +164,7 @@ func grpcSymptom(r *probe.Result) Symptom {
 		if s := dialSymptom(r.Err); s.class != tooSlow {
 			return s
 		}
-		return Symptom{class: misspoken}
+		return Symptom{class: wrongProtocol}
 	case timedOut(r.Err):
 		return Symptom{tooSlow, int(awaiting)}
 	case notGRPC(r.Err), code == codes.Unimplemented, code == codes.Unauthenticated, code == codes.PermissionDenied:

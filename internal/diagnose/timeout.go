@@ -41,5 +41,5 @@ func (c Case) tooSlow() Finding {
 
 func (c Case) slow(what, why string) Finding {
 	cause := what + " within " + text.Seconds(c.Timeout)
-	return found(cause, "%s: %s; if it only needs longer, raise %s", cause, why, c.words("timeoutSeconds", "--timeout"))
+	return found(cause, "%s: %s; if it only needs longer, raise %s", cause, why, c.wording("timeoutSeconds", "--timeout"))
 }

@@ -10,19 +10,19 @@ import (
 type tlsFault uint8
 
 const (
-	noTLSTrouble tlsFault = iota
+	noTLSFault tlsFault = iota
 	wrongName
 	untrusted
 	wantsCertificate
 	handshakeRefused
 )
 
-func tlsTrouble(err error) tlsFault {
+func tlsFaultOf(err error) tlsFault {
 	var name x509.HostnameError
 	var verification *tls.CertificateVerificationError
 	switch {
 	case err == nil:
-		return noTLSTrouble
+		return noTLSFault
 	case errors.As(err, &name):
 		return wrongName
 	case errors.As(err, &verification):
@@ -32,7 +32,7 @@ func tlsTrouble(err error) tlsFault {
 	_, alert, isAlert := strings.Cut(err.Error(), "remote error: tls: ")
 	switch {
 	case !isAlert:
-		return noTLSTrouble
+		return noTLSFault
 	case strings.Contains(alert, "certificate"):
 		return wantsCertificate
 	}
@@ -52,10 +52,10 @@ func (c Case) describeTLS(fault tlsFault) Finding {
 			"the server's certificate has expired, or is not from a trusted CA; renew it or name its CA with --ca, or verify nothing, like the kubelet")
 	case wantsCertificate:
 		return found("the server wants a client certificate", "the server wants a client certificate that it trusts, and the kubelet never sends one; %s",
-			c.words(exempt+", or use an exec probe that has one", "give one with --cert and --key, or "+exempt))
+			c.wording(exempt+", or use an exec probe that has one", "give one with --cert and --key, or "+exempt))
 	default:
 		return found("the server refuses the TLS handshake",
 			"the server refuses the TLS handshake: it may want a client certificate or a server name (SNI), and the kubelet sends neither; %s",
-			c.words(exempt, "give them with --cert and --key, or --server-name"))
+			c.wording(exempt, "give them with --cert and --key, or --server-name"))
 	}
 }

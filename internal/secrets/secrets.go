@@ -12,6 +12,7 @@ import (
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/manifest"
+	"github.com/sonde/sonde/probe"
 )
 
 // minOverride is the length of the shortest --env value that is hidden. Such values
@@ -19,12 +20,13 @@ import (
 const minOverride = 8
 
 // Redactor returns a redactor for the values of the input's Secrets, of --env and
-// --env-file, and of the headers of the pods' probes and hooks.
+// --env-file, and of the headers of the pods' probes and hooks. It also cuts the
+// command of a probe or hook where an argument may be a password.
 //
 // A value that is also the name of a pod or container, or a port number, is not
 // hidden. Charts often keep such values in Secrets, and Sonde must print them.
 func Redactor(specs ...*podspec.Spec) *redact.Redactor {
-	values, sets := map[string]bool{}, map[*manifest.Set]bool{nil: true}
+	values, commands, sets := map[string]bool{}, map[string]bool{}, map[*manifest.Set]bool{nil: true}
 	for _, spec := range specs {
 		if !sets[spec.Set] { // thousands of pods may share one input
 			sets[spec.Set] = true
@@ -42,13 +44,33 @@ func Redactor(specs ...*podspec.Spec) *redact.Redactor {
 		for _, value := range HeaderValues(&spec.Pod.Spec) {
 			values[value] = true
 		}
+		for _, line := range commandLines(&spec.Pod.Spec) {
+			commands[line] = true
+		}
 	}
 	for _, spec := range specs {
 		for _, name := range publicNames(spec.Pod) {
 			delete(values, name)
 		}
 	}
-	return redact.New(slices.Collect(maps.Keys(values))...)
+	return redact.NewWithCommands(slices.Collect(maps.Keys(values)), slices.Collect(maps.Keys(commands)))
+}
+
+// commandLines returns the commands of the pod's probes and hooks, as the kubelet's
+// messages quote them. It expands $(NAME) in a probe's command, and not in a hook's.
+func commandLines(spec *corev1.PodSpec) (lines []string) {
+	for _, c := range podspec.Containers(spec) {
+		for _, h := range podspec.Handlers(c) {
+			if h.Exec == nil {
+				continue
+			}
+			lines = append(lines, strings.Join(h.Exec.Command, " "))
+			if expanded, ok := manifest.Prober(c, h.ProbeHandler, manifest.Target{}).(*probe.Exec); ok {
+				lines = append(lines, strings.Join(expanded.Command, " "))
+			}
+		}
+	}
+	return lines
 }
 
 // HeaderValues returns the header values of the pod's probes and hooks that may be secret.

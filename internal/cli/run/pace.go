@@ -8,7 +8,10 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/output/metrics"
+	"github.com/sonde/sonde/internal/output/timeline"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/pod"
 	"github.com/sonde/sonde/probe"
 )
 
@@ -20,6 +23,21 @@ const (
 	fineLimit   = 1000
 	coarseLimit = 600
 )
+
+// countAttempt feeds the metrics, and warns if attempts start late.
+func (s *session) countAttempt(p *podRun, e pod.Event) {
+	if s.listener != nil {
+		meta := &p.runner.Pod.ObjectMeta
+		labels := metrics.Labels{Kind: e.Attempt.Kind, Container: e.Container, Pod: meta.Name, Namespace: meta.Namespace, UID: string(meta.UID)}
+		s.metrics.Observe(labels, e.Attempt.Result.Outcome, e.Attempt.Elapsed)
+	}
+	if s.pace.observe(e.Attempt) {
+		message := fmt.Sprintf("Sonde is behind: attempts start %s late", text.Seconds(e.Attempt.Late))
+		s.feed.Send(p.view, pod.Event{Time: e.Time, Reason: timeline.Overloaded, Message: message}, func() string {
+			return "each attempt still gets its whole timeout, so verdicts hold; probe fewer targets, or less often"
+		})
+	}
+}
 
 // A paceMeter counts attempts, and how late they started.
 type paceMeter struct {
@@ -45,7 +63,7 @@ func (m *paceMeter) observe(a *health.Attempt) bool {
 
 func (m *paceMeter) overloaded() bool { return m.warned.Load() != nil }
 
-// within returns a time that at least this many attempts were less late than.
+// within returns the least lateness that covers this many attempts.
 func (m *paceMeter) within(attempts int64) time.Duration {
 	bucket := 0
 	for seen := m.buckets[0].Load(); seen < attempts && bucket < len(m.buckets)-1; seen += m.buckets[bucket].Load() {

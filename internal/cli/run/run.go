@@ -4,6 +4,7 @@
 package run
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
@@ -11,8 +12,9 @@ import (
 
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/cli/podflags"
+	"github.com/sonde/sonde/internal/cli/project"
 	"github.com/sonde/sonde/internal/diagnose/pods"
-	"github.com/sonde/sonde/internal/plan"
+	"github.com/sonde/sonde/internal/secrets"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -28,7 +30,7 @@ type options struct {
 func New(streams *cli.Streams) *cobra.Command {
 	var o options
 	cmd := &cobra.Command{
-		Use:   "run FILE… [-- CMD…]",
+		Use:   "run [PATH…] [-- CMD…]",
 		Short: "Run a pod under the kubelet's probes, and show what happens",
 		Long: `Run starts a pod, probes it on the manifest's schedule, and kills and restarts
 it as the kubelet would. It closes with what happened, and why.
@@ -36,7 +38,7 @@ it as the kubelet would. It closes with what happened, and why.
 ` + podflags.Help + `
 
 It runs until you press Ctrl-C; press it again to kill at once. With --for or
---until-ready, it exits 0 only if the pod is ready (or has succeeded) at the
+--until-ready, it exits 0 only if every pod is ready (or has succeeded) at the
 end, nothing restarted, and no probe errored.`,
 		Example: `  sonde run deploy.yaml                       run the images
   sonde run deploy.yaml -- go run ./server    run your command in place of the image
@@ -46,6 +48,8 @@ end, nothing restarted, and no probe errored.`,
 	}
 	flags := podflags.AddFlags(cmd)
 	flags.AddAttach(cmd)
+	flags.RunTogether()
+	project.AddFlag(cmd)
 	set := cmd.Flags()
 	set.DurationVar(&o.limit, "for", 0, "stop after this long, and judge the pod")
 	set.BoolVar(&o.untilReady, "until-ready", false, "stop when the pod is ready, and judge it; --for is the limit")
@@ -55,6 +59,10 @@ end, nothing restarted, and no probe errored.`,
 	o.format = cli.FormatFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		args, _, err := project.Apply(cmd, args, streams)
+		if err != nil {
+			return err
+		}
 		if set.Changed("for") && o.limit <= 0 {
 			return text.Hint(fmt.Errorf("--for %v is not positive", o.limit), "give a time such as 30s")
 		}
@@ -66,21 +74,24 @@ end, nothing restarted, and no probe errored.`,
 		if err != nil {
 			return err
 		}
-		stop, now, release := podflags.Interruptible(cmd.Context())
-		defer release()
-		w := &watch{options: o, streams: streams, plan: planned}
-		defer w.close()
-		if diagnosing {
-			w.doctor = pods.New(planned.Mode == plan.Attached)
-			defer w.doctor.Close()
+		if len(planned.Specs) == 0 {
+			return text.Hint(errors.New("no workload is left to run"), "name one with --workload")
 		}
-		if err := w.open(stop); err != nil {
+		streams.Redactor = secrets.Redactor(planned.Specs...)
+		stop, kill, release := podflags.Interruptible(cmd.Context())
+		defer release()
+		s := &session{options: o, streams: streams, plan: planned}
+		if diagnosing {
+			s.watcher = pods.NewWatcher()
+		}
+		defer s.close()
+		if err := s.open(stop); err != nil {
 			return err
 		}
-		return w.run(stop, now)
+		return s.run(stop, kill)
 	}
 	return cmd
 }
 
-// judged reports whether the exit code is a verdict on the pod.
+// judged reports whether the exit code is a verdict on the pods.
 func (o options) judged() bool { return o.limit > 0 || o.untilReady }

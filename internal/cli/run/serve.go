@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/history"
 	"github.com/sonde/sonde/internal/output"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
@@ -40,25 +41,22 @@ func listen(address string) (net.Listener, error) {
 }
 
 // serve answers on l until the function that it returns is called.
-func (w *watch) serve(l net.Listener) (stop func()) {
+func (s *session) serve(l net.Listener) (stop func()) {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", &w.metrics)
-	mux.HandleFunc("GET /status", w.serveStatus)
-	mux.Handle("GET /readyz", w.allContainers(func(_ *subject, c corev1.ContainerStatus) bool { return c.Ready }))
-	mux.Handle("GET /startupz", w.allContainers(func(_ *subject, c corev1.ContainerStatus) bool { return *c.Started }))
-	mux.Handle("GET /livez", w.allContainers(func(s *subject, c corev1.ContainerStatus) bool {
-		// Liveness starts out true, so a container that is yet to start is alive.
-		unborn := c.State.Waiting != nil && c.LastTerminationState.Terminated == nil
-		return (unborn || c.State.Running != nil) && !s.story.Condemned(c.Name)
-	}))
+	mux.Handle("GET /metrics", &s.metrics)
+	mux.HandleFunc("GET /status", s.serveStatus)
+	mux.Handle("GET /readyz", s.allContainers(func(_ *history.PodHistory, c corev1.ContainerStatus) bool { return c.Ready }))
+	mux.Handle("GET /startupz", s.allContainers(func(_ *history.PodHistory, c corev1.ContainerStatus) bool { return *c.Started }))
+	mux.Handle("GET /livez", s.allContainers((*history.PodHistory).Live))
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
 	go func() { _ = server.Serve(l) }() // it ends when it is closed
 	return func() { _ = server.Close() }
 }
 
 // allContainers passes if ok holds for every container and sidecar. It reads the
-// verdicts on record, and sends nothing to the app.
-func (w *watch) allContainers(ok func(*subject, corev1.ContainerStatus) bool) http.HandlerFunc {
+// recorded verdicts, and sends nothing to the app. A pod that has succeeded, such as
+// a migration beside a server, is left out.
+func (s *session) allContainers(ok func(*history.PodHistory, corev1.ContainerStatus) bool) http.HandlerFunc {
 	verdict := func(passed bool) probe.Prober {
 		return probe.Func(func(context.Context, time.Duration) probe.Result {
 			if passed {
@@ -67,32 +65,48 @@ func (w *watch) allContainers(ok func(*subject, corev1.ContainerStatus) bool) ht
 			return probe.Result{Outcome: probe.Failure}
 		})
 	}
-	return func(rw http.ResponseWriter, r *http.Request) {
+	return func(w http.ResponseWriter, r *http.Request) {
 		var all health.AllOf
-		for _, s := range w.subjects {
-			status, inits := s.runner.Status(), s.runner.Pod.Spec.InitContainers
+		for _, p := range s.pods {
+			status, inits := p.runner.Status(), p.runner.Pod.Spec.InitContainers
+			if status.Phase == corev1.PodSucceeded && len(s.pods) > 1 {
+				continue
+			}
 			for _, c := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses) {
 				if !slices.ContainsFunc(inits, func(i corev1.Container) bool { return i.Name == c.Name && !manifest.IsSidecar(&i) }) {
-					all = append(all, health.Member{Name: s.runner.Pod.Name + "/" + c.Name, Prober: verdict(ok(s, c))})
+					all = append(all, health.Member{Name: p.view.Name + "/" + c.Name, Prober: verdict(ok(p.history, c))})
 				}
 			}
 		}
-		all.ServeHTTP(rw, r)
+		all.ServeHTTP(w, r)
 	}
 }
 
-func (w *watch) serveStatus(rw http.ResponseWriter, r *http.Request) {
+func (s *session) serveStatus(w http.ResponseWriter, r *http.Request) {
 	name := r.URL.Query().Get("pod")
-	if name == "" && len(w.subjects) > 1 {
-		http.Error(rw, "there are several pods: ask for /status?pod=NAME or /status?pod=NAMESPACE/NAME", http.StatusBadRequest)
+	if name == "" && len(s.pods) > 1 {
+		http.Error(w, "there are several pods: ask for /status?pod=NAME or /status?pod=NAMESPACE/NAME", http.StatusBadRequest)
 		return
 	}
-	for _, s := range w.subjects {
-		if p := s.runner.Pod; name == "" || name == p.Name || name == p.Namespace+"/"+p.Name {
-			rw.Header().Set("Content-Type", "application/json")
-			_ = output.NewJSONEncoder(rw).Encode(s.runner.Status()) // the caller has hung up
+	for _, p := range s.pods {
+		if meta := p.runner.Pod; name == "" || name == meta.Name || name == meta.Namespace+"/"+meta.Name || name == p.view.Name {
+			w.Header().Set("Content-Type", "application/json")
+			_ = output.NewJSONEncoder(w).Encode(s.redactedStatus(p)) // an error means that the caller has hung up
 			return
 		}
 	}
-	http.Error(rw, "no pod has that name", http.StatusNotFound)
+	http.Error(w, "no pod has that name", http.StatusNotFound)
+}
+
+// redactedStatus covers the runtime's error for a container that could not start.
+func (s *session) redactedStatus(p *podRun) corev1.PodStatus {
+	status := p.runner.Status()
+	for _, c := range slices.Concat(status.InitContainerStatuses, status.ContainerStatuses) {
+		for _, terminated := range []*corev1.ContainerStateTerminated{c.State.Terminated, c.LastTerminationState.Terminated} {
+			if terminated != nil {
+				terminated.Message = s.streams.Redactor.String(terminated.Message)
+			}
+		}
+	}
+	return status
 }

@@ -1,3 +1,5 @@
+// Package pods applies package diagnose to running pods. A [Diagnoser] answers when it
+// is asked. A [Watcher] decides by itself when to ask, and gives each hint once.
 package pods
 
 import (
@@ -9,6 +11,7 @@ import (
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/diagnose"
+	"github.com/sonde/sonde/internal/history"
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/pod"
@@ -18,48 +21,44 @@ import (
 // the app until [Diagnoser.Attempt] is called. A nil Diagnoser finds nothing, which
 // is how diagnosis is turned off. It is safe for concurrent use.
 type Diagnoser struct {
-	spec    *podspec.Spec
+	history *history.PodHistory
 	sandbox node.Sandbox
-	place   diagnose.Place
 	machine *diagnose.Machine
 
-	mu         sync.Mutex // guards containers, and all that they hold
-	containers map[string]*containerState
+	mu       sync.Mutex // guards evidence, and all that it holds
+	evidence map[string]*evidence
 }
 
-// containerState is what a Diagnoser knows about one container.
-type containerState struct {
-	subject
+// evidence is what diagnosis needs to know about a container beyond its history.
+type evidence struct {
+	container
 	// output watches the latest instance. It is nil unless a port is privileged.
 	output *denialWatch
-	// openPorts holds the ports on which the latest instance has accepted a probe.
-	openPorts map[int]bool
-	// stopping is true once the latest instance was told to stop.
-	stopping bool
-	// latest is the latest attempt, and strays the processes that it left running.
-	latest *health.Attempt
+	// latest holds each probe's latest attempt, by health.Kind.
+	latest [health.Readiness + 1]recordedAttempt
+	exit   diagnose.Finding
+}
+
+type recordedAttempt struct {
+	*health.Attempt
+	// strays names the processes that the attempt left running.
 	strays []string
-	// exit explains how the latest instance to end did so.
-	exit diagnose.Finding
 }
 
 // NewDiagnoser returns a Diagnoser for the pod that runs in the sandbox. spec must
 // have the probes that will be asked about.
 func NewDiagnoser(spec *podspec.Spec, sandbox node.Sandbox) *Diagnoser {
-	d := &Diagnoser{spec: spec, sandbox: sandbox, place: diagnose.OnHost, containers: map[string]*containerState{}}
-	if sandbox.Traits().Image {
-		d.place = diagnose.InImage
-	}
-	return d
+	return &Diagnoser{history: history.New(spec, false), sandbox: sandbox}
 }
 
-func (d *Diagnoser) containerLocked(name string) *containerState {
-	c := d.containers[name]
-	if c == nil {
-		c = &containerState{subject: newSubject(d.spec, name, d.sandbox, d.place, d.machine), openPorts: map[int]bool{}}
-		d.containers[name] = c
+func (d *Diagnoser) evidenceLocked(name string) *evidence {
+	if d.evidence[name] == nil {
+		if d.evidence == nil {
+			d.evidence = map[string]*evidence{}
+		}
+		d.evidence[name] = &evidence{container: d.container(name)}
 	}
-	return c
+	return d.evidence[name]
 }
 
 // Output returns the writer for the output of a container's new instance, which
@@ -70,7 +69,7 @@ func (d *Diagnoser) Output(container string, w io.Writer) io.Writer {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	c := d.containerLocked(container)
+	c := d.evidenceLocked(container)
 	if !slices.ContainsFunc(c.ports(), c.privileged) {
 		return w
 	}
@@ -81,29 +80,40 @@ func (d *Diagnoser) Output(container string, w io.Writer) io.Writer {
 // Record takes each event of the pod, from its Runner's OnEvent. It does not block.
 // A caller that makes attempts of its own records them as Probed events.
 func (d *Diagnoser) Record(e pod.Event) {
-	if d == nil || e.Container == "" {
-		return
+	if d != nil {
+		d.history.Record(e)
+		d.collect(e)
 	}
+}
+
+// collect takes an event that the history already has.
+func (d *Diagnoser) collect(e pod.Event) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	c := d.containerLocked(e.Container)
 	switch e.Reason {
-	case pod.Started:
-		c.openPorts, c.stopping = map[int]bool{}, false
 	case pod.Probed:
-		c.latest, c.strays = e.Attempt, d.sandbox.Strays(e.Container)
-		if result := &e.Attempt.Result; result.Outcome.Passed() || result.Phases.FirstByte > 0 {
-			c.openPorts[diagnose.Port(c.checks.Get(e.Attempt.Kind).Prober)] = true
-		}
-	case pod.Killing:
-		c.stopping = true
+		// The sandbox knows only the latest command's strays, so read them now.
+		d.evidenceLocked(e.Container).latest[e.Attempt.Kind] = recordedAttempt{e.Attempt, d.sandbox.Strays(e.Container)}
 	case pod.Exited:
+		c := d.evidenceLocked(e.Container)
 		c.exit = diagnose.Finding{}
-		if !c.stopping && e.Exit.Code != 0 && !e.Exit.OOMKilled {
-			c.exit = cmp.Or(c.explainKill(e.Exit), c.explainCrash(c.openPorts, c.output.sawDenial()))
+		if past := d.past(e.Container); !past.Stopping && e.Exit.Code != 0 {
+			c.exit = c.explainExit(e, past)
 		}
 	default:
 	}
+}
+
+func (d *Diagnoser) past(container string) *history.Container {
+	p := d.history.Snapshot()
+	return p.Container(container)
+}
+
+func (c *evidence) explainExit(e pod.Event, past *history.Container) diagnose.Finding {
+	if e.Exit.OOMKilled || c.probablyOutOfMemory(e.Exit.Code) {
+		return c.explainOutOfMemory(e.Exit, cmp.Or(e.ExecProbe, c.probeKilledJustBefore(e)))
+	}
+	return c.explainCrash(c.openPorts(past), c.output.sawDenial())
 }
 
 // Attempt explains one attempt, whether it failed or passed. It may read the pod's
@@ -113,22 +123,30 @@ func (d *Diagnoser) Attempt(ctx context.Context, container string, a *health.Att
 	if d == nil {
 		return diagnose.Finding{}
 	}
-	d.mu.Lock()
-	c := d.containerLocked(container)
-	strays := c.strays
-	if a != c.latest {
-		strays = d.sandbox.Strays(container)
-	}
-	attempt := c.caseOf(a, strays)
-	attempt.WasOpen = c.openPorts[diagnose.Port(attempt.Prober)]
-	if denied := c.output.sawDenial(); attempt.Place != diagnose.Elsewhere {
-		attempt.Forbidden = func(port int) bool { return c.forbidden(port, denied) }
-	}
-	d.mu.Unlock()
-	if f := c.explainManifest(a); f != (diagnose.Finding{}) && !a.Result.Outcome.Passed() {
+	c, attempt := d.caseOf(container, a)
+	if f := c.explainFromSpec(a); f.Hint != "" {
 		return f
 	}
 	return attempt.Explain(ctx)
+}
+
+// caseOf puts an attempt together with what is known about its container.
+func (d *Diagnoser) caseOf(name string, a *health.Attempt) (*container, diagnose.Case) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	c := d.evidenceLocked(name)
+	attempt := c.newCase(a)
+	if latest := c.latest[a.Kind]; latest.Attempt != nil && latest.Began.Equal(a.Began) {
+		attempt.Strays = latest.strays
+	}
+	if diagnose.Refused(a.Result.Err) && attempt.Place != diagnose.Elsewhere {
+		denied := c.output.sawDenial()
+		attempt.Forbidden = func(port int) bool { return c.forbidden(port, denied) }
+	}
+	if diagnose.Refused(a.Result.Err) && !d.history.Attached {
+		attempt.WasOpen = slices.Contains(c.openPorts(d.past(name)), diagnose.Port(attempt.Prober))
+	}
+	return &c.container, attempt
 }
 
 // Exit explains the container's latest exit. It finds nothing if the container was
@@ -139,7 +157,7 @@ func (d *Diagnoser) Exit(container string) diagnose.Finding {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.containerLocked(container).exit
+	return d.evidenceLocked(container).exit
 }
 
 // Hook explains why the container's latest exec hook is slow to end, or was cut short.

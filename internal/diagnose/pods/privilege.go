@@ -9,50 +9,51 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/internal/diagnose"
+	"github.com/sonde/sonde/internal/podspec"
 )
 
 // explainCrash blames a port that the instance never opened, and had no right
 // to. denied is true if the app said so itself.
-func (s *subject) explainCrash(open map[int]bool, denied bool) diagnose.Finding {
-	ports := s.probedPorts(s.container)
+func (c *container) explainCrash(open []int, denied bool) diagnose.Finding {
+	ports := c.probedPorts(c.spec)
 	switch {
 	case denied, len(ports) == 0 && len(open) == 0:
-		ports = s.ports()
+		ports = c.ports()
 	case len(open) > 0:
 		return diagnose.Finding{} // it got as far as answering a probe
 	}
 	for _, port := range ports {
-		if !open[port] && s.forbidden(port, denied) {
-			return s.place.MayNotBind(port)
+		if !slices.Contains(open, port) && c.forbidden(port, denied) {
+			return c.place.MayNotBind(port)
 		}
 	}
 	return diagnose.Finding{}
 }
 
-func (s *subject) ports() []int {
-	return slices.Concat(s.probedPorts(s.container), declaredPorts(s.container))
+func (c *container) ports() []int {
+	return slices.Concat(c.probedPorts(c.spec), podspec.DeclaredPorts(c.spec))
 }
 
-func (s *subject) forbidden(port int, denied bool) bool {
+func (c *container) forbidden(port int, denied bool) bool {
 	switch {
-	case !s.privileged(port):
+	case !c.privileged(port):
 		return false
 	case denied:
 		return true
-	case s.place == diagnose.InImage:
-		return s.lacksCapability()
+	case c.place == diagnose.InImage:
+		return c.lacksCapability()
 	}
 	return diagnose.ForbiddenHere(port)
 }
 
 // privileged goes by net.ipv4.ip_unprivileged_port_start in the pod's network.
-func (s *subject) privileged(port int) bool {
-	if s.place != diagnose.InImage || s.pod.HostNetwork {
+func (c *container) privileged(port int) bool {
+	if c.place != diagnose.InImage || c.pod.HostNetwork {
 		return port < diagnose.FirstUnprivilegedPort()
 	}
-	first := 1024 // Docker would make it 0, and Sonde's runtime puts the kernel's default back
-	if s.pod.SecurityContext != nil {
-		for _, sysctl := range s.pod.SecurityContext.Sysctls {
+	first := 0 // containerd's default since 2.0
+	if c.pod.SecurityContext != nil {
+		for _, sysctl := range c.pod.SecurityContext.Sysctls {
 			if sysctl.Name == "net.ipv4.ip_unprivileged_port_start" {
 				first, _ = strconv.Atoi(sysctl.Value) // the engine has refused anything else
 			}
@@ -64,13 +65,13 @@ func (s *subject) privileged(port int) bool {
 // lacksCapability reports whether the manifest denies CAP_NET_BIND_SERVICE. Adding
 // it is not enough for a user other than root, but suggests that the program has
 // it as a file capability.
-func (s *subject) lacksCapability() bool {
+func (c *container) lacksCapability() bool {
 	var user *int64
-	if s.pod.SecurityContext != nil {
-		user = s.pod.SecurityContext.RunAsUser
+	if c.pod.SecurityContext != nil {
+		user = c.pod.SecurityContext.RunAsUser
 	}
 	var capabilities corev1.Capabilities
-	if own := s.container.SecurityContext; own != nil {
+	if own := c.spec.SecurityContext; own != nil {
 		if own.RunAsUser != nil {
 			user = own.RunAsUser
 		}
@@ -78,7 +79,7 @@ func (s *subject) lacksCapability() bool {
 			capabilities = *own.Capabilities
 		}
 	}
-	covers := func(c corev1.Capability) bool { return c == "ALL" || c == "NET_BIND_SERVICE" }
+	covers := func(name corev1.Capability) bool { return name == "ALL" || name == "NET_BIND_SERVICE" }
 	return !slices.ContainsFunc(capabilities.Add, covers) && (slices.ContainsFunc(capabilities.Drop, covers) || (user != nil && *user != 0))
 }
 

@@ -24,11 +24,12 @@ const (
 // Overloaded is the reason of Sonde's own event that it cannot keep to the schedule.
 const Overloaded pod.Reason = "Overloaded"
 
-// An Entry is an event of a story, with any advice on it.
+// An Entry is an event of a pod, and the hint to show with it. Its Message and Hint
+// are redacted.
 type Entry struct {
-	Story *Story
+	Pod *Pod
 	pod.Event
-	Advice Advice
+	Hint string
 }
 
 func (e Entry) severity() pod.Type {
@@ -38,29 +39,18 @@ func (e Entry) severity() pod.Type {
 	return e.Reason.Type()
 }
 
-// hint is the advice, or else the cause that the kubelet keeps out of a hook's event.
-func (e Entry) hint() string {
-	if e.Advice.Quiet {
-		return ""
-	}
-	if e.Advice.Hint == "" && e.Err != nil && e.Reason != pod.Failed {
-		return brief(e.Err.Error())
-	}
-	return e.Advice.Hint
-}
-
 // A Sink shows entries. A Feed calls it from one goroutine.
 type Sink interface {
 	Event(Entry)
 	// Output is given one line of a container's output, without its line break.
-	Output(story *Story, container string, at time.Time, line string)
+	Output(p *Pod, container string, at time.Time, line string)
 	// Flush is called when nothing is waiting, and at each tick. final is true the last time.
 	Flush(final bool) error
 }
 
 type item struct {
 	Entry
-	advise func() Advice
+	hint   func() string
 	line   string
 	isLine bool
 }
@@ -77,7 +67,7 @@ type Feed struct {
 }
 
 type partialKey struct {
-	story     *Story
+	pod       *Pod
 	container string
 }
 
@@ -91,29 +81,29 @@ func NewFeed(sink Sink, broken func()) *Feed {
 	return f
 }
 
-// Send queues an event. advise, if not nil, may block until it has the advice;
-// it holds up the display, and never the pod.
-func (f *Feed) Send(story *Story, e pod.Event, advise func() Advice) {
+// Send queues an event. hint may be nil. If it blocks, it delays the display, and
+// not the pod.
+func (f *Feed) Send(p *Pod, e pod.Event, hint func() string) {
 	if e.Reason == pod.Exited {
 		f.mu.Lock()
-		w := f.partials[partialKey{story, e.Container}]
+		w := f.partials[partialKey{p, e.Container}]
 		f.mu.Unlock()
 		if w != nil {
 			w.finish()
 		}
 	}
-	f.items <- item{Entry: Entry{Story: story, Event: e}, advise: advise}
+	f.items <- item{Entry: Entry{Pod: p, Event: e}, hint: hint}
 }
 
 // Output returns a writer for the output of a container's new instance.
-func (f *Feed) Output(story *Story, container string) io.Writer {
+func (f *Feed) Output(p *Pod, container string) io.Writer {
 	w := &lineWriter{send: func(line string) {
 		f.lines <- struct{}{}
-		f.items <- item{Entry: Entry{Story: story, Event: pod.Event{Container: container, Time: time.Now()}}, line: line, isLine: true}
+		f.items <- item{Entry: Entry{Pod: p, Event: pod.Event{Container: container, Time: time.Now()}}, line: line, isLine: true}
 	}}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.partials[partialKey{story, container}] = w
+	f.partials[partialKey{p, container}] = w
 	return w
 }
 
@@ -147,15 +137,19 @@ func (f *Feed) drain(broken func()) {
 
 func (f *Feed) show(next item) {
 	if next.isLine {
-		f.sink.Output(next.Story, next.Container, next.Time, next.line)
+		f.sink.Output(next.Pod, next.Container, next.Time, next.line)
 		<-f.lines
 		return
 	}
-	if next.advise != nil {
-		next.Advice = next.advise()
-		next.Story.advise(next.Event, next.Advice)
+	e := next.Entry
+	e.Message = e.Pod.redactor.String(e.Message)
+	if next.hint != nil {
+		e.Hint = e.Pod.redactor.String(next.hint())
 	}
-	f.sink.Event(next.Entry)
+	if e.Hint == "" && e.Err != nil && e.Reason != pod.Failed {
+		e.Hint = e.Pod.brief(e.Err.Error()) // the kubelet leaves the cause out of a hook's event
+	}
+	f.sink.Event(e)
 }
 
 type lineWriter struct {

@@ -57,11 +57,11 @@ type jsonAttempt struct {
 
 // Event implements Sink.
 func (j *JSONLines) Event(e Entry) {
-	w := e.Story.Spec.Workload
+	w := e.Pod.Spec.Workload
 	line := jsonEvent{
-		Time: e.Time.UTC().Format(nanoseconds), Pod: e.Story.Spec.Pod.Name, Container: e.Container,
-		Type: e.severity(), Reason: e.Reason, Message: e.Message, Hint: e.hint(),
-		File: w.File, Kind: w.Kind, Namespace: e.Story.Spec.Pod.Namespace, Workload: w.Name,
+		Time: e.Time.UTC().Format(nanoseconds), Pod: e.Pod.Spec.Pod.Name, Container: e.Container,
+		Type: e.severity(), Reason: e.Reason, Message: e.Message, Hint: e.Hint,
+		File: w.File, Kind: w.Kind, Namespace: e.Pod.Spec.Pod.Namespace, Workload: w.Name,
 	}
 	if a := e.Attempt; a != nil {
 		line.jsonAttempt = &jsonAttempt{a.Kind, a.Result.Outcome, a.Elapsed.Seconds(), a.Streak, a.Threshold, a.Late.Seconds()}
@@ -77,7 +77,7 @@ func (j *JSONLines) Event(e Entry) {
 }
 
 // Output implements Sink.
-func (j *JSONLines) Output(_ *Story, _ string, _ time.Time, line string) {
+func (j *JSONLines) Output(_ *Pod, _ string, _ time.Time, line string) {
 	if j.onTerminal {
 		line = cleanOutput(line)
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/history"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/probe"
 )
@@ -16,12 +17,12 @@ const maxLiveLines = 10
 
 // A liveStatus is the block at the foot of a terminal. Its methods do nothing on nil.
 type liveStatus struct {
-	stories []*Story
-	colour  text.Palette
-	width   int
-	shown   int // lines on the screen
-	block   string
-	made    time.Time
+	pods   []*Pod
+	colour text.Palette
+	width  int
+	shown  int // lines on the screen
+	block  string
+	made   time.Time
 }
 
 func (l *liveStatus) erase(w io.Writer) {
@@ -37,7 +38,7 @@ func (l *liveStatus) draw(w io.Writer) {
 		return
 	}
 	block := l.block
-	if len(l.stories) <= maxLiveLines || time.Since(l.made) >= tick {
+	if len(l.pods) <= maxLiveLines || time.Since(l.made) >= tick {
 		block, l.made = l.compose(), time.Now()
 	}
 	if l.shown > 0 && block == l.block {
@@ -52,62 +53,60 @@ func (l *liveStatus) draw(w io.Writer) {
 func (l *liveStatus) compose() string {
 	var lines []string
 	containers, ready := 0, 0
-	for _, s := range l.stories {
-		s.mu.Lock()
-		containers += len(s.chapters)
-		if s.ready {
+	for _, p := range l.pods {
+		state := p.Snapshot()
+		containers += len(state.Containers)
+		if state.Ready {
 			ready++
 		}
-		for _, c := range s.chapters {
-			if containers <= maxLiveLines {
-				lines = append(lines, fmt.Sprintf("%10s%-*s  %s", "", l.width, text.Clean(s.label(c.name)), l.describe(s, c)))
-			}
+		for i := 0; i < len(state.Containers) && containers <= maxLiveLines; i++ {
+			c := &state.Containers[i]
+			lines = append(lines, fmt.Sprintf("%10s%-*s  %s", "", l.width, text.Clean(p.label(c.Name)), l.describe(c, p.Attached, state.Final != nil)))
 		}
-		s.mu.Unlock()
 	}
 	if containers > maxLiveLines {
-		lines = []string{fmt.Sprintf("%10s%d of %s ready", "", ready, text.Count(len(l.stories), "pod"))}
+		lines = []string{fmt.Sprintf("%10s%d of %s ready", "", ready, text.Count(len(l.pods), "pod"))}
 	}
 	return l.colour.Dim(strings.Repeat("─", 8)) + "\n" + strings.Join(lines, "\n") + "\n"
 }
 
-func (l *liveStatus) describe(s *Story, c *chapter) string {
+func (l *liveStatus) describe(c *history.Container, attached, deleted bool) string {
 	var parts []string
-	switch wait := time.Until(c.backOff); {
-	case s.Attached:
+	switch wait := time.Until(c.BackOffUntil); {
+	case attached:
 		parts = append(parts, "attached")
-	case c.running && c.killing:
+	case c.Running && c.Stopping:
 		parts = append(parts, l.colour.Warn("stopping"))
-	case c.running:
-		parts = append(parts, fmt.Sprintf("up %d s", int(time.Since(c.startedAt).Seconds())))
-	case wait > 0 && s.final == nil:
+	case c.Running:
+		parts = append(parts, fmt.Sprintf("up %d s", int(time.Since(c.StartedAt).Seconds())))
+	case wait > 0 && !deleted:
 		parts = append(parts, l.colour.Bad(fmt.Sprintf("CrashLoopBackOff, %d s left", int(wait.Seconds())+1)))
-	case c.starts > 0:
+	case c.Starts > 0:
 		parts = append(parts, "exited")
 	default:
 		parts = append(parts, "waiting")
 	}
 	for _, kind := range health.Kinds() {
-		if tale := &c.probes[kind]; tale.current && (c.running || s.Attached) {
-			parts = append(parts, kind.String()+" "+l.verdict(tale))
+		if p := &c.Probes[kind]; p.Ran && (c.Running || attached) {
+			parts = append(parts, kind.String()+" "+l.describeProbe(p))
 		}
 	}
-	if c.starts > 1 {
-		parts = append(parts, l.colour.Bad(text.Count(c.starts-1, "restart")))
+	if c.Starts > 1 {
+		parts = append(parts, l.colour.Bad(text.Count(c.Starts-1, "restart")))
 	}
 	return strings.Join(parts, l.colour.Dim(" · "))
 }
 
-func (l *liveStatus) verdict(t *probeTale) string {
+func (l *liveStatus) describeProbe(p *history.Probe) string {
 	switch {
-	case t.outcome == probe.Error:
+	case p.Outcome == probe.Error:
 		return l.colour.Bad("errors")
-	case t.outcome.Passed() && t.streak >= t.threshold:
+	case p.Outcome.Passed() && p.Streak >= p.Threshold:
 		return l.colour.Good("ok")
-	case t.outcome.Passed():
-		return l.colour.Good(fmt.Sprintf("passed %d of %d", t.streak, t.threshold))
-	case t.streak > t.threshold:
-		return l.colour.Bad(fmt.Sprintf("failed %d in a row", t.streak))
+	case p.Outcome.Passed():
+		return l.colour.Good(fmt.Sprintf("passed %d of %d", p.Streak, p.Threshold))
+	case p.Streak > p.Threshold:
+		return l.colour.Bad(fmt.Sprintf("failed %d in a row", p.Streak))
 	}
-	return l.colour.Warn(fmt.Sprintf("failed %d of %d", t.streak, t.threshold))
+	return l.colour.Warn(fmt.Sprintf("failed %d of %d", p.Streak, p.Threshold))
 }

@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/diagnose"
+	"github.com/sonde/sonde/internal/history"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
@@ -17,211 +19,193 @@ import (
 	"github.com/sonde/sonde/probe"
 )
 
-// maxTold is how many troubled pods the summary tells of one by one.
-const maxTold = 20
+// maxSummarized is how many failed pods the summary describes one by one.
+const maxSummarized = 20
 
-// IsReady reports whether the pod's Ready condition is true.
-func IsReady(status corev1.PodStatus) bool {
-	return slices.ContainsFunc(status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
-	})
-}
+// maxNamed is the most pods for which the summary also describes those that passed.
+const maxNamed = 10
 
-func statuses(status corev1.PodStatus) []corev1.ContainerStatus {
-	return slices.Concat(status.InitContainerStatuses, status.ContainerStatuses)
-}
-
-// Blemished reports whether a container was restarted or killed by a probe, or a
-// probe errored, or passed in a way that a cluster may not.
-func (s *Story) Blemished() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.blemishedLocked()
-}
-
-func (s *Story) blemishedLocked() bool {
-	return slices.ContainsFunc(s.chapters, func(c *chapter) bool {
-		return c.starts > 1 ||
-			slices.ContainsFunc(c.endings, func(e *ending) bool { return e.reason != pod.Exited }) ||
-			slices.ContainsFunc(c.probes[:], func(t probeTale) bool { return t.errors > 0 || t.held })
-	})
-}
-
-// Passed reports whether the pod was ready, or had succeeded, at Finish, with no blemish.
-func (s *Story) Passed() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return (IsReady(*s.final) || s.final.Phase == corev1.PodSucceeded) && !s.blemishedLocked()
-}
-
-// WriteSummary says what happened to the finished stories, and why.
-func WriteSummary(w io.Writer, colour text.Palette, stories []*Story) {
+// WriteSummary says what happened to the finished pods, and why.
+func WriteSummary(w io.Writer, colour text.Palette, pods []*Pod) {
 	var b strings.Builder
-	told, passed := 0, 0
-	for _, s := range stories {
-		ok := s.Passed()
+	described, passed := 0, 0
+	for _, p := range pods {
+		s := summary{pod: p, state: p.Snapshot(), colour: colour, out: &b}
+		ok := s.state.Passed()
 		if ok {
 			passed++
 		}
-		if len(stories) == 1 || (!ok && told < maxTold) {
-			told++
-			s.summarize(&b, colour, ok)
+		if len(pods) <= maxNamed || (!ok && described < maxSummarized) {
+			described++
+			s.write(ok)
 		}
 	}
-	if len(stories) > 1 {
-		fmt.Fprintf(&b, "%d of %d pods are ready, with no restart and no probe error.\n", passed, len(stories))
+	if len(pods) > 1 {
+		fmt.Fprintf(&b, "%d of %d pods are ready, with no restart and no probe error.\n", passed, len(pods))
 	}
 	fmt.Fprint(w, "\n", b.String())
 }
 
-func (s *Story) summarize(b *strings.Builder, colour text.Palette, passed bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	paint := colour.Bad
+// A summary describes one pod.
+type summary struct {
+	pod    *Pod
+	state  history.Pod
+	colour text.Palette
+	out    io.Writer
+}
+
+func (s *summary) statuses() []corev1.ContainerStatus {
+	return slices.Concat(s.state.Final.InitContainerStatuses, s.state.Final.ContainerStatuses)
+}
+
+func (s *summary) write(passed bool) {
+	paint := s.colour.Bad
 	if passed {
-		paint = colour.Good
+		paint = s.colour.Good
 	}
-	fmt.Fprintf(b, "%s\n", paint(text.Clean(fmt.Sprintf("Pod %s %s.", s.Spec.Pod.Name, s.fate()))))
-	for _, status := range statuses(*s.final) {
-		c := s.chapter(status.Name)
+	fmt.Fprintln(s.out, paint(text.Clean(fmt.Sprintf("Pod %s %s.", s.pod.Name, s.outcome()))))
+	clean := func(line string) string { return text.Clean(s.pod.redactor.String(line)) }
+	for _, status := range s.statuses() {
 		hinted := map[string]bool{"": true}
-		s.tell(c, status, func(line string, about *trouble) {
-			fmt.Fprintf(b, "  %s: %s\n", text.Clean(c.name), text.Clean(line))
-			if about != nil && !hinted[about.advice.Hint] {
-				hinted[about.advice.Hint] = true
-				fmt.Fprintf(b, "    %s %s\n", colour.Hint("hint:"), text.Clean(about.advice.Hint))
+		for _, line := range s.containerLines(s.state.Container(status.Name), status) {
+			fmt.Fprintf(s.out, "  %s: %s\n", text.Clean(status.Name), clean(line.text))
+			if !hinted[line.hint] {
+				hinted[line.hint] = true
+				fmt.Fprintf(s.out, "    %s %s\n", s.colour.Hint("hint:"), clean(line.hint))
 			}
-		})
+		}
 	}
 }
 
-func (s *Story) fate() string {
-	var fate string
-	switch ready := IsReady(*s.final); {
-	case s.final.Phase == corev1.PodSucceeded:
-		fate = "succeeded"
-	case s.final.Phase == corev1.PodFailed:
-		fate = "failed"
-	case s.firstReady == 0:
-		fate = "was never ready"
-	case ready:
-		fate = "was ready at the end, first after " + text.Seconds(s.firstReady)
+func (s *summary) outcome() string {
+	var outcome string
+	switch final := s.state.Final; {
+	case final.Reason == string(pod.DeadlineExceeded):
+		outcome = fmt.Sprintf("failed: it ran past its activeDeadlineSeconds of %d", *s.pod.Spec.Pod.Spec.ActiveDeadlineSeconds)
+	case final.Phase == corev1.PodSucceeded:
+		outcome = "succeeded"
+	case final.Phase == corev1.PodFailed:
+		outcome = "failed"
+	case s.state.FirstReady == 0:
+		outcome = "was never ready"
+	case history.IsReady(final):
+		outcome = "was ready at the end, first after " + text.Seconds(s.state.FirstReady)
 	default:
-		fate = "was not ready at the end"
+		outcome = "was not ready at the end"
 	}
 	restarts := 0
-	for _, status := range statuses(*s.final) {
+	for _, status := range s.statuses() {
 		restarts += int(status.RestartCount)
 	}
 	switch {
 	case restarts == 0:
-		return fate
-	case s.Attached:
-		return fate + ", and would have had " + text.Count(restarts, "restart")
+		return outcome
+	case s.pod.Attached:
+		return outcome + ", and would have had " + text.Count(restarts, "restart")
 	}
-	return fate + ", with " + text.Count(restarts, "restart")
+	return outcome + ", with " + text.Count(restarts, "restart")
 }
 
-// tell says each thing about the container that is worth a line.
-func (s *Story) tell(c *chapter, status corev1.ContainerStatus, say func(string, *trouble)) {
-	for _, e := range c.endings {
-		if e.reason != pod.Exited || e.exit.Code != 0 || status.State.Terminated == nil || e.count > 1 {
-			say(s.describe(c, e), e.trouble)
+// A summaryLine follows the container's name. Its hint may be empty.
+type summaryLine struct{ text, hint string }
+
+func (s *summary) containerLines(c *history.Container, status corev1.ContainerStatus) (lines []summaryLine) {
+	add := func(hint, format string, args ...any) {
+		lines = append(lines, summaryLine{fmt.Sprintf(format, args...), hint})
+	}
+	for _, t := range c.Terminations {
+		completed := t.Reason == pod.Exited && t.Exit.Code == 0 && status.State.Terminated != nil && t.Count == 1
+		if !completed {
+			add(t.Failure.Finding.Hint, "%s", s.describeTermination(c, t))
 		}
 	}
 	for _, kind := range health.Kinds() {
-		tale := &c.probes[kind]
-		switch {
-		case tale.errors > 0:
-			say(fmt.Sprintf("its %s probe errored %s, which the kubelet counts as neither pass nor failure: %s",
-				kind, times(tale.errors), brief(tale.broken.message)), tale.broken)
-		case tale.held:
-			say(fmt.Sprintf("its %s probe left a child holding its output past the timeout, so a cluster may never get its pass", kind), c.doubt[kind])
-		case tale.outcome == probe.Warning:
-			say(fmt.Sprintf("its %s probe passes only because a redirect is not followed", kind), tale.trouble)
-		case tale.outcome == probe.Failure && status.State.Running != nil && !c.condemned:
-			say(fmt.Sprintf("its %s probe had failed %s in a row; %s", kind, times(tale.streak), s.why(c, kind, tale.trouble, !tale.opened)), tale.trouble)
-		case c.doubt[kind] != nil:
-			say(fmt.Sprintf("its %s probe passed, but %s", kind, c.doubt[kind].advice.Cause), c.doubt[kind])
+		switch p := &c.Probes[kind]; {
+		case p.Errors > 0:
+			add(p.LastError.Finding.Hint, "its %s probe errored %s, which the kubelet counts as neither pass nor failure: %s", kind, times(p.Errors), s.pod.brief(p.LastError.Message))
+		case p.OutputHeld:
+			add(p.PassFinding.Hint, "its %s probe left a child holding its output past the timeout, so a cluster may never get its pass", kind)
+		case p.Outcome == probe.Warning:
+			add(p.LastFailure.Finding.Hint, "its %s probe passes only because a redirect is not followed", kind)
+		case p.Outcome == probe.Failure && status.State.Running != nil && !c.KilledByProbe:
+			add(p.LastFailure.Finding.Hint, "its %s probe had failed %s in a row; %s", kind, times(p.Streak), s.cause(c, kind, p.LastFailure, p.Connected))
+		case p.PassFinding.Hint != "":
+			add(p.PassFinding.Hint, "its %s probe passed, but %s", kind, p.PassFinding.Cause)
 		}
 	}
-	if status.State.Running != nil && !status.Ready && len(c.endings) == 0 {
-		s.tellUntried(c, status, say)
+	if status.State.Running != nil && !status.Ready && len(c.Terminations) == 0 {
+		if why := s.whyUnready(c, status); why != "" {
+			add("", "%s", why)
+		}
 	}
 	switch waiting := status.State.Waiting; {
 	case waiting == nil:
 	case waiting.Reason == "CrashLoopBackOff":
-		say("was in CrashLoopBackOff", nil)
-	case waiting.Reason == "ContainerCreating" && c.starts > 0:
-		say("was still in its postStart hook, for which the kubelet waits without limit", c.hook)
+		add("", "was in CrashLoopBackOff")
+	case waiting.Reason == "ContainerCreating" && c.Starts > 0:
+		add(c.HookFinding.Hint, "was still in its postStart hook, for which the kubelet waits without limit")
 	}
-	if c.forced {
-		say("was still running at the end of its shutdown, and needed SIGKILL", nil)
+	if c.NeededSIGKILL {
+		add("", "was still running at the end of its shutdown, and needed SIGKILL")
 	}
+	return lines
 }
 
-// tellUntried explains a container that is unready although nothing has failed.
-func (s *Story) tellUntried(c *chapter, status corev1.ContainerStatus, say func(string, *trouble)) {
+// whyUnready explains a container that is unready although nothing has failed, or returns "".
+func (s *summary) whyUnready(c *history.Container, status corev1.ContainerStatus) string {
 	kind := health.Startup
 	if *status.Started {
 		kind = health.Readiness
 	}
-	tale, spec := &c.probes[kind], manifest.ProbeOf(s.container(c.name), kind)
-	switch {
+	switch p, spec := &c.Probes[kind], manifest.ProbeOf(s.spec(c), kind); {
 	case spec == nil:
-		say("was still starting", nil)
-	case !tale.current:
-		say(fmt.Sprintf("its %s probe had not run yet, with initialDelaySeconds %d and periodSeconds %d", kind, spec.InitialDelaySeconds, spec.PeriodSeconds), nil)
-	case tale.outcome.Passed():
-		say(fmt.Sprintf("its %s probe had passed %d of the %d times in a row that it needs", kind, tale.streak, tale.threshold), nil)
+		return "was still starting"
+	case !p.Ran:
+		return fmt.Sprintf("its %s probe had not run yet, with initialDelaySeconds %d and periodSeconds %d", kind, spec.InitialDelaySeconds, spec.PeriodSeconds)
+	case p.Outcome.Passed():
+		return fmt.Sprintf("its %s probe had passed %d of the %d times in a row that it needs", kind, p.Streak, p.Threshold)
 	}
+	return ""
 }
 
-func (s *Story) describe(c *chapter, e *ending) string {
+func (s *summary) describeTermination(c *history.Container, t history.Termination) string {
 	var what, why string
-	after := " after " + text.Seconds(e.after)
+	after := " after " + text.Seconds(t.After)
 	switch {
-	case e.cause != 0:
-		what, why = fmt.Sprintf("killed by its %s probe", e.cause), "; "+s.why(c, e.cause, e.trouble, e.neverOpened)
-		if s.Attached {
+	case t.Probe != 0:
+		what, why = fmt.Sprintf("killed by its %s probe", t.Probe), "; "+s.cause(c, t.Probe, t.Failure, t.Connected)
+		if s.pod.Attached {
 			what = "would be " + what
 		}
-	case e.reason == pod.Failed:
-		what, after, why = "could not be started", "", ": "+brief(e.detail)
-	case e.reason == pod.FailedPostStartHook:
-		what, after, why = "killed because its postStart hook failed", "", ": "+brief(e.detail)
-	case e.exit.OOMKilled:
+	case t.Reason == pod.Failed:
+		what, after, why = "could not be started", "", ": "+s.pod.brief(t.Failure.Message)
+	case t.Reason == pod.FailedPostStartHook:
+		what, after, why = "killed because its postStart hook failed", "", ": "+s.pod.brief(t.Failure.Message)
+	case t.Exit.OOMKilled:
 		what = "killed for going past its memory limit (OOMKilled)"
 	default:
-		what = fmt.Sprintf("exited by itself with code %d", e.exit.Code)
+		what = fmt.Sprintf("exited by itself with code %d", t.Exit.Code)
 	}
-	if e.count > 1 {
-		after += fmt.Sprintf(" (%s)", times(e.count))
+	if t.Count > 1 {
+		after += fmt.Sprintf(" (%s)", times(t.Count))
 	}
 	return what + after + why
 }
 
-func (s *Story) why(c *chapter, kind health.Kind, t *trouble, neverOpened bool) string {
+// cause says in a few words why a probe failed. It also works with diagnosis off.
+func (s *summary) cause(c *history.Container, kind health.Kind, f history.Failure, connected bool) string {
+	handler := podspec.Handler{ProbeHandler: manifest.ProbeOf(s.spec(c), kind).ProbeHandler}
 	switch {
-	case t.advice.Cause != "":
-		return t.advice.Cause
-	case !t.refused:
-		return cmp.Or(brief(t.message), "the command failed, and printed nothing")
+	case f.Finding.Cause != "":
+		return f.Finding.Cause
+	case !f.Refused || handler.Host() != "":
+		return cmp.Or(s.pod.brief(f.Message), "the command failed, and printed nothing")
 	}
-	spec := s.container(c.name)
-	handler := podspec.Handler{ProbeHandler: manifest.ProbeOf(spec, kind).ProbeHandler}
-	switch {
-	case handler.Host() != "":
-		return brief(t.message)
-	case neverOpened && !s.Attached:
-		return fmt.Sprintf("port %d had not opened yet", handler.Port(spec))
-	}
-	return fmt.Sprintf("port %d was closed", handler.Port(spec))
+	return diagnose.ClosedPort(handler.Port(s.spec(c)), connected || s.pod.Attached)
 }
 
-func (s *Story) container(name string) *corev1.Container {
-	all := podspec.Containers(&s.Spec.Pod.Spec)
-	return all[slices.IndexFunc(all, func(c *corev1.Container) bool { return c.Name == name })]
+func (s *summary) spec(c *history.Container) *corev1.Container {
+	return podspec.Container(&s.pod.Spec.Pod.Spec, c.Name)
 }
 
 func times(n int) string {
@@ -229,10 +213,4 @@ func times(n int) string {
 		return "once"
 	}
 	return text.Count(n, "time")
-}
-
-// brief makes a target's own text fit a line.
-func brief(message string) string {
-	const limit = 300
-	return text.Shorten(strings.TrimSpace(text.Clean(message)), limit)
 }

@@ -11,7 +11,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/history"
 	"github.com/sonde/sonde/internal/output"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/pod"
 	"github.com/sonde/sonde/probe"
@@ -41,7 +43,7 @@ type Timeline struct {
 
 // A source is what can repeat itself: a probe, or with kind 0 the app's output.
 type source struct {
-	story     *Story
+	pod       *Pod
 	container string
 	kind      health.Kind
 }
@@ -53,38 +55,38 @@ type repeat struct {
 	line        string // the latest that was held back
 }
 
-// NewTimeline returns a sink for the stories. verbose collapses nothing.
-func NewTimeline(w io.Writer, stories []*Story, verbose bool) *Timeline {
+// NewTimeline returns a sink for the pods. verbose collapses nothing.
+func NewTimeline(w io.Writer, pods []*Pod, verbose bool) *Timeline {
 	t := &Timeline{out: bufio.NewWriter(w), colour: output.Palette(w), verbose: verbose, began: time.Now(), repeats: map[source]*repeat{}}
-	for _, s := range stories {
-		for _, c := range s.chapters {
-			t.width = min(max(t.width, utf8.RuneCountInString(s.label(c.name))), maxLabel)
+	for _, p := range pods {
+		for _, c := range podspec.Containers(&p.Spec.Pod.Spec) {
+			t.width = min(max(t.width, utf8.RuneCountInString(p.label(c.Name))), maxLabel)
 		}
 	}
 	if output.IsTerminal(w) {
-		t.live = &liveStatus{stories: stories, colour: t.colour, width: t.width}
+		t.live = &liveStatus{pods: pods, colour: t.colour, width: t.width}
 	}
 	return t
 }
 
 // Event implements Sink.
 func (t *Timeline) Event(e Entry) {
-	from := source{story: e.Story, container: e.Container}
+	from := source{pod: e.Pod, container: e.Container}
 	if a := e.Attempt; a != nil {
 		if e.Reason == pod.Probed && a.Result.Outcome != probe.Success {
 			return // the event that follows says more
 		}
 		from.kind = a.Kind
 		decisive := a.Streak > 0 && (a.Streak == a.Threshold || (a.Streak < a.Threshold && a.Threshold <= shortStreak))
-		t.say(from, e.Time, troubleKey(e.Message), t.attemptLine(e), decisive || e.hint() != "")
+		t.printOrHold(from, e.Time, history.MessageKey(e.Message), t.attemptLine(e), decisive || e.Hint != "")
 	} else if e.Reason != pod.Created || t.verbose {
 		for _, kind := range [...]health.Kind{0, health.Startup, health.Liveness, health.Readiness} {
-			t.release(source{e.Story, e.Container, kind}, e.Time)
+			t.release(source{e.Pod, e.Container, kind}, e.Time)
 		}
 		t.print(from, e.Time, t.eventLine(e))
 	}
-	if hint := e.hint(); hint != "" {
-		fmt.Fprintf(t.out, "%*s%s %s\n", t.width+12, "", t.colour.Hint("hint:"), text.Clean(hint))
+	if e.Hint != "" {
+		fmt.Fprintf(t.out, "%*s%s %s\n", t.width+12, "", t.colour.Hint("hint:"), text.Clean(e.Hint))
 	}
 }
 
@@ -103,14 +105,14 @@ func (t *Timeline) attemptLine(e Entry) string {
 		return t.colour.Good(a.Kind.Title()+" probe passed"+count) + t.colour.Dim(" in "+text.Seconds(a.Elapsed))
 	}
 	what, detail, _ := strings.Cut(e.Message, ": ")
-	if detail = brief(detail); detail == "" {
+	if detail = e.Pod.brief(detail); detail == "" {
 		detail = fmt.Sprintf("exit code %d", a.Result.Code)
 	}
 	return t.colour.Warn(what+count+":") + " " + detail
 }
 
 func (t *Timeline) eventLine(e Entry) string {
-	message := brief(e.Message)
+	message := e.Pod.brief(e.Message)
 	switch {
 	case e.Reason == pod.Ready:
 		return t.colour.Good(message)
@@ -118,15 +120,15 @@ func (t *Timeline) eventLine(e Entry) string {
 		return t.colour.Warn("Pod is not ready")
 	case e.Reason == pod.BackOff:
 		return t.colour.Bad("Back-off restarting failed container " + text.Clean(e.Container) + " (CrashLoopBackOff): next start in " + text.Seconds(e.Delay))
-	case e.severity() == pod.Warning, e.Cause != 0:
+	case e.severity() == pod.Warning, e.Cause != 0, e.Reason == pod.DeadlineExceeded:
 		return t.colour.Bad(message)
 	}
 	return t.colour.Bold(message)
 }
 
 // Output implements Sink.
-func (t *Timeline) Output(story *Story, container string, at time.Time, line string) {
-	t.say(source{story: story, container: container}, at, line, t.colour.Dim("│ ")+cleanOutput(line), false)
+func (t *Timeline) Output(p *Pod, container string, at time.Time, line string) {
+	t.printOrHold(source{pod: p, container: container}, at, line, t.colour.Dim("│ ")+cleanOutput(line), false)
 }
 
 var escapeSequence = regexp.MustCompile(`\x1b\[[0-?]*[ -/]*[@-~]`)
@@ -139,8 +141,8 @@ func cleanOutput(line string) string {
 	return text.Clean(strings.ReplaceAll(line, "\t", "    "))
 }
 
-// say prints the line, or holds it back if its source has just said the same.
-func (t *Timeline) say(from source, at time.Time, key, line string, urgent bool) {
+// printOrHold prints the line, or holds it back if it repeats the last one from its source.
+func (t *Timeline) printOrHold(from source, at time.Time, key, line string, urgent bool) {
 	r := t.repeats[from]
 	if r == nil || r.key != key || t.verbose {
 		t.release(from, at)
@@ -176,7 +178,7 @@ func (t *Timeline) showHeld(from source, r *repeat, at time.Time) {
 
 func (t *Timeline) print(from source, at time.Time, line string) {
 	t.live.erase(t.out)
-	label := text.Clean(from.story.label(from.container))
+	label := text.Clean(from.pod.label(from.container))
 	fmt.Fprintf(t.out, "%s  %-*s  %s\n", t.colour.Dim(fmt.Sprintf("%7.1fs", max(at.Sub(t.began), 0).Seconds())), t.width, label, line)
 }
 

@@ -12,36 +12,37 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/history"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
 	"github.com/sonde/sonde/probe"
 )
 
-// A play sends events to a timeline as the run command does.
-type play struct {
-	story *Story
-	feed  *Feed
-	out   strings.Builder
+// A fixture sends events to a timeline as the run command does.
+type fixture struct {
+	pod  *Pod
+	feed *Feed
+	out  strings.Builder
 }
 
-func newPlay() *play {
+func newFixture() *fixture {
 	w := manifest.Parse("p.yaml", []byte(`{kind: Pod, apiVersion: v1, metadata: {name: web}, spec: {containers: [{name: app, livenessProbe: {tcpSocket: {port: 8080}}}]}}`)).Workloads[0]
-	p := &play{story: NewStory(&podspec.Spec{Pod: w.Pod, Workload: w})}
-	p.feed = NewFeed(NewTimeline(&p.out, []*Story{p.story}, false), func() {})
+	p := &fixture{pod: NewPods([]*history.PodHistory{history.New(&podspec.Spec{Pod: w.Pod, Workload: w}, false)}, nil)[0]}
+	p.feed = NewFeed(NewTimeline(&p.out, []*Pod{p.pod}, false), func() {})
 	p.send(pod.Event{Reason: pod.Started, Message: "Started container app"})
 	return p
 }
 
-func (p *play) send(e pod.Event) {
+func (p *fixture) send(e pod.Event) {
 	e.Time, e.Container = time.Now(), "app"
-	if p.story.Record(e) {
-		p.feed.Send(p.story, e, nil)
+	if p.pod.Record(e) {
+		p.feed.Send(p.pod, e, nil)
 	}
 }
 
-// probe plays a liveness attempt each second, with streaks from 1 to n.
-func (p *play) probe(n, threshold int, result probe.Result) {
+// probe sends a liveness attempt each second, with streaks from 1 to n.
+func (p *fixture) probe(n, threshold int, result probe.Result) {
 	for i := range n {
 		time.Sleep(time.Second)
 		a := &health.Attempt{Kind: health.Liveness, Result: result, Streak: i + 1, Threshold: threshold, Elapsed: time.Millisecond}
@@ -52,11 +53,11 @@ func (p *play) probe(n, threshold int, result probe.Result) {
 	}
 }
 
-func (p *play) expect(t *testing.T, want string) {
+func (p *fixture) expect(t *testing.T, want string) {
 	t.Helper()
 	<-p.feed.Close()
-	p.story.Finish(corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: "app", RestartCount: int32(p.story.chapters[0].starts - 1)}}})
-	WriteSummary(&p.out, false, []*Story{p.story})
+	p.pod.Finish(corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{Name: "app", RestartCount: int32(p.pod.Snapshot().Containers[0].Starts - 1)}}})
+	WriteSummary(&p.out, false, []*Pod{p.pod})
 	if got := p.out.String(); got != want[1:] {
 		t.Errorf("got\n%s\nwant%s", got, want)
 	}
@@ -66,7 +67,7 @@ var refused = probe.Result{Outcome: probe.Failure, Message: "refused", Err: sysc
 
 func TestRepeatsCollapseAndTheSummarySaysWhy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := newPlay()
+		p := newFixture()
 		p.probe(30, 30, refused)
 		p.send(pod.Event{Reason: pod.Killing, Cause: health.Liveness, Message: "Container app failed liveness probe, will be restarted"})
 		p.expect(t, `
@@ -83,7 +84,7 @@ Pod web was never ready.
 
 func TestShortStreaksAreShownStepByStep(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := newPlay()
+		p := newFixture()
 		p.probe(5, 1, probe.Result{Outcome: probe.Success})
 		p.probe(3, 3, refused)
 		p.send(pod.Event{Reason: pod.Killing, Cause: health.Liveness, Message: "Killing"})
@@ -112,8 +113,8 @@ Pod web was never ready, with 2 restarts.
 
 func TestOutputIsSplitCleanedAndCollapsed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := newPlay()
-		w := p.feed.Output(p.story, "app")
+		p := newFixture()
+		w := p.feed.Output(p.pod, "app")
 		for _, chunk := range []string{"\x1b[31mre", "d\x1b[0m\r\n\tat main\x07\n", "same\nsame\nsame\n", strings.Repeat("x", maxLine+2)} {
 			if _, err := io.WriteString(w, chunk); err != nil {
 				t.Fatal(err)
@@ -138,9 +139,9 @@ Pod web was never ready.
 
 func TestLiveStatusIsRedrawnInPlace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := newPlay()
+		p := newFixture()
 		defer p.feed.Close()
-		live := &liveStatus{stories: []*Story{p.story}}
+		live := &liveStatus{pods: []*Pod{p.pod}}
 		var screen strings.Builder
 		live.draw(&screen)
 		live.draw(&screen)

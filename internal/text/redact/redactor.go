@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/url"
 	"slices"
 	"strconv"
@@ -15,6 +16,8 @@ import (
 
 // Hidden replaces a secret value.
 const Hidden = "[hidden]"
+
+const cutMark = "…"
 
 const (
 	// minValue is the length of the shortest value that is hidden. A shorter one
@@ -29,12 +32,18 @@ const (
 // It is safe for concurrent use.
 type Redactor struct {
 	replacer *strings.Replacer
+	// forms holds every form of every secret, sorted.
+	forms []string
 }
 
 // New returns a Redactor for the values. It also hides their secret parts, such as
 // a token without "Bearer " or the password in a URL, and the JSON-escaped,
 // URL-escaped and base64 forms of each. Values shorter than 4 bytes are ignored.
-func New(values ...string) *Redactor {
+func New(values ...string) *Redactor { return NewWithCommands(values, nil) }
+
+// NewWithCommands is [New], and also cuts each of these command lines as [Tail] does.
+// The kubelet's messages quote commands, and an argument may be a password.
+func NewWithCommands(values, commands []string) *Redactor {
 	var forms []string
 	for _, value := range values {
 		for _, part := range secretParts(value) {
@@ -43,25 +52,66 @@ func New(values ...string) *Redactor {
 			}
 		}
 	}
-	if len(forms) == 0 {
+	replacements := map[string]string{}
+	for _, form := range forms {
+		replacements[form] = Hidden
+	}
+	withoutValues := newReplacer(replacements)
+	for _, command := range commands {
+		if cut := Tail(command); cut != command {
+			cut = withoutValues.Replace(cut)
+			replacements[command], replacements[goEscaped(command)] = cut, goEscaped(cut)
+		}
+	}
+	if len(replacements) == 0 {
 		return nil
 	}
-	// The replacer prefers earlier pairs, and one value may be a prefix of another.
-	slices.SortFunc(forms, func(a, b string) int { return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b)) })
-	var pairs []string
-	for _, form := range slices.Compact(forms) {
-		pairs = append(pairs, form, Hidden)
-	}
-	return &Redactor{strings.NewReplacer(pairs...)}
+	slices.Sort(forms)
+	return &Redactor{newReplacer(replacements), slices.Compact(forms)}
 }
 
-// String returns s with each secret replaced by [Hidden]. Call it before s is
-// shortened, cleaned or wrapped, because a changed secret no longer matches.
+func newReplacer(replacements map[string]string) *strings.Replacer {
+	// A Replacer prefers earlier pairs, and one value may be a prefix of another.
+	longestFirst := func(a, b string) int { return cmp.Compare(len(b), len(a)) }
+	var pairs []string
+	for _, old := range slices.SortedFunc(maps.Keys(replacements), longestFirst) {
+		pairs = append(pairs, old, replacements[old])
+	}
+	return strings.NewReplacer(pairs...)
+}
+
+// String returns s with each secret replaced by [Hidden]. It also hides the start of a
+// secret that was cut with "…". Call it before s is cleaned or wrapped, because a
+// changed secret no longer matches.
 func (r *Redactor) String(s string) string {
 	if r == nil {
 		return s
 	}
-	return r.replacer.Replace(s)
+	s = r.replacer.Replace(s)
+	if !strings.Contains(s, cutMark) {
+		return s
+	}
+	pieces := strings.Split(s, cutMark)
+	for i, piece := range pieces[:len(pieces)-1] {
+		pieces[i] = r.hideCutSecret(piece)
+	}
+	return strings.Join(pieces, cutMark)
+}
+
+// hideCutSecret hides the end of s if that is the start of a secret.
+func (r *Redactor) hideCutSecret(s string) string {
+	for start := 0; start <= len(s)-minFragment; start++ {
+		if i, _ := slices.BinarySearch(r.forms, s[start:]); i < len(r.forms) && strings.HasPrefix(r.forms[i], s[start:]) {
+			return s[:start] + Hidden
+		}
+	}
+	return s
+}
+
+// goEscaped returns s as %q writes it, without the quotes.
+func goEscaped(s string) string {
+	quoted := strconv.Quote(s)
+	return quoted[1 : len(quoted)-1]
 }
 
 // secretParts returns the value, and the parts of it that an app may print alone.
@@ -104,10 +154,9 @@ func isAuthScheme(word string) bool {
 // encodedForms returns the ways in which common libraries write the value.
 func encodedForms(value string) []string {
 	query := url.QueryEscape(value)
-	quoted := strconv.Quote(value)
 	_, userinfo, _ := strings.Cut(url.UserPassword("", value).String(), ":")
 	return slices.Concat(
-		[]string{value, quoted[1 : len(quoted)-1], query, strings.ReplaceAll(query, "+", "%20"), url.PathEscape(value), userinfo},
+		[]string{value, goEscaped(value), query, strings.ReplaceAll(query, "+", "%20"), url.PathEscape(value), userinfo},
 		[]string{(&url.URL{Path: value}).EscapedPath()},
 		jsonForms(value), base64Forms(value))
 }

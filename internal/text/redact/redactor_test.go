@@ -23,6 +23,7 @@ func TestRedactorHidesEveryForm(t *testing.T) {
 		"dG9rLTEyMzQ1Ng==":             "[hidden]",
 		"wrong password hunter2":       "wrong password [hidden]",
 		"login with s3cr@t failed":     "login with [hidden] failed",
+		"to /tok-1234…":                "to /[hidden]…",
 		"> second line":                "> [hidden]",
 		"abc } Bearer app":             "abc } Bearer app",
 	} {

@@ -89,8 +89,8 @@ func (e endpoint) dialOnce() probe.DialFunc {
 	}
 }
 
-// knock opens a connection and closes it.
-func (e endpoint) knock(ctx context.Context) error {
+// connect opens a connection and closes it.
+func (e endpoint) connect(ctx context.Context) error {
 	return (&probe.TCP{Host: e.host, Port: e.port, Dial: e.dial}).Probe(ctx, e.timeout).Err
 }
 
@@ -101,8 +101,8 @@ type reply struct {
 	err  error
 	// handshake is set if the server spoke TLS.
 	handshake *tls.ConnectionState
-	// uncertified is true if the server asked for a client certificate, and got none.
-	uncertified bool
+	// lacksCertificate is true if the server asked for a client certificate, and got none.
+	lacksCertificate bool
 }
 
 func (e endpoint) send(ctx context.Context, scheme probe.Scheme, path string, header http.Header) reply {
@@ -115,10 +115,10 @@ func (e endpoint) send(ctx context.Context, scheme probe.Scheme, path string, he
 		handshake.Store(&state)
 		return nil
 	}
-	var uncertified atomic.Bool
+	var lacksCertificate atomic.Bool
 	if len(config.Certificates) == 0 {
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			uncertified.Store(true)
+			lacksCertificate.Store(true)
 			return &tls.Certificate{}, nil
 		}
 	}
@@ -130,7 +130,7 @@ func (e endpoint) send(ctx context.Context, scheme probe.Scheme, path string, he
 	if len(result.Redirects) > 0 && result.Code == 0 {
 		result.Code, result.Err = http.StatusFound, nil
 	}
-	return reply{result.Code, result.Err, handshake.Load(), uncertified.Load()}
+	return reply{result.Code, result.Err, handshake.Load(), lacksCertificate.Load()}
 }
 
 // get tries a scheme. It sends none of the probe's headers, which may have been
