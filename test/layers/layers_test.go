@@ -23,7 +23,7 @@ var layers = []struct {
 	packages []string
 }{
 	{"attempts and schedules", []string{"probe", "health", "internal/hook"}},
-	{"helpers", []string{"internal/text", "internal/yaml", "internal/podspec/shell", "internal/quirk", "internal/node/proc", "internal/node/spawn", "internal/node/proxy"}},
+	{"helpers", []string{"internal/text", "internal/yaml", "internal/podspec/shell", "internal/quirk", "internal/apifield", "internal/node/proc", "internal/node/spawn", "internal/node/proxy"}},
 	{"manifests", []string{"manifest"}},
 	{"one pod", []string{"pod", "internal/podspec", "internal/secrets"}},
 	{"inputs", []string{"internal/source", "internal/kube"}},
