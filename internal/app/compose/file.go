@@ -48,7 +48,7 @@ func findProgram(ctx context.Context) ([]string, error) {
 
 // output runs a command. Its error is the last line that the command wrote to standard error.
 func output(ctx context.Context, argv []string) ([]byte, error) {
-	out, err := exec.CommandContext(ctx, argv[0], argv[1:]...).Output() //nolint:gosec // the program is docker or docker-compose
+	out, err := exec.CommandContext(ctx, argv[0], argv[1:]...).Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && len(exit.Stderr) > 0 {
 		return nil, lastLine(exit.Stderr)
 	}

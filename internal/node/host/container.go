@@ -32,7 +32,7 @@ func (c container) Exec(ctx context.Context, argv []string, stdout, stderr io.Wr
 		// A command such as curl may have got its answer from another process.
 		for _, port := range podspec.DeclaredPorts(c.spec) {
 			if code == 0 && err == nil {
-				err = c.sandbox.checkOwner(netip.AddrPortFrom(localhost, uint16(port))) //nolint:gosec // a port
+				err = c.sandbox.checkOwner(netip.AddrPortFrom(localhost, uint16(port)))
 			}
 		}
 		return code, err

@@ -36,7 +36,7 @@ func (n *Node) NewServices(_ context.Context, wanted []node.Service) (node.Servi
 		svc := &service{Service: w, ip: n.takeServiceIP(), ports: map[int]*proxy.Port{}}
 		s.all = append(s.all, svc)
 		for _, number := range w.Ports {
-			port, err := n.newServicePort(netip.AddrPortFrom(svc.ip, uint16(number))) //nolint:gosec // a port
+			port, err := n.newServicePort(netip.AddrPortFrom(svc.ip, uint16(number)))
 			if err != nil {
 				return nil, errors.Join(fmt.Errorf("cannot listen for Service %s: %w", w.Name, err), s.Close())
 			}
