@@ -26,7 +26,7 @@ var sondeletBinary = shared(func() (string, error) {
 	return path, err
 })
 
-// newProtocolsPod has two apps that speak only what the kubelet cannot, and a
+// newProtocolsPod has two apps that speak only protocols that the kubelet does not, and a
 // sidecar whose startup probe needs the relay to have started first.
 const newProtocolsPod = `apiVersion: v1
 kind: Pod
@@ -235,7 +235,7 @@ func TestRelayOnARealKubelet(t *testing.T) {
 
 	t.Run("warnings, errors and hooks stay what they are", func(t *testing.T) {
 		t.Parallel()
-		// Probes are sparse, since the kubelet drops a pod's warnings after the first 25.
+		// The periods are long, because the kubelet drops a pod's warnings after the first 25.
 		pod := c.applyPod(t, injectRelay(t, `apiVersion: v1
 kind: Pod
 metadata: {name: outcomes}

@@ -58,7 +58,7 @@ func undone(t *testing.T, text string) string {
 	return string(result.Text)
 }
 
-// roundTrip injects, and holds the promises that every input has.
+// roundTrip injects, and checks that injecting again changes nothing and that undo gives text back.
 func roundTrip(t *testing.T, text string, o Options) string {
 	t.Helper()
 	once := injected(t, text, o)

@@ -144,7 +144,7 @@ type container struct {
 // (patchRewriteProbe in pkg/kube/inject). Unless that proxy is a native sidecar,
 // it starts only after the init containers. A startup probe on the relay would
 // then never pass, so there is none. This probe fails until the proxy is up, so
-// it waits ten minutes: after that long, the kubelet restarts without back-off.
+// it waits ten minutes: the kubelet restarts a container that ran that long without back-off.
 //
 // Istio leaves exec probes alone, but the path of the binary in the image is not known.
 func livenessProbe(port int) corev1.Probe {

@@ -65,7 +65,7 @@ func (l *limitedListener) Accept() (net.Conn, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.pending) == maxPending {
-		_ = l.pending[0].Conn.Close()
+		_ = l.pending[0].Close()
 		l.pending = slices.Delete(l.pending, 0, 1)
 	}
 	l.pending = append(l.pending, c)
@@ -95,7 +95,7 @@ func (c *limitedConn) Read(p []byte) (int, error) {
 		c.large = l.large.tryAcquire()
 	}
 	if c.lines > l.maxLines || (c.bytes > l.smallBytes && !c.large) {
-		_ = c.Conn.Close()
+		_ = c.Close()
 		return 0, errRequestTooLarge
 	}
 	return n, err

@@ -28,7 +28,7 @@ const (
 	livez    = "/app-health/web/livez"
 	readyz   = "/app-health/web/readyz"
 	prestopz = "/app-lifecycle/web/prestopz"
-	// patience is a timeout, in seconds, that no test means to reach.
+	// patience is a timeout, in seconds, that no test should reach.
 	patience = 60
 )
 
@@ -54,7 +54,7 @@ func startRelay(t *testing.T, config Config, o Options) *running {
 		o.PodIP = loopback
 	}
 	o.Port, o.OnAttempt = r.port, func(a Attempt) { r.attempts <- a }
-	// Through its text, so that every test holds the stored form too.
+	// Encode and parse the configuration, so that every test also covers the stored format.
 	if config, err = ParseConfig(config.String()); err == nil {
 		r.Relay, err = New(config, o)
 	}
@@ -119,7 +119,7 @@ func get(port int, path string, headers ...Header) Entry {
 	return httpPair(probe.Plain, port, path, headers...).entry
 }
 
-// A gate is an app that answers when it is told to.
+// A gate is an app that answers only after release is called.
 type gate struct {
 	port               int
 	entered, abandoned chan struct{}
@@ -199,7 +199,7 @@ func TestHostHasTheAppsPort(t *testing.T) {
 	}
 }
 
-func TestDetailIsToldAndBodiesAreNot(t *testing.T) {
+func TestRepliesHaveTheReasonButNotTheBody(t *testing.T) {
 	app := startApp(t, probe.Plain, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Location", "http://localhost:1/private")
 		w.WriteHeader(map[string]int{"/ok": 200, "/away": 302, "/bad": 503}[r.URL.Path])
@@ -218,11 +218,11 @@ func TestDetailIsToldAndBodiesAreNot(t *testing.T) {
 		{grpcPair(true, puppet.Start(t, puppet.ServeGRPCTLS), "not-serving").entry, 500, `service unhealthy (responded with "NOT_SERVING")`},
 	} {
 		r := startRelay(t, Config{readyz: tt.entry, prestopz: tt.entry}, Options{})
-		told := r.want(readyz, tt.status, tt.detail)
+		replies := r.want(readyz, tt.status, tt.detail)
 		logged := (<-r.attempts).Detail
-		told += reply(r.call(prestopz)) + reply(r.call(ReadyPath+"?verbose")) + (<-r.attempts).Detail
-		if !strings.Contains(logged, tt.detail) || strings.Contains(told+logged, "private") {
-			t.Errorf("logged %q, and told\n%s", logged, told)
+		replies += reply(r.call(prestopz)) + reply(r.call(ReadyPath+"?verbose")) + (<-r.attempts).Detail
+		if !strings.Contains(logged, tt.detail) || strings.Contains(replies+logged, "private") {
+			t.Errorf("logged %q, and replied\n%s", logged, replies)
 		}
 	}
 }
@@ -313,7 +313,7 @@ func TestTheKubeletsTimeoutCountsAsAFailure(t *testing.T) {
 	}
 }
 
-func TestOwnTroubleIsAnErrorToTheKubelet(t *testing.T) {
+func TestLocalErrorIsAnErrorToTheKubelet(t *testing.T) {
 	r := startRelay(t, Config{livez: tcpPair(81).entry}, Options{Dial: func(context.Context, string, string) (net.Conn, error) { return nil, syscall.EMFILE }})
 	if got := (&probe.HTTP{Host: loopback, Port: r.port, Path: livez}).Probe(t.Context(), patience*time.Second); got.Outcome != probe.Error {
 		t.Errorf("got %+v", got)
@@ -356,7 +356,7 @@ func TestCallersAreBounded(t *testing.T) {
 		silent = append(silent, r.open(""))
 	}
 	r.want(LivePath, 200)
-	// Had it not been closed to make room, it would be answered.
+	// If the connection were still open, this request would be answered.
 	_, _ = io.WriteString(silent[0], "GET /livez HTTP/1.1\r\nHost: pod\r\n\r\n")
 	if got := reply(silent[0]); got != "" {
 		t.Errorf("the oldest silent caller was kept: %q", got)

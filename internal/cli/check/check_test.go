@@ -40,7 +40,7 @@ func want(t *testing.T, code int, text string, args ...string) string {
 
 // serveApp answers with the status and body that the query names, or repeats a header.
 func serveApp(l net.Listener) error {
-	return http.Serve(l, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { //nolint:gosec // a test server needs no timeouts
+	return http.Serve(l, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		query := r.URL.Query()
 		echoed := r.Header.Get(query.Get("echo"))
 		w.Header().Set("Location", query.Get("to")+echoed)
@@ -48,7 +48,7 @@ func serveApp(l net.Listener) error {
 			w.WriteHeader(code)
 		}
 		padding, _ := strconv.Atoi(query.Get("pad"))
-		fmt.Fprint(w, strings.Repeat(" ", padding), query.Get("body"), echoed) //nolint:gosec // it repeats the request on purpose
+		fmt.Fprint(w, strings.Repeat(" ", padding), query.Get("body"), echoed)
 	}))
 }
 
