@@ -78,7 +78,7 @@ type Skipped struct {
 	Position
 	Kind, Namespace, Name string // empty if it is not a Kubernetes object
 	Reason                string
-	// Probes is true if it has probes all the same, as a chart's values do.
+	// Probes is true if it has probes outside any container, as a chart's values do.
 	Probes bool
 }
 

@@ -25,7 +25,7 @@ type place struct {
 }
 
 // walk follows path as far as it exists, and returns the steps that are left.
-// It never leaves the text of the place for that of an anchor.
+// It does not follow an alias, because an edit there would change other places too.
 func (p *piece) walk(path Path) (*place, Path, error) {
 	at := &place{node: p.root}
 	for i, step := range path {
@@ -163,7 +163,7 @@ func (p *piece) spelling(path Path) string {
 	if err != nil || len(rest) > 0 || at.parent == nil {
 		return ""
 	}
-	from, to := p.spelt(at)
+	from, to := p.spellingSpan(at)
 	// A checkout with other line ends has the same spelling.
 	if text, newline := string(p.text[from:to]), p.newlineAfter(from); strings.Count(text, "\n") == strings.Count(text, newline) {
 		return strings.ReplaceAll(text, newline, "\n")
@@ -171,12 +171,14 @@ func (p *piece) spelling(path Path) string {
 	return string(p.text[from:to])
 }
 
-func (p *piece) spelt(at *place) (from, to int) {
+// spellingSpan returns the bounds of the text that Spelling gives.
+func (p *piece) spellingSpan(at *place) (from, to int) {
 	e := p.entries(at.parent.node)[at.index]
 	if at.parent.isFlow() {
 		return e.start, e.end
 	}
-	// Lines between the entry's last key and the one before outlast that key.
+	// The span includes the comments and blank lines below the entry. They stay in
+	// the file when its last key is removed.
 	next := p.nextToken(e.end)
 	if p.startsLine(next) {
 		next = max(p.previousLineEnd(next), e.end)
@@ -192,7 +194,7 @@ func (p *piece) respell(path Path, spelling string) error {
 	if len(rest) > 0 {
 		return errAbsent
 	}
-	from, to := p.spelt(at)
+	from, to := p.spellingSpan(at)
 	for line := range strings.Lines(string(p.text[from:to])) {
 		if _, comment, ok := strings.Cut(line, " #"); ok && !strings.Contains(spelling, strings.TrimSpace(comment)) {
 			return ErrLayout

@@ -16,7 +16,7 @@ type piece struct {
 	file   *yamldoc.File
 	root   *yaml.Node
 	json   bool
-	habits habits
+	layout layout
 	last   mark
 	split  *splitList // or nil
 }
@@ -58,7 +58,7 @@ func openDocument(source *yamldoc.File, doc yamldoc.Document) (*document, error)
 		}
 		return nil, err
 	}
-	whole.habits = whole.observe(source.Text)
+	whole.layout = whole.detectLayout(source.Text)
 	d := &document{whole: whole, items: map[int]*piece{}}
 	for only := range whole.file.Documents() {
 		_, d.spans = only.Split()
@@ -90,7 +90,7 @@ func (d *document) piece(path Path) (*piece, Path, error) {
 		if err != nil {
 			return nil, nil, err
 		}
-		whole.habits = d.whole.habits
+		whole.layout = d.whole.layout
 		d.whole = whole
 	}
 	d.spans, d.items = nil, nil
@@ -105,7 +105,7 @@ func (d *document) item(i int) *piece {
 		if err != nil {
 			return nil
 		}
-		item.habits, item.json = d.whole.habits, d.whole.json
+		item.layout, item.json = d.whole.layout, d.whole.json
 		d.items[i] = item
 	}
 	return d.items[i]
@@ -131,13 +131,13 @@ func (d *document) bytes() []byte {
 	return apply(d.whole.text, parts...)
 }
 
-// A splice puts text in the place of a range.
+// A splice replaces a range of bytes with text.
 type splice struct {
 	from, to int
 	text     string
 }
 
-// apply takes splices in the order of the text. It returns nil if they overlap.
+// apply makes the splices, which must be in the order of the text. It returns nil if they overlap.
 func apply(text []byte, splices ...splice) []byte {
 	out, at := make([]byte, 0, len(text)), 0
 	for _, s := range splices {

@@ -1,7 +1,7 @@
 // Package edit changes values in YAML and JSON, and keeps every other byte.
 //
 // Re-encoding a tree loses comments and layout, so an edit splices text at the
-// positions of nodes. The result is then parsed again, and the edit stands only
+// positions of nodes. The result is then parsed again, and the edit is kept only
 // if kubectl would read exactly the one change that was asked for.
 package edit
 
@@ -129,8 +129,8 @@ func (f *File) Rename(doc int, path Path, name string) error {
 	return f.edit(doc, path, func(p *piece, path Path) error { return p.rename(path, name) })
 }
 
-// WriteOut gives the value at path text of its own, if it is an alias or a
-// mapping with a merge key. What lies below it can then be edited.
+// WriteOut replaces an alias at path, or a mapping with a merge key, by a copy of
+// its content. What lies below it can then be edited.
 func (f *File) WriteOut(doc int, path Path) error { return f.edit(doc, path, (*piece).writeOut) }
 
 // Spelling returns the text of the key or item at path: in block style, up to
@@ -149,7 +149,10 @@ func (f *File) Respell(doc int, path Path, spelling string) error {
 	return f.edit(doc, path, func(p *piece, path Path) error { return p.respell(path, spelling) })
 }
 
-// Rehearse calls try, which may edit at and below path, and then takes those edits back.
+// DryRun calls try, which may edit at and below path, and then undoes those edits.
+func (f *File) DryRun(doc int, path Path, try func()) { f.Rehearse(doc, path, try) }
+
+// Rehearse is the old name of DryRun.
 func (f *File) Rehearse(doc int, path Path, try func()) {
 	if p, _, err := f.piece(doc, path); err == nil {
 		defer func(before piece) { *p = before }(*p)

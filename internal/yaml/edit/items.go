@@ -81,7 +81,7 @@ func (p *piece) item(i int) *splitItem {
 	if err != nil {
 		return nil
 	}
-	parsed.habits, parsed.json = p.habits, p.json
+	parsed.layout, parsed.json = p.layout, p.json
 	list.items[i] = &splitItem{parsed, from, to, len(margin)}
 	return list.items[i]
 }

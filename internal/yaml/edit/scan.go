@@ -8,6 +8,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/sonde/sonde/internal/yaml/yamldoc"
 )
 
 // The parser says where a node starts, and not where it ends. This file finds
@@ -63,7 +65,8 @@ func isBlock(n *yaml.Node) bool { return len(n.Content) > 0 && n.Style&yaml.Flow
 // A mark is a position whose offset is known.
 type mark struct{ line, column, offset int }
 
-// start counts from the last node asked for, since a file may be one long line.
+// start returns the offset of a node. It counts from the node of the previous
+// call, because a file may be one long line.
 func (p *piece) start(n *yaml.Node) int {
 	if p.last.line != n.Line || p.last.column-n.Column > n.Column {
 		p.last = mark{n.Line, 1, p.file.Offset(n.Line, 1)}
@@ -110,7 +113,7 @@ func (p *piece) end(n *yaml.Node) int {
 	case isEmpty(n):
 		return p.properties(n)
 	case n.Style&(yaml.DoubleQuotedStyle|yaml.SingleQuotedStyle) != 0:
-		return p.quotedEnd(i)
+		return yamldoc.QuotedEnd(p.text, i)
 	case n.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0:
 		end := p.lineEnd(p.skipWords(p.lineEnd(i), n.Value))
 		// With "|+", the blank lines below are part of the value.
@@ -137,19 +140,6 @@ func (p *piece) collectionEnd(n *yaml.Node, open int) int {
 	return min(end+1, len(p.text))
 }
 
-func (p *piece) quotedEnd(i int) int {
-	quote := p.at(i)
-	for i++; i < len(p.text); i++ {
-		switch c := p.text[i]; {
-		case quote == '"' && c == '\\', quote == '\'' && c == '\'' && p.at(i+1) == '\'':
-			i++
-		case c == quote:
-			return i + 1
-		}
-	}
-	return len(p.text)
-}
-
 // skipWords steps over the text of a scalar without escapes, which differs
 // from its value in white space alone.
 func (p *piece) skipWords(i int, value string) int {
@@ -162,7 +152,7 @@ func (p *piece) skipWords(i int, value string) int {
 	return i
 }
 
-// at returns 0 past the end.
+// at returns the byte at i, or 0 past the end.
 func (p *piece) at(i int) byte {
 	if i >= len(p.text) {
 		return 0

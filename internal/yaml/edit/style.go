@@ -14,8 +14,8 @@ import (
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
 )
 
-// habits are how a document's author lays text out.
-type habits struct {
+// A layout is how a document's author indents, quotes and ends lines.
+type layout struct {
 	newline  string
 	step     string // from a key to the keys below it
 	listStep string // from a key to the dashes below it
@@ -24,9 +24,9 @@ type habits struct {
 	kyaml, trailingComma bool
 }
 
-// observe takes each habit from its first instance.
-func (p *piece) observe(wholeFile []byte) habits {
-	h := habits{newline: cmp.Or(firstLineEnd(p.text), firstLineEnd(wholeFile), "\n"), step: "  ", space: " "}
+// detectLayout takes each part of the layout from the first place that shows it.
+func (p *piece) detectLayout(wholeFile []byte) layout {
+	h := layout{newline: cmp.Or(firstLineEnd(p.text), firstLineEnd(wholeFile), "\n"), step: "  ", space: " "}
 	if entries := p.entries(p.root); p.root.Style&yaml.FlowStyle != 0 && len(entries) > 0 {
 		first := entries[0]
 		h.kyaml, h.trailingComma = true, p.at(p.nextToken(entries[len(entries)-1].end)) == ','
@@ -56,9 +56,9 @@ func firstLineEnd(text []byte) string {
 }
 
 // newlineAfter returns the end of the line that holds i. A file can mix line ends.
-func (p *piece) newlineAfter(i int) string { return cmp.Or(firstLineEnd(p.text[i:]), p.habits.newline) }
+func (p *piece) newlineAfter(i int) string { return cmp.Or(firstLineEnd(p.text[i:]), p.layout.newline) }
 
-// firstIndent returns how far the first block collection of a kind stands in from its key.
+// firstIndent returns how far the first block collection of a kind is indented from its key.
 func (p *piece) firstIndent(n *yaml.Node, kind yaml.Kind) (string, bool) {
 	for i, child := range n.Content {
 		if !isBlock(child) {
@@ -76,12 +76,12 @@ func (p *piece) firstIndent(n *yaml.Node, kind yaml.Kind) (string, bool) {
 
 // A style writes new text for one collection.
 type style struct {
-	habits
+	layout
 	inFlow, multiline, quoteKeys bool
 }
 
 func (p *piece) style(at *place) style {
-	s := style{habits: p.habits, inFlow: at.isFlow(), quoteKeys: p.json}
+	s := style{layout: p.layout, inFlow: at.isFlow(), quoteKeys: p.json}
 	if at != nil {
 		s.newline = p.newlineAfter(p.start(at.node))
 	}
@@ -136,7 +136,7 @@ func (s style) flow(n *yaml.Node, indent string) string {
 	if n.Kind == yaml.SequenceNode {
 		open, closer = "[", "]"
 	}
-	// KYAML cuddles the brackets of a list of mappings: [{ … }, { … }].
+	// KYAML puts the brackets of a list of mappings side by side: [{ … }, { … }].
 	cuddle := s.trailingComma && n.Kind == yaml.SequenceNode && n.Content[0].Kind == yaml.MappingNode
 	if !s.multiline || cuddle {
 		return open + strings.Join(s.flowEntries(n, indent), ","+s.space) + closer
@@ -186,7 +186,7 @@ func (s style) scalar(n *yaml.Node) string {
 	}
 }
 
-// like is scalar, with the quotes that old has.
+// like writes a scalar with the same quotes as old.
 func (s style) like(old, n *yaml.Node) string {
 	typ, text := yamldoc.Value(n)
 	switch oldType, _ := yamldoc.Value(old); {

@@ -10,8 +10,8 @@ import (
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
 )
 
-// expand returns what kubectl reads, in the types of encoding/json. A place
-// that an alias shares gets a copy, so that a change to both shows.
+// expand returns what kubectl reads, in the types of encoding/json. Each alias
+// becomes a copy, so an edit that also changes an alias shows as a difference.
 func expand(n *yaml.Node) any {
 	switch typ, text := yamldoc.Value(n); typ {
 	case yamldoc.Null:

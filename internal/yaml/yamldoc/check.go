@@ -17,7 +17,7 @@ type checker struct {
 	allowed  int
 }
 
-// check holds a tree to the limits, and refuses what kubectl cannot turn into JSON.
+// check applies the limits to a tree, and refuses what kubectl cannot turn into JSON.
 func (d Document) check(root *yaml.Node) *Error {
 	f := d.file
 	others := f.aliasNodes - f.aliasNodesAt[d.start.offset]
@@ -31,7 +31,7 @@ func (d Document) check(root *yaml.Node) *Error {
 	return nil
 }
 
-// measure takes the number of collections around n.
+// measure returns the extent of n. depth is the number of collections around it.
 func (c *checker) measure(n *yaml.Node, depth int) (extent, *Error) {
 	if n.Kind == yaml.AliasNode {
 		return c.alias(n, depth)

@@ -29,8 +29,8 @@ var (
 	templateAction = regexp.MustCompile(`^(?:[ \t]*(?:- +)*|[^#"']*?[:,\[] +|[^#"']*\[)(\{\{|\{%|\{#)`)
 	goTemplate     = regexp.MustCompile(`\{\{-?\s*(?:[.$]|/\*|(?:include|template|define|range|with|if|end|toYaml|tpl)\s|[^{}]*[\s(]\.[A-Z])`)
 
-	// What copying and merging leave in a file. The parser may stumble only later.
-	intruders = []struct {
+	// Text that copying or merging leaves in a file. The parser may fail only on a later line.
+	strayTexts = []struct {
 		pattern    *regexp.Regexp
 		what, hint string
 	}{
@@ -41,7 +41,7 @@ var (
 	}
 )
 
-// diagnose turns the parser's complaint into a place, a cause and a way out.
+// diagnose turns the parser's error into a place, a cause and a way out.
 func (d Document) diagnose(cause error) *Error {
 	line, problem := d.locate(cause)
 	if strings.HasPrefix(problem, "exceeded max depth") {
@@ -77,9 +77,9 @@ func (d Document) syntaxError(line int, problem string) *Error {
 		at.column = utf8.RuneCount(indent[:i]) + 1
 		return at.fault("not valid YAML: a tab in the indentation", "indent with spaces; YAML does not allow tabs there")
 	}
-	for _, intruder := range intruders {
-		if at, ok := d.find(intruder.pattern.FindIndex); ok && at.line <= line {
-			return at.fault("not valid YAML: "+intruder.what, intruder.hint)
+	for _, stray := range strayTexts {
+		if at, ok := d.find(stray.pattern.FindIndex); ok && at.line <= line {
+			return at.fault("not valid YAML: "+stray.what, stray.hint)
 		}
 	}
 	hint := "check the indentation and the quotes of this line and the one above"
@@ -163,7 +163,7 @@ func (d Document) template(line int) *Error {
 
 var blockScalar = regexp.MustCompile(`[:-] +[|>][-+0-9]* *(#.*)?$`)
 
-// jsonError returns JSON's own complaint about a document that was meant as JSON.
+// jsonError returns the JSON parser's error for a document that was meant as JSON.
 func (d Document) jsonError() *Error {
 	text, i := d.file.Text[:d.end], d.start.offset
 	if !jsonStart.Match(text[i:]) {

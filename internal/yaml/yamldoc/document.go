@@ -82,7 +82,7 @@ func isBlank(line []byte) bool {
 	return len(line) == 0 || line[0] == '#'
 }
 
-// Root parses the document, anew on each call. Lines and columns in the tree
+// Root parses the document again on each call. Lines and columns in the tree
 // are the file's. An empty document gives nil. Errors are of type *Error.
 //
 // The tree is within the limits, its aliases form no cycle, its keys are

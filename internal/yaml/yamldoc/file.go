@@ -98,8 +98,8 @@ func Open(data []byte) (*File, error) {
 			WholeFile: true,
 		}
 	}
-	if len(f.Text) >= surveyFrom {
-		if err := f.survey(MaxDepth, MaxAliasNodes); err != nil {
+	if len(f.Text) >= prescanFrom {
+		if err := f.prescan(MaxDepth, MaxAliasNodes); err != nil {
 			return nil, err
 		}
 	}

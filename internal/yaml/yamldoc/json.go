@@ -44,7 +44,7 @@ func flowEnd(text []byte, i int) (end int, ok bool) {
 	for depth := 0; i < len(text); i++ {
 		switch text[i] {
 		case '"':
-			i = stringEnd(text, i) - 1
+			i = QuotedEnd(text, i) - 1
 		case '{', '[':
 			depth++
 		case '}', ']':
@@ -56,19 +56,6 @@ func flowEnd(text []byte, i int) (end int, ok bool) {
 		}
 	}
 	return 0, false
-}
-
-// stringEnd returns the end of the double-quoted string at i.
-func stringEnd(text []byte, i int) int {
-	for i++; i < len(text); i++ {
-		switch text[i] {
-		case '\\':
-			i++
-		case '"':
-			return i + 1
-		}
-	}
-	return len(text)
 }
 
 // A jsonParser builds the tree of text that is known to be valid JSON. The YAML
@@ -106,7 +93,7 @@ func (p *jsonParser) value(depth int) (*yaml.Node, *Error) {
 		n.Kind, n.Tag, n.Style = yaml.SequenceNode, "!!seq", yaml.FlowStyle
 		return n, p.children(n, ']', depth+1)
 	case '"':
-		end = stringEnd(p.text, start)
+		end = QuotedEnd(p.text, start)
 		n.Tag, n.Style, n.Value = strTag, yaml.DoubleQuotedStyle, unquote(p.text[start:end])
 	default:
 		end = start + bytes.IndexAny(p.text[start:], ",]} \t\r\n")

@@ -38,7 +38,7 @@ func Value(n *yaml.Node) (Type, string) {
 	case n.Kind == yaml.SequenceNode:
 		return List, ""
 	case n.Style&yaml.TaggedStyle != 0 && n.Tag != strTag:
-		return askKubectl(n.Tag+" "+strconv.Quote(n.Value), n.Value)
+		return parseAsKubectl(n.Tag+" "+strconv.Quote(n.Value), n.Value)
 	case n.Style != 0 || (n.Tag == strTag && !maybeOldBool(n.Value)):
 		return String, n.Value
 	case n.Value == "true" || n.Value == "false":
@@ -47,16 +47,16 @@ func Value(n *yaml.Node) (Type, string) {
 	if i, err := strconv.Atoi(n.Value); err == nil && strconv.Itoa(i) == n.Value {
 		return Number, n.Value
 	}
-	return askKubectl(n.Value, n.Value)
+	return parseAsKubectl(n.Value, n.Value)
 }
 
-// maybeOldBool reports whether s is spelt like one of YAML 1.1's further booleans.
+// maybeOldBool reports whether s is spelt like a boolean that only YAML 1.1 has.
 func maybeOldBool(s string) bool {
 	return len(s) <= len("yes") && slices.Contains([]string{"y", "yes", "n", "no", "on", "off"}, strings.ToLower(s))
 }
 
-// askKubectl leaves the scalars that are not plain to see to kubectl's library.
-func askKubectl(source, text string) (Type, string) {
+// parseAsKubectl asks kubectl's library for the type of a scalar where that is not obvious.
+func parseAsKubectl(source, text string) (Type, string) {
 	literal, err := kyaml.YAMLToJSON([]byte(source))
 	if err != nil {
 		return String, text
@@ -71,4 +71,19 @@ func askKubectl(source, text string) (Type, string) {
 		return String, text
 	}
 	return Number, string(literal)
+}
+
+// QuotedEnd returns the offset after the string whose opening quote is at i, or
+// the length of text if the string is not closed.
+func QuotedEnd(text []byte, i int) int {
+	quote := text[i]
+	for i++; i < len(text); i++ {
+		switch c := text[i]; {
+		case quote == '"' && c == '\\', quote == '\'' && c == '\'' && i+1 < len(text) && text[i+1] == '\'':
+			i++
+		case c == quote:
+			return i + 1
+		}
+	}
+	return len(text)
 }

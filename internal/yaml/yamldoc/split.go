@@ -11,7 +11,7 @@ import (
 // Split cuts a document with a top-level "items" list into its items, so that
 // a dump of a whole cluster never has to be one tree: a tree takes about twenty
 // times the memory of its text. head is the rest of the document, and its
-// positions mean nothing. Split returns nil if the document has another form.
+// positions are not valid. Split returns nil if the document has another form.
 //
 // The cuts are made without parsing. If any item then fails to parse, as when it
 // uses another's anchor, discard them all and ask the document for its Root.
@@ -34,7 +34,7 @@ func (d Document) Split() (head *yaml.Node, items []Document) {
 	return head, items
 }
 
-// onlyEmptyItems reports whether the cut emptied the one list that counts.
+// onlyEmptyItems reports whether the list that was cut out is the one that kubectl would use.
 func onlyEmptyItems(head *yaml.Node) bool {
 	list := Get(head, "items")
 	return list != nil && len(list.Content) == 0 && Repeated(head) == nil && !slices.ContainsFunc(head.Content, IsMerge)
@@ -73,7 +73,7 @@ func (d Document) blockItems() (items []Document) {
 	return items
 }
 
-// flowItems takes the offset of the document's opening brace.
+// flowItems returns the items of a document in flow style, whose opening brace is at i.
 func (d Document) flowItems(i int) (items []Document) {
 	text := d.file.Text[:d.end]
 	i, ok := flowItemsStart(text, i+1)
@@ -109,7 +109,7 @@ func flowItemsStart(text []byte, i int) (start int, ok bool) {
 		}
 		switch text[i] {
 		case '"':
-			i = stringEnd(text, i)
+			i = QuotedEnd(text, i)
 		case '{', '[':
 			i, ok = flowEnd(text, i)
 		case '#', '\'':

@@ -2,21 +2,21 @@ package yamldoc
 
 import "strings"
 
-// These methods step over the text in which a survey must see no structure.
+// These methods skip text that is not structure, such as names and scalars.
 
-func (s *survey) lineBreak(i int) int {
+func (s *prescan) lineBreak(i int) int {
 	if c := s.text[i]; c > '\r' && c < 0xC2 {
 		return 0
 	}
 	return breakLen(s.text[i:])
 }
 
-func (s *survey) blank(i int) bool {
+func (s *prescan) blank(i int) bool {
 	return i >= len(s.text) || s.text[i] == ' ' || s.text[i] == '\t' || s.lineBreak(i) > 0
 }
 
 // name reads what follows & or *.
-func (s *survey) name() []byte {
+func (s *prescan) name() []byte {
 	start := s.at + 1
 	for s.at = start; !s.blank(s.at) && strings.IndexByte(",:[]{}", s.text[s.at]) < 0; {
 		s.at++
@@ -24,21 +24,8 @@ func (s *survey) name() []byte {
 	return s.text[start:s.at]
 }
 
-func (s *survey) skipQuoted() {
-	quote := s.text[s.at]
-	for s.at++; s.at < len(s.text); s.at++ {
-		switch c := s.text[s.at]; {
-		case c == '\\' && quote == '"', c == '\'' && quote == c && s.at+1 < len(s.text) && s.text[s.at+1] == c:
-			s.at++
-		case c == quote:
-			s.at++
-			return
-		}
-	}
-}
-
 // skipPlain stops at the end of the line, except in brackets.
-func (s *survey) skipPlain() {
+func (s *prescan) skipPlain() {
 	for s.at++; s.at < len(s.text); s.at++ {
 		switch c := s.text[s.at]; c {
 		case ':':
@@ -63,7 +50,7 @@ func (s *survey) skipPlain() {
 
 // skipIndented goes from the end of a line to the end of the last one that can
 // belong to the same scalar.
-func (s *survey) skipIndented() {
+func (s *prescan) skipIndented() {
 	for s.at < len(s.text) {
 		_, start := lineEnd(s.text, s.at)
 		first := start

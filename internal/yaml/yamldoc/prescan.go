@@ -2,15 +2,16 @@ package yamldoc
 
 import "bytes"
 
-// surveyFrom is the size from which a file is surveyed. A smaller one is parsed
-// in a moment.
-const surveyFrom = 256 << 10
+// prescanFrom is the size from which a file is prescanned. Parsing a smaller one
+// is quick enough.
+const prescanFrom = 256 << 10
 
-// A survey holds a long file to the limits before any of it is parsed. The parser
-// gives no tree until it has a whole document, at twenty times its size, which is
-// a long wait for a refusal. A survey knows only enough YAML to tell structure
-// from text, and counts too little where it is unsure; check has the last word.
-type survey struct {
+// A prescan checks a long file against the limits before any of it is parsed.
+// The parser must build a whole document's tree first, at twenty times the size of
+// the text, so a refusal would take long. A prescan knows only enough YAML to tell
+// structure from text. Where it is unsure it counts too little, and Document.check
+// finds the rest.
+type prescan struct {
 	text               []byte
 	maxDepth, maxAdded int
 
@@ -19,7 +20,7 @@ type survey struct {
 	flow          int // how many of those are in brackets
 	nodes, added  int
 	sizes         map[string]int // of the anchored nodes that have ended
-	anchor        []byte         // one that waits for its node
+	anchor        []byte         // that was read, while its node has not begun
 	keyColumn     int            // where the properties before a possible key began, or -1
 }
 
@@ -30,10 +31,10 @@ type collection struct {
 	nodes  int // the count when it opened
 }
 
-// survey returns an error if the text is certainly past a limit.
-func (f *File) survey(maxDepth, maxAdded int) *Error {
+// prescan returns an error if the text is certainly past a limit.
+func (f *File) prescan(maxDepth, maxAdded int) *Error {
 	for d := range f.sections() {
-		s := survey{text: f.Text[:d.end], at: d.start.offset, lineStart: d.start.offset, maxDepth: maxDepth, maxAdded: maxAdded}
+		s := prescan{text: f.Text[:d.end], at: d.start.offset, lineStart: d.start.offset, maxDepth: maxDepth, maxAdded: maxAdded}
 		if breach := s.run(); breach != nil {
 			d.start.advance(f.Text, s.at)
 			return breach(d.start.line, d.start.column)
@@ -43,7 +44,7 @@ func (f *File) survey(maxDepth, maxAdded int) *Error {
 	return nil
 }
 
-func (s *survey) run() func(line, column int) *Error {
+func (s *prescan) run() func(line, column int) *Error {
 	s.keyColumn = -1
 	for s.at < len(s.text) {
 		start := s.at
@@ -59,7 +60,7 @@ func (s *survey) run() func(line, column int) *Error {
 	return nil
 }
 
-func (s *survey) token() {
+func (s *prescan) token() {
 	column := s.at - s.lineStart
 	switch c := s.text[s.at]; {
 	case c == ' ' || c == '\t':
@@ -96,7 +97,7 @@ func (s *survey) token() {
 	}
 }
 
-func (s *survey) property(column int) {
+func (s *prescan) property(column int) {
 	if s.keyColumn < 0 {
 		s.keyColumn = column
 	}
@@ -117,14 +118,14 @@ func (s *survey) property(column int) {
 }
 
 // scalar reads an alias, or a quoted or plain scalar, and what makes it a key.
-func (s *survey) scalar(column int) {
+func (s *prescan) scalar(column int) {
 	size, plain := 1, false
 	switch s.text[s.at] {
 	case '*':
 		size = max(s.sizes[string(s.name())], 1)
 		s.added += size
 	case '"', '\'':
-		s.skipQuoted()
+		s.at = QuotedEnd(s.text, s.at)
 	default:
 		s.skipPlain()
 		plain = true
@@ -147,12 +148,12 @@ func (s *survey) scalar(column int) {
 	s.leaf(size)
 }
 
-func (s *survey) leaf(size int) {
+func (s *prescan) leaf(size int) {
 	s.nodes, s.anchor, s.keyColumn = s.nodes+size, nil, -1
 }
 
 // indent returns the column of the innermost block collection, or -1.
-func (s *survey) indent() int {
+func (s *prescan) indent() int {
 	if len(s.open) == 0 {
 		return -1
 	}
@@ -161,7 +162,7 @@ func (s *survey) indent() int {
 
 // enter begins an entry of the block collection at that column. A list may stand
 // at the column of the mapping that holds it.
-func (s *survey) enter(column int, isList bool) {
+func (s *prescan) enter(column int, isList bool) {
 	inList := func() bool { return s.open[len(s.open)-1].isList }
 	for s.indent() > column || (s.indent() == column && inList() && !isList) {
 		s.pop()
@@ -172,12 +173,12 @@ func (s *survey) enter(column int, isList bool) {
 	}
 }
 
-func (s *survey) push(column int, isList bool) {
+func (s *prescan) push(column int, isList bool) {
 	s.open = append(s.open, collection{column, isList, s.anchor, s.nodes})
 	s.leaf(1)
 }
 
-func (s *survey) pop() {
+func (s *prescan) pop() {
 	c := s.open[len(s.open)-1]
 	s.open = s.open[:len(s.open)-1]
 	if c.anchor != nil {

@@ -7,8 +7,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// surveyed are documents whose depth and aliases a survey counts exactly.
-var surveyed = []string{
+// prescanned are documents whose depth and aliases a prescan counts exactly.
+var prescanned = []string{
 	"a:\n  b:\n  - c: [d, {e: f}]\n    g: h\n  - - - i\nj: k",
 	`{"a":[[1,{"b":"]]\"[[[["}]],"c":'it''s [[['}`,
 	"a: |\n  [[[[ 'x\n\n  - - - - *b\nb: >-\n  {{{{\nc: [d]",
@@ -47,35 +47,35 @@ func counted(text string) (f *File, depth, added int, ok bool) {
 	return f, depth, f.aliasNodes, true
 }
 
-func TestSurveyFindsEachBreach(t *testing.T) {
-	for _, text := range surveyed {
+func TestPrescanFindsEachBreach(t *testing.T) {
+	for _, text := range prescanned {
 		f, depth, added, ok := counted(text)
 		if !ok {
 			t.Fatalf("%q does not parse", text)
 		}
-		if f.survey(depth-1, added) == nil || (added > 0 && f.survey(depth, added-1) == nil) {
-			t.Errorf("%q: the survey counts less than depth %d with %d added", text, depth, added)
+		if f.prescan(depth-1, added) == nil || (added > 0 && f.prescan(depth, added-1) == nil) {
+			t.Errorf("%q: the prescan counts less than depth %d with %d added", text, depth, added)
 		}
 	}
 }
 
-func FuzzSurveyRefusesNothingWithinTheLimits(f *testing.F) {
-	for _, text := range surveyed {
+func FuzzPrescanRefusesNothingWithinTheLimits(f *testing.F) {
+	for _, text := range prescanned {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		if file, depth, added, ok := counted(text); ok {
-			if err := file.survey(depth, added); err != nil {
-				t.Errorf("%q has depth %d with %d added, and the survey says: %v", text, depth, added, err)
+			if err := file.prescan(depth, added); err != nil {
+				t.Errorf("%q has depth %d with %d added, and the prescan says: %v", text, depth, added, err)
 			}
 		} else if file, err := Open([]byte(text)); err == nil {
-			_ = file.survey(MaxDepth, MaxAliasNodes) // it must end, and not panic
+			_ = file.prescan(MaxDepth, MaxAliasNodes) // it must end, and not panic
 		}
 	})
 }
 
 func TestABreachAtTheEndOfALongFileNeedsNoParse(t *testing.T) {
-	long := strings.Repeat("- a\n", surveyFrom/4)
+	long := strings.Repeat("- a\n", prescanFrom/4)
 	bomb := "- &a [x, x]\n" + strings.Repeat("- &b [*a, *a]\n- &a [*b, *b]\n", 15)
 	for breach, want := range map[string]string{
 		"- " + strings.Repeat("[", MaxDepth): "65537:202: nested deeper than the limit of 200 levels",
