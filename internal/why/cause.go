@@ -38,10 +38,12 @@ func (a *analysis) conclude() {
 	switch {
 	case a.repeat != nil && a.repeat.finding.Mismatch:
 		a.set(ProtocolMismatch, a.repeat.finding.Cause, a.repeat.finding.Hint)
+	case p.effect == mayKill && (a.repeat == nil || !a.repeat.showsFault()):
+		a.set(Unknown, "Sonde cannot tell whether that probe killed it, or why", "read its log, and run this again soon after its next restart"+a.offerProbe("repeat the probe now"))
 	case a.relayed() && seen.status == http.StatusInternalServerError:
 		a.set(Unknown, "a sidecar makes the attempts, and answers 500 whenever it gets no answer from the app",
 			"read the log of the sidecar that listens on port %d, which has the real error", a.port())
-	case seen.symptom.portClosed(), a.repeat != nil && a.repeat.closed() && seen.symptom == noSymptom:
+	case seen.symptom.portClosed(), a.repeat != nil && (a.repeat.loopbackOnly || (a.repeat.closed() && seen.symptom == noSymptom)):
 		a.closedPort(seen)
 	default:
 		a.answered(seen)
@@ -64,6 +66,8 @@ func (a *analysis) effect() string {
 	switch {
 	case p.effect == kills:
 		return fmt.Sprintf("its %s probe kills it after %s", p.kind, age(p.lasted))
+	case p.effect == mayKill:
+		return fmt.Sprintf("it ends after %s, in a way that fits a kill by its %s probe", age(p.lasted), p.kind)
 	case p.effect == becameUnready:
 		return fmt.Sprintf("it was ready, but has failed its %s probe for %s", p.kind, age(p.lasted))
 	case p.effect == neverReady:
@@ -116,11 +120,10 @@ func (a *analysis) answered(seen failure) {
 	case wrongProtocol:
 		a.wrongProtocol(seen)
 	case hungUp:
-		a.set(Unknown, "the app accepts the connection, and closes it without an answer",
-			"the port may speak another protocol, such as TLS, h2c or gRPC, or the handler may crash"+a.offerProbe("try the other protocols"))
+		a.hungUp(found)
 	case noSymptom:
 		a.set(Unknown, "no event says how the probe fails", "run this again after the next failure"+a.offerProbe("repeat the probe now"))
-		a.addCaveat("events expire after an hour, and the kubelet drops most once a pod has had 25")
+		a.addCaveat(eventsAreLost)
 	default:
 		a.set(Unknown, "Sonde knows no cause for the kubelet's message", "see whether the node can reach the pod's address and any host that the probe names")
 	}
@@ -199,6 +202,22 @@ func (a *analysis) timedOut(seen failure) {
 	a.set(Timeout, why, hint)
 	if cpu := a.container.spec.Resources.Limits.Cpu(); !cpu.IsZero() && cpu.MilliValue() < 1000 {
 		a.addEvidence("its CPU limit is %s, so it may be throttled", cpu)
+	}
+}
+
+// These servers hang up on an HTTP request.
+var notHTTP = map[int]string{3306: "MySQL", 5432: "PostgreSQL", 5672: "AMQP", 6379: "Redis", 9092: "Kafka"}
+
+func (a *analysis) hungUp(found diagnose.Finding) {
+	const why = "the app accepts the connection, and closes it without an answer"
+	switch server := notHTTP[a.port()]; {
+	case found.Cause != "": // some servers refuse a Host header in this way
+		a.set(HTTPStatus, found.Cause, found.Hint)
+	case server != "":
+		a.set(ProtocolMismatch, fmt.Sprintf("%s; port %d is usually %s's, which does not speak HTTP", why, a.port(), server), "use tcpSocket, or an exec probe with the server's own client")
+		a.addCaveat("the protocol is inferred from the port's number")
+	default:
+		a.set(Unknown, why, "the port may speak another protocol, such as TLS, h2c or gRPC, or the handler may crash"+a.offerProbe("try the other protocols"))
 	}
 }
 

@@ -65,6 +65,11 @@ func (c *container) port(kind health.Kind) int {
 	return c.handler(kind).Port(c.spec)
 }
 
+// hasUnknownPort reports whether the probe names a port that the container does not declare.
+func (c *container) hasUnknownPort(kind health.Kind) bool {
+	return c.probe(kind).Exec == nil && c.port(kind) == 0
+}
+
 // checks returns the probes' settings, with their defaults.
 func (c *container) checks() health.Checks { return manifest.Checks(c.spec, manifest.Target{}) }
 
@@ -142,7 +147,10 @@ func (c *container) eventsDropped() bool {
 	return c.podWarnings >= nearlyAll
 }
 
-const eventInterval = 5 * time.Minute
+const (
+	eventInterval = 5 * time.Minute
+	eventsAreLost = "events expire after an hour, and the kubelet drops most once a pod has had 25"
+)
 
 func attempts(records []record, match func(record) bool) (n int) {
 	for _, r := range records {

@@ -29,7 +29,7 @@ func (a *analysis) closedPort(seen failure) {
 	case r != nil && r.loopbackOnly:
 		a.loopbackOnly()
 		return
-	case !p.neverPassed:
+	case !p.neverPassed && p.effect != mayKill:
 		a.set(Unknown, fmt.Sprintf("port %d was open, and now refuses connections although the container still runs", port), "see in its log why the server stopped")
 		if seen.symptom == noGRPCConnection {
 			a.set(Timeout, fmt.Sprintf("port %d no longer sets up a gRPC connection in time", port), "the server has stopped, or is frozen or short of CPU; see its log")
@@ -39,21 +39,31 @@ func (a *analysis) closedPort(seen failure) {
 		a.addEvidence("pod %s has the same spec and passes this probe, so the port and the address are right", peer.pod.Name)
 	case r != nil && len(r.otherPorts) > 0 && (p.effect != kills || !c.expects(port, r.otherPorts[0])):
 		a.wrongPort(r.otherPorts[0])
+		if p.effect == kills {
+			a.addCaveat("if the app opens port %d later than that one, it is only slow to start", port)
+		}
 		return
 	case r != nil && !r.closed(), a.relayed():
-	case a.guessAddress():
+	case a.guessAddress(), a.saysItListens(seen):
 		return
 	}
 	switch {
 	case p.effect == kills:
-		a.set(SlowStart, fmt.Sprintf("port %d has not opened by then", port), "give it longer to start; if the port still does not open, see in its log what the app waits for")
+		why := fmt.Sprintf("port %d has not opened by then", port)
+		if seen.symptom == noGRPCConnection && r == nil {
+			why = fmt.Sprintf("the kubelet gets no gRPC connection on port %d by then", port)
+		}
+		if r != nil && !r.closed() && c.runningFor() < p.lasted {
+			a.addCaveat("this instance opened the port sooner, so either its start time varies, or its server stops after a while")
+		}
+		a.set(SlowStart, why, "give it longer to start; if the port still does not open, see in its log what the app waits for")
 		if peer == nil && r == nil {
 			a.addCaveat("an app that listens on loopback or on another port gives the same events%s", a.offerProbe("check"))
 		}
 	case r != nil && !r.closed():
 		a.set(Unknown, fmt.Sprintf("port %d was closed, but is open now", port), "it may be ready at its next probe, so run this again")
 	case r != nil || peer != nil:
-		a.set(Unknown, fmt.Sprintf("nothing listens on port %d", port), "see in its log whether the app is still starting, waits for something, or uses another port")
+		a.set(Unknown, fmt.Sprintf("port %d has not opened", port), "see in its log whether the app is still starting, waits for something, or listens on another port or on IPv6 only")
 	default:
 		a.set(Unknown, fmt.Sprintf("port %d refuses connections", port),
 			"the app is still starting or waits for something, or it listens on loopback or on another port"+a.offerProbe("find out"))
@@ -87,12 +97,34 @@ func (a *analysis) wrongPort(actual int) {
 		"aim the probe at port %d, or make the app listen on %d", actual, a.port())
 }
 
+// saysItListens reports whether the log rules out a slow start.
+func (a *analysis) saysItListens(seen failure) bool {
+	for _, l := range loggedAddresses(a.log) {
+		if l.port != a.port() || !a.saidBeforeFailure(l) || !strings.Contains(strings.ToLower(l.source), "listening") {
+			continue
+		}
+		a.set(Unknown, fmt.Sprintf("the app says that it listens on port %d, but the kubelet cannot connect", l.port),
+			"it may listen on loopback only, or on IPv6 only, or have stopped listening"+a.offerProbe("find out"))
+		if seen.symptom == noGRPCConnection {
+			a.Hint = "the port may not speak gRPC in plain text, or the app may listen on loopback only" + a.offerProbe("find out")
+		}
+		a.addEvidence("%s", l.source)
+		return true
+	}
+	return false
+}
+
+// saidBeforeFailure matters because only a failure after the app has said that it
+// listens proves anything.
+func (a *analysis) saidBeforeFailure(l address) bool {
+	return l.at.Before(a.probe.lastFailed.Add(-time.Second))
+}
+
 // guessAddress reports whether the log or the spec shows that the app listens elsewhere.
 func (a *analysis) guessAddress() bool {
 	c, port := a.container, a.port()
 	logged, configured := loggedAddresses(a.log), c.configuredAddresses()
-	// Only a refusal after the app has said that it listens proves anything.
-	said := slices.DeleteFunc(slices.Clone(logged), func(l address) bool { return l.at.After(a.probe.lastFailed.Add(-time.Second)) })
+	said := slices.DeleteFunc(slices.Clone(logged), func(l address) bool { return !a.saidBeforeFailure(l) })
 	onPort := func(l address) bool { return l.port == port }
 	onLoopback := func(l address) bool { return l.loopback && (l.port == port || l.port == 0) }
 	elsewhere := func(l address) bool {

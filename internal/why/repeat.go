@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/diagnose"
 	"github.com/sonde/sonde/internal/kube"
@@ -30,7 +32,7 @@ const (
 	// routeLimit bounds a connection through the API server.
 	routeLimit = 10 * time.Second
 	// maxOtherPorts is how many other ports are tried.
-	maxOtherPorts = 5
+	maxOtherPorts = 8
 )
 
 // A repeat is what Sonde found when it repeated a probe.
@@ -46,6 +48,11 @@ type repeat struct {
 }
 
 func (r *repeat) closed() bool { return r.failure.symptom == refused }
+
+// showsFault reports whether the repeat failed, and not only as in any start.
+func (r *repeat) showsFault() bool {
+	return r.loopbackOnly || len(r.otherPorts) > 0 || (r.failure.symptom != noSymptom && !r.closed())
+}
 
 // overrides reports whether the repeat says more than the kubelet's event. It
 // cannot explain a kill that had another symptom, since that was another instance.
@@ -257,18 +264,26 @@ func (r *repeater) proxyRefused(ctx context.Context) (bool, error) {
 	return refused, err
 }
 
-// otherOpenPorts tries only the ports that the container's spec or log names.
+// usualPorts are the defaults of most web servers and frameworks.
+var usualPorts = []int{8080, 80, 8000, 3000, 5000}
+
+// otherOpenPorts tries the ports that the container's spec or log names, and the
+// usual ones if no other process could have opened them.
 func (r *repeater) otherOpenPorts(ctx context.Context, log []kube.LogLine) []int {
 	var named []int
 	for _, l := range slices.Concat(loggedAddresses(log), r.configuredAddresses()) {
 		named = append(named, l.port)
 	}
+	var usual []int
+	sidecar := func(c corev1.Container) bool { return manifest.IsSidecar(&c) }
 	if r.pod.Spec.HostNetwork { // those may be another process's on the node
 		named = nil
+	} else if len(r.pod.Spec.Containers) == 1 && !slices.ContainsFunc(r.pod.Spec.InitContainers, sidecar) {
+		usual = usualPorts
 	}
 	skip := append(r.siblingPorts(), 0, r.port(r.kind))
 	var ports []int
-	for _, port := range slices.Concat(named, podspec.DeclaredPorts(r.spec), []int{r.port(health.Startup), r.port(health.Liveness), r.port(health.Readiness)}) {
+	for _, port := range slices.Concat(named, podspec.DeclaredPorts(r.spec), []int{r.port(health.Startup), r.port(health.Liveness), r.port(health.Readiness)}, usual) {
 		if !slices.Contains(skip, port) && !slices.Contains(ports, port) && len(ports) < maxOtherPorts {
 			ports = append(ports, port)
 		}

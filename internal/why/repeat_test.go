@@ -19,6 +19,25 @@ func greet(l net.Listener) error {
 	}
 }
 
+func serve(t *testing.T, server func(net.Listener) error) (address string) {
+	t.Helper()
+	l, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { l.Close() })
+	go func() { _ = server(l) }()
+	return l.Addr().String()
+}
+
+func TestARepeatStandsInForExpiredEvents(t *testing.T) {
+	pod := testPod{container: liveness, state: running(5) + ", " + restarted(60, 33, 143)}
+	cluster := &fakeCluster{ports: map[int]string{8080: serve(t, puppet.ServeHTTP)}}
+	wantFinding(t, investigate(t, Options{Cluster: cluster, Probe: true}, pod), Unknown, "cannot tell")
+	cluster.ports[8080], cluster.loopbackOnly = serve(t, greet), true
+	wantFinding(t, investigate(t, Options{Cluster: cluster, Probe: true}, pod), LoopbackOnly, "fits a kill")
+}
+
 func TestRepeatedProbes(t *testing.T) {
 	const grpcOutput = `timeout: failed to connect service "10.0.0.1:8080" within 1s: context deadline exceeded`
 	const grpc = "readinessProbe: {grpc: {port: 8080}}"
@@ -32,28 +51,23 @@ func TestRepeatedProbes(t *testing.T) {
 	}{
 		{"loopback", "readinessProbe: {tcpSocket: {port: 8080}}", refusedOutput, 8080, greet, true, LoopbackOnly, says("!inferred")},
 		{"another port", readiness + ", ports: [{containerPort: 3000}]", refusedOutput, 3000, greet, false, WrongPort, says("port 3000 is open", "!inferred")},
-		{"a declared port that is closed too", readiness + ", ports: [{containerPort: 3000}]", refusedOutput, 1, greet, false, Unknown, says("nothing listens")},
+		{"a usual port", readiness, refusedOutput, 8000, greet, false, WrongPort, says("port 8000 is open")},
+		{"a declared port that is closed too", readiness + ", ports: [{containerPort: 3000}]", refusedOutput, 1, greet, false, Unknown, says("has not opened")},
 		{"a port that has opened since", "readinessProbe: {httpGet: {port: 8080, path: /status/503}}", refusedOutput, 8080, puppet.ServeHTTP, false, HTTPStatus, nil},
 		{"h2c", readiness, resetOutput, 8080, puppet.ServeH2C, false, ProtocolMismatch, says("h2c")},
 		{"TLS", readiness, "HTTP probe failed with statuscode: 400", 8080, puppet.ServeHTTPS, false, ProtocolMismatch, says("scheme: HTTPS")},
-		{"gRPC on a closed port", grpc, grpcOutput, 1, greet, false, Unknown, says("nothing listens")},
+		{"gRPC on a closed port", grpc, grpcOutput, 1, greet, false, Unknown, says("has not opened")},
 		{"a slow answer", "readinessProbe: {httpGet: {port: 8080, path: /sleep/1500ms}}", timeoutOutput, 8080, puppet.ServeHTTP, false, Timeout, says("the app takes", "times the measured")},
 		{"a quick answer", "readinessProbe: {httpGet: {port: 8080}, timeoutSeconds: 20}", timeoutOutput, 8080, puppet.ServeHTTP, false, Timeout, says("slow only at times")},
 		{"no event", "readinessProbe: {grpc: {port: 8080, service: not-serving}}", "", 8080, puppet.ServeGRPC, false, NotServing, nil},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			t.Parallel()
-			l, err := net.Listen("tcp", "127.0.0.1:0")
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer l.Close()
-			go func() { _ = tt.serve(l) }()
 			objects := in(testPod{container: tt.container, state: running(100)})
 			if tt.output != "" {
 				objects = append(objects, failed("Readiness", tt.output, 9, 95, 5))
 			}
-			cluster := &fakeCluster{ports: map[int]string{tt.port: l.Addr().String()}, loopbackOnly: tt.loopbackOnly}
+			cluster := &fakeCluster{ports: map[int]string{tt.port: serve(t, tt.serve)}, loopbackOnly: tt.loopbackOnly}
 			wantFinding(t, investigate(t, Options{Cluster: cluster, Probe: true}, objects...), tt.cause, tt.phrases...)
 		})
 	}

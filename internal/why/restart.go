@@ -11,7 +11,6 @@ import (
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/kube"
-	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -122,21 +121,26 @@ func (c *container) killInProgress() (health.Kind, *kube.Event) {
 	return 0, nil
 }
 
-// budget returns when the probe kills an instance that never passes it.
-func (c *container) budget(kind health.Kind) health.Range {
-	check := c.check(kind)
-	budget := *health.Plan{Checks: health.Checks{Startup: check}}.Forecast().StartBudget
-	// Each attempt may use its whole timeout, and liveness waits for the startup probe.
-	budget.Max = max(budget.Max, budget.Max+time.Duration(min(check.FailureThreshold, 100))*check.Timeout)
-	if kind == health.Liveness && c.spec.StartupProbe != nil {
-		budget.Max = max(budget.Max, budget.Max+c.budget(health.Startup).Max)
+// quickBudget returns when the probe kills an instance whose attempts all fail at once.
+func (c *container) quickBudget(kind health.Kind) health.Range {
+	budget := *health.Plan{Checks: health.Checks{Startup: c.check(kind)}}.Forecast().StartBudget
+	if kind == health.Liveness && c.spec.StartupProbe != nil { // liveness waits for it
+		budget.Max = max(budget.Max, budget.Max+c.budget(health.Startup).Max) // the sum may overflow
 	}
+	return budget
+}
+
+// budget is like quickBudget, but each attempt may use its whole timeout.
+func (c *container) budget(kind health.Kind) health.Range {
+	budget, check := c.quickBudget(kind), c.check(kind)
+	overruns := time.Duration(check.FailureThreshold-1) * max(check.Timeout-check.Period, 0)
+	budget.Max = max(budget.Max, budget.Max+overruns+check.Timeout)
 	return budget
 }
 
 // couldKill reports whether the instance ran for long enough for the probe to kill it.
 func (c *container) couldKill(kind health.Kind, end *corev1.ContainerStateTerminated) bool {
-	return c.probe(kind) != nil && lifetime(end) >= c.budget(kind).Min-clockSlack
+	return c.probe(kind) != nil && !c.hasUnknownPort(kind) && lifetime(end) >= c.budget(kind).Min-clockSlack
 }
 
 // endedAtBudget reports whether the instance ended when the probe would end one
@@ -182,27 +186,35 @@ func (c *container) inferKiller(end *corev1.ContainerStateTerminated) (health.Ki
 func (c *container) killed(kind health.Kind, start, finish time.Time, kill *kube.Event) *trouble {
 	p := &failingProbe{failure: failure{kind: kind}, effect: kills, lasted: finish.Sub(start)}
 	t := &trouble{container: c, probe: p}
-	latest := c.budget(kind).Max
-	if kill != nil && !kill.Last.After(finish) {
-		p.lasted, finish = kill.Last.Sub(start), kill.Last
-		p.neverPassed = p.lasted-killDelay <= latest
-	} else if p.neverPassed = p.lasted-c.stopTime(kind)-killDelay <= latest; p.neverPassed {
-		p.lasted = min(p.lasted, latest)
-	}
-	// A postStart hook holds the probes back for a time that nothing records.
-	p.neverPassed = p.neverPassed || kind == health.Startup || (c.spec.Lifecycle != nil && c.spec.Lifecycle.PostStart != nil && p.lasted < stuckAfter)
-	if kind == health.Liveness && c.port(kind) != 0 && c.port(kind) == c.port(health.Readiness) && c.wasReadyAfter(start) {
-		p.neverPassed = false
-	}
-
+	// stopping is how much of that time may have passed after the decision to kill.
+	stopping := c.stopTime(kind)
 	if kill != nil {
 		t.cite(*kill, c.now)
+		if !kill.Last.After(finish) {
+			p.lasted, finish, stopping = kill.Last.Sub(start), kill.Last, 0
+		}
 	}
 	records := slices.DeleteFunc(c.failures(kind, start, finish), func(r record) bool { return r.errored })
 	if len(records) == 0 {
 		if records = c.failures(kind, time.Time{}, c.now); len(records) > 0 {
 			t.addCaveat("no event gives the failures of the last instance, so the cause is that of another instance")
 		}
+	}
+	latest := c.budget(kind).Max
+	if len(records) > 0 && !slices.ContainsFunc(records, func(r record) bool { return r.symptom != refused }) {
+		latest = c.quickBudget(kind).Max
+	}
+	switch {
+	case kind == health.Startup:
+		p.neverPassed = true
+	case c.port(kind) != 0 && c.port(kind) == c.port(health.Readiness) && c.wasReadyAfter(start):
+	case c.spec.Lifecycle != nil && c.spec.Lifecycle.PostStart != nil: // it holds the probes back, and nothing records how long
+		p.neverPassed = p.lasted-stuckAfter <= latest
+	default:
+		p.neverPassed = p.lasted-stopping-killDelay <= latest
+	}
+	if p.neverPassed && stopping > 0 {
+		p.lasted = min(p.lasted, latest)
 	}
 	if len(records) > 0 {
 		t.blame(killingFailure(records, p.neverPassed))
@@ -256,36 +268,51 @@ func kinds() []health.Kind {
 
 // exited explains an end that no event blames on a probe.
 func (c *container) exited(end *corev1.ContainerStateTerminated) *trouble {
-	var suspects []string
+	var suspects []health.Kind
 	for _, kind := range []health.Kind{health.Startup, health.Liveness} {
 		if c.endedAtBudget(kind, end) || (c.couldKill(kind, end) && end.ExitCode > 128 && kind == health.Liveness) {
-			suspects = append(suspects, kind.String())
+			suspects = append(suspects, kind)
 		}
 	}
 	finished := end.ExitCode == 0 && !c.sidecar && manifest.RestartPolicy(&c.pod.Spec, c.spec) != corev1.RestartPolicyAlways
 	switch {
 	case finished:
 		return nil
-	case len(suspects) > 0 && stoppedBySignal(end):
-		t := newTrouble(c.pod, Unknown, fmt.Sprintf("it ends with exit code %d after %s, and Sonde cannot tell why: that fits a kill by its %s probe, but no event records one",
-			end.ExitCode, age(lifetime(end)), strings.Join(suspects, " or ")), "read its log, and run this again soon after its next restart")
-		t.addCaveat("events expire after an hour, and the kubelet drops most once a pod has had 25")
+	case len(suspects) > 0 && stoppedBySignal(end) && !c.hasAllEvents():
+		p := &failingProbe{failure: failure{kind: suspects[0]}, effect: mayKill, lasted: lifetime(end), neverPassed: c.endedAtBudget(suspects[0], end)}
+		t := &trouble{container: c, probe: p}
+		t.addCaveat("no event records a kill; " + eventsAreLost)
+		return t
+	case stoppedBySignal(end) && c.spec.Lifecycle != nil && c.spec.Lifecycle.PostStart != nil && !c.hasAllEvents() && lifetime(end) < stuckAfter:
+		t := newTrouble(c.pod, Unknown, fmt.Sprintf("it ends with exit code %d after %s, and Sonde cannot tell why", end.ExitCode, age(lifetime(end))),
+			"the kubelet kills a container whose postStart hook fails, so check that hook, and read its log")
+		t.addCaveat(eventsAreLost)
 		return t
 	case end.ExitCode == exitSIGKILL:
 		t := newTrouble(c.pod, Crash, fmt.Sprintf("it ends with SIGKILL after %s%s", age(lifetime(end)), notProbes),
 			"the usual sender is the kernel, when memory runs out, and a runtime does not always mark that; compare its memory use with its limit")
 		t.addCaveat("nothing records who sent the signal")
+		if len(suspects) > 0 {
+			t.Message = strings.TrimSuffix(t.Message, notProbes) + "; no event blames a probe"
+		}
 		return t
 	}
 	t := newTrouble(c.pod, Crash, fmt.Sprintf("it exits by itself with code %d after %s%s", end.ExitCode, age(lifetime(end)), notProbes), exitHint(end.ExitCode))
 	if end.Message != "" {
 		t.addEvidence("its termination message is: %s", end.Message)
 	}
-	if len(suspects) > 0 && len(c.events) == 0 {
+	if len(suspects) > 0 && (len(c.events) == 0 || stoppedBySignal(end)) {
 		t.Message = strings.TrimSuffix(t.Message, notProbes)
-		t.addCaveat("the container has no events, so a kill by its %s probe cannot be ruled out", text.List(suspects))
+		t.addCaveat("no event records a kill, but the time fits one by its %s probe, so that cannot be ruled out", suspects[0])
 	}
 	return t
+}
+
+// hasAllEvents reports whether a kill would have left an event: the pod is too new
+// for one to have expired, and its events have been read.
+func (c *container) hasAllEvents() bool {
+	const timeToLive = time.Hour // the API server's default --event-ttl
+	return len(c.events) > 0 && c.now.Sub(c.pod.CreationTimestamp.Time) < timeToLive && !c.eventsDropped()
 }
 
 func exitHint(code int32) string {

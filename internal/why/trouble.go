@@ -40,6 +40,8 @@ type effect uint8
 
 const (
 	kills effect = iota
+	// mayKill is for an end that looks like a kill, when no event is left to tell.
+	mayKill
 	neverReady
 	becameUnready
 	// neverFires is the effect of a probe whose attempts the kubelet discards, on a
@@ -143,7 +145,7 @@ func (c *container) brokenProbe() *trouble {
 		switch {
 		case latest != nil:
 			t.blame(*latest)
-		case c.probe(kind).Exec == nil && c.port(kind) == 0: // the spec says it all, even after the events have expired
+		case c.hasUnknownPort(kind): // the spec says it all, even after the events have expired
 			t.probe.symptom, t.probe.errored, t.probe.output = unknownPort, true, "its port is not declared"
 		default:
 			continue
