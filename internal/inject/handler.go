@@ -12,8 +12,8 @@ import (
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/quirk"
 	"github.com/sonde/sonde/internal/relay"
-	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/yaml/edit"
 	"github.com/sonde/sonde/manifest"
 )
@@ -167,11 +167,7 @@ func (p *pod) refuseUnknownPort(h *handler, name string) {
 			names = append(names, declared.Name)
 		}
 	}
-	hint := "give the port's number, or declare the name in this container's ports"
-	if len(names) > 0 {
-		hint = "it declares " + text.QuotedList(names)
-	}
-	p.refuse(h.path.Key(actionKey(h.written), "port"), hint, "%s: container %q has no port named %q", h.name(), h.container.Name, name)
+	p.refuse(h.path.Key(actionKey(h.written), "port"), quirk.UnknownPortFix(names), "%s: container %q has no port named %q", h.name(), h.container.Name, name)
 }
 
 // entry returns the relay's configuration for the handler.
