@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -158,114 +157,6 @@ func (c *catalog) addServiceWithoutPods(service *corev1.Service) {
 	c.all = append(c.all, d)
 }
 
-func serviceRoute(service *corev1.Service, pod *corev1.Pod) *Route {
-	r := directRoute(service, pod)
-	r.Service = service
-	if podspec.Headless(service) {
-		return r
-	}
-	r.direct, r.Ports = false, map[int]Target{}
-	for _, port := range podspec.TCPPorts(service) {
-		if target := podspec.TargetPort(&pod.Spec, port); target != 0 {
-			r.Ports[int(port.Port)] = Target{Port: target}
-		}
-	}
-	return r
-}
-
-// directRoute is for a name that resolves to the pod's own address.
-func directRoute(service *corev1.Service, pod *corev1.Pod) *Route {
-	r := &Route{
-		Name: service.Name, Namespace: service.Namespace, Ports: map[int]Target{},
-		AlwaysOpen: service.Spec.PublishNotReadyAddresses, direct: true, origin: service,
-	}
-	r.Open(declaredPorts(&pod.Spec)...)
-	for _, port := range podspec.TCPPorts(service) {
-		r.Open(podspec.TargetPort(&pod.Spec, port))
-	}
-	return r
-}
-
-// Open maps each of the ports that is not mapped yet to itself.
-func (r *Route) Open(ports ...int) {
-	for _, port := range ports {
-		if _, mapped := r.Ports[port]; !mapped && port != 0 {
-			r.Ports[port] = Target{Port: port}
-		}
-	}
-}
-
-func declaredPorts(pod *corev1.PodSpec) (ports []int) {
-	for _, c := range podspec.Containers(pod) {
-		ports = append(ports, podspec.DeclaredPorts(c)...)
-	}
-	return ports
-}
-
-// A mention is a place where a pod names a dependency.
-type mention struct {
-	entry
-	where string
-	port  int // 0 if none follows the name
-}
-
-// mentions returns the places where the pod names something of the catalog.
-func (c *catalog) mentions(spec *podspec.Spec) (found []mention) {
-	settings := spec.Settings()
-	if !spec.Dependency {
-		settings = append(settings, podspec.ArgumentSettings("your command", c.plan.options.Command[min(1, len(c.plan.options.Command)):])...)
-	}
-	for _, setting := range settings {
-		for _, ref := range setting.HostRefs() {
-			if e, ok := c.resolve(spec, ref.Host); ok && !c.plan.supplied(spec, ref.Host) {
-				found = append(found, mention{e, setting.Where, ref.Port})
-			}
-		}
-		for _, prefix := range podspec.ServiceVariableRefs(setting.Text) {
-			for _, e := range c.byVariable[prefix] {
-				if e.route.Namespace == spec.Pod.Namespace && e.route.visibleTo(spec) {
-					found = append(found, mention{e, setting.Where, 0})
-				}
-			}
-		}
-	}
-	return found
-}
-
-// resolve returns the route that has the host name.
-func (c *catalog) resolve(spec *podspec.Spec, host string) (entry, bool) {
-	label, _, _ := strings.Cut(host, ".")
-	entries := slices.DeleteFunc(slices.Clone(c.byLabel[label]), func(e entry) bool { return !e.route.visibleTo(spec) })
-	if i := slices.IndexFunc(entries, func(e entry) bool { return slices.Contains(e.route.hosts(spec.Pod.Namespace), host) }); i >= 0 {
-		return entries[i], true
-	}
-	for _, e := range entries {
-		rest, ok := strings.CutPrefix(host, e.route.Name+".")
-		if labels := strings.Split(rest, "."); ok && len(labels) > 1 && labels[1] == "svc" && c.mayBeIn(e.route, labels[0]) {
-			e.route.aliases = append(e.route.aliases, host) // another cluster domain, or a namespace that is given at deploy time
-			return e, true
-		}
-	}
-	return entry{}, false
-}
-
-// mayBeIn reports whether the route can be in the namespace. An object that has
-// no namespace is read as in default, and can be applied to any.
-func (c *catalog) mayBeIn(r *Route, namespace string) bool {
-	return r.Namespace == namespace || r.Namespace == corev1.NamespaceDefault &&
-		!slices.ContainsFunc(c.set.Services, func(s *corev1.Service) bool { return s.Namespace == namespace })
-}
-
-// portVariables returns the values of the pod's variables such as DB_PORT.
-func portVariables(spec *podspec.Spec) (ports []int) {
-	for _, s := range spec.Settings() {
-		if port, err := strconv.ParseUint(s.Text, 10, 16); err == nil && port > 0 && s.IsPort() {
-			ports = append(ports, int(port))
-		}
-	}
-	return ports
-}
-
 // named returns the dependencies that a flag's value names.
 func (c *catalog) named(flag, name string) ([]*Dependency, error) {
 	found := slices.DeleteFunc(slices.Clone(c.all), func(d *Dependency) bool { return !d.HasName(name) })
@@ -275,7 +166,10 @@ func (c *catalog) named(flag, name string) ([]*Dependency, error) {
 	names := map[string]bool{}
 	for _, d := range c.all {
 		if len(d.Routes) > 0 || d.workload == nil || !c.plan.underTest(d.workload) {
-			names[cmp.Or(append(slices.Clone(d.Routes), &Route{})[0].Name, d.Name)] = true
+			names[d.Name] = true
+		}
+		for _, r := range d.Routes {
+			names[r.serviceName()] = true
 		}
 	}
 	return nil, text.Hint(fmt.Errorf("%s: no Service or workload is named %q", flag, name),

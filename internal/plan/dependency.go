@@ -1,11 +1,15 @@
 package plan
 
 import (
+	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -80,64 +84,6 @@ func (d *Dependency) HasName(name string) bool {
 	})
 }
 
-// A Route is one name of a dependency, and the ports that work under that name.
-type Route struct {
-	// Name is a Service, a pod of one such as db-0.db, or a host outside the input.
-	Name string
-	// Namespace is empty for a host outside the input.
-	Namespace string
-	// Service is nil unless Name is a Service of the input.
-	Service *corev1.Service
-	// Ports maps the ports that clients connect to.
-	Ports map[int]Target
-	// AlwaysOpen is true if the route also leads to a pod that is not ready.
-	AlwaysOpen bool
-
-	// origin is the Service that gives a workload this name.
-	origin *corev1.Service
-	// direct is true if the name resolves to the pod's own address, where every port works.
-	direct bool
-	// aliases are further names that pods use, such as one with another cluster domain.
-	aliases []string
-}
-
-// A Target is where a Route sends one port.
-type Target struct {
-	// Host is empty, except for an External dependency.
-	Host string
-	Port int
-}
-
-// ID tells the route from all others of the plan.
-func (r *Route) ID() string {
-	if r.Namespace == "" {
-		return r.Name
-	}
-	return r.Name + "." + r.Namespace
-}
-
-func (r *Route) visibleTo(spec *podspec.Spec) bool {
-	return r.origin == nil || sees(spec.Set, r.origin)
-}
-
-func (r *Route) hosts(from string) []string {
-	if r.Namespace == "" {
-		return append([]string{r.Name}, r.aliases...)
-	}
-	return append(podspec.DNSNames(r.Name, r.Namespace, from), r.aliases...)
-}
-
-// Hosts returns the names under which the pod finds the route. It leaves out a
-// name that --add-host or the pod's hostAliases supply, because those win.
-func (p *Plan) Hosts(spec *podspec.Spec, r *Route) []string {
-	return slices.DeleteFunc(r.hosts(spec.Pod.Namespace), func(host string) bool { return p.supplied(spec, host) })
-}
-
-func (p *Plan) supplied(spec *podspec.Spec, host string) bool {
-	return slices.Contains(p.options.AddedHosts, host) || p.Mode == Images &&
-		slices.ContainsFunc(spec.Pod.Spec.HostAliases, func(a corev1.HostAlias) bool { return slices.Contains(a.Hostnames, host) })
-}
-
 // Links are what one pod connects to.
 type Links struct {
 	// Dependencies are those that the pod reaches, directly or through another.
@@ -160,4 +106,56 @@ func (p *Plan) Links(spec *podspec.Spec) Links {
 type podKey struct {
 	workload   *manifest.Workload
 	dependency bool
+}
+
+// CannotRun words the reason why the dependency does not run, and keeps its hint.
+func (d *Dependency) CannotRun(reason error) error {
+	first, _, _ := strings.Cut(reason.Error(), "\n")
+	err := fmt.Errorf("dependency %s cannot run here: %s", d.Name, first)
+	if hint := text.HintOf(reason); hint != "" && (d.Spec == nil || d.Kind == Composed) {
+		return text.Hint(err, "%s", hint)
+	}
+	hint := fmt.Sprintf("if it already runs somewhere, add --dependency %s=HOST:PORT", d.Name)
+	if !d.Asked {
+		hint += "; to judge the app without it, add --without " + d.Name
+	}
+	if d.Kind == Job {
+		hint = "to see why, run it alone: sonde run FILE --workload " + d.Title()
+	}
+	if e, ok := errors.AsType[*manifest.Error](reason); ok && strings.Contains(e.Message, "is not in the input") {
+		hint = "pass the missing object's file too; " + hint
+	}
+	return text.Hint(err, "%s", hint)
+}
+
+// dependencySpec returns the workload's pod as a new installation has it: a claim
+// is bound to an empty volume.
+func dependencySpec(set *manifest.Set, w *manifest.Workload) *podspec.Spec {
+	spec := newSpec(set, w)
+	spec.Dependency = true
+	for i, v := range spec.Pod.Spec.Volumes {
+		if v.PersistentVolumeClaim != nil {
+			spec.Pod.Spec.Volumes[i].VolumeSource = corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
+		}
+	}
+	return spec
+}
+
+// prepareDependency returns the reason why the dependency's pod cannot run, if
+// the input shows one.
+func (p *Plan) prepareDependency(d *Dependency) error {
+	w := d.workload
+	if scaledToZero(w) && !d.Asked {
+		return fmt.Errorf("%s has replicas: 0", d.Title())
+	}
+	errs := []error{text.Join(w.Problems)}
+	for _, c := range podspec.Containers(&d.Spec.Pod.Spec) {
+		for _, field := range podspec.GatedFields(c) {
+			if p.gatesOff[field.Gate] {
+				field.Drop()
+			}
+		}
+		errs = append(errs, p.guard(d.Spec, c))
+	}
+	return errors.Join(errs...)
 }

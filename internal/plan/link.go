@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
@@ -20,7 +18,7 @@ type linker struct {
 	excluded map[*Dependency]bool
 	found    map[*podspec.Spec][]mention
 	// offered are named by a pod under test, and not started because the user did not ask.
-	offered map[*podspec.Spec][]*Dependency
+	offered map[*podspec.Spec][]string
 }
 
 // link fills in the plan's Dependencies and Links.
@@ -29,7 +27,7 @@ func (p *Plan) link(set *manifest.Set) error {
 	if err != nil {
 		return err
 	}
-	l := &linker{catalog: c, excluded: map[*Dependency]bool{}, found: map[*podspec.Spec][]mention{}, offered: map[*podspec.Spec][]*Dependency{}}
+	l := &linker{catalog: c, excluded: map[*Dependency]bool{}, found: map[*podspec.Spec][]mention{}, offered: map[*podspec.Spec][]string{}}
 	if err := l.readChoices(); err != nil {
 		return err
 	}
@@ -111,7 +109,7 @@ func (l *linker) choose(root *podspec.Spec) (needs []*Dependency) {
 			follow(d.Spec, func(*Dependency) bool { return true })
 		}
 	}
-	unasked := l.plan.Mode == Images && !l.plan.options.JoinsNetwork
+	unasked := l.plan.Mode == Images && !l.plan.options.JoinsNetwork && !l.plan.onHostNetwork(root)
 	follow(root, func(d *Dependency) bool { return unasked || d.Asked || d.Kind == Composed || d.Kind == Peer })
 	for _, d := range l.asked {
 		if d.workload != root.Workload || len(l.plan.Specs) == 1 {
@@ -124,24 +122,28 @@ func (l *linker) choose(root *podspec.Spec) (needs []*Dependency) {
 			add(d, d.Name, l.plan.composeName(root)+" has it in depends_on")
 		}
 	}
-	for _, m := range l.mentionsOf(root) {
-		if d := m.dependency; d.Spec != nil && d.workload != root.Workload && !slices.Contains(needs, d) && !slices.Contains(l.offered[root], d) {
-			l.offered[root] = append(l.offered[root], d)
-			if !slices.Contains(l.plan.Dependencies, d) {
-				d.Name = m.route.serviceName()
-			}
-			l.plan.note("%s names %s in %s, and it is not started; add --with %[2]s to start it", root.Workload.Name, d.Name, m.where)
-		}
-	}
+	l.offer(root, needs)
 	return needs
 }
 
-// serviceName returns db for both db and db-0.db.
-func (r *Route) serviceName() string {
-	if _, service, isPod := strings.Cut(r.Name, "."); isPod && r.Namespace != "" {
-		return service
+// offer tells the user of the workloads that the pod names, and that are not started.
+func (l *linker) offer(root *podspec.Spec, needs []*Dependency) {
+	for _, m := range l.mentionsOf(root) {
+		d, name := m.dependency, m.route.serviceName()
+		switch {
+		case d.Spec == nil || d.workload == root.Workload || slices.Contains(l.offered[root], name):
+		case l.plan.onHostNetwork(root):
+			l.plan.note("%s names %s, and a pod with hostNetwork cannot reach Services here", root.Workload.Name, name)
+		case !slices.Contains(needs, d):
+			l.offered[root] = append(l.offered[root], name)
+			l.plan.note("%s names %s in %s, and it is not started; add --with %[2]s to start it", root.Workload.Name, name, m.where)
+		}
 	}
-	return r.Name
+}
+
+// onHostNetwork reports whether the pod is in the network of the engine's host.
+func (p *Plan) onHostNetwork(spec *podspec.Spec) bool {
+	return p.Mode == Images && spec.Pod.Spec.HostNetwork
 }
 
 // accept adds the dependency to the plan, unless it is there already.
@@ -221,83 +223,6 @@ func (l *linker) checkChosen() error {
 	return errors.Join(errs...)
 }
 
-// CannotRun words the reason why the dependency does not run, and keeps its hint.
-func (d *Dependency) CannotRun(reason error) error {
-	first, _, _ := strings.Cut(reason.Error(), "\n")
-	err := fmt.Errorf("dependency %s cannot run here: %s", d.Name, first)
-	if hint := text.HintOf(reason); hint != "" && (d.Spec == nil || d.Kind == Composed) {
-		return text.Hint(err, "%s", hint)
-	}
-	hint := fmt.Sprintf("if it already runs somewhere, add --dependency %s=HOST:PORT", d.Name)
-	if !d.Asked {
-		hint += "; to judge the app without it, add --without " + d.Name
-	}
-	if d.Kind == Job {
-		hint = "to see why, run it alone: sonde run FILE --workload " + d.Title()
-	}
-	if e, ok := errors.AsType[*manifest.Error](reason); ok && strings.Contains(e.Message, "is not in the input") {
-		hint = "pass the missing object's file too; " + hint
-	}
-	return text.Hint(err, "%s", hint)
-}
-
-// reached returns the plan's dependencies that d names, directly or through others.
-func (l *linker) reached(d *Dependency) (found []*Dependency) {
-	for queue := []*Dependency{d}; len(queue) > 0; queue = queue[1:] {
-		if queue[0].Spec == nil || queue[0].Err != nil {
-			continue
-		}
-		for _, m := range l.mentionsOf(queue[0].Spec) {
-			if o := m.dependency; o != d && !slices.Contains(found, o) && (o.Kind == Peer || slices.Contains(l.plan.Dependencies, o)) {
-				found, queue = append(found, o), append(queue, o)
-			}
-		}
-	}
-	return found
-}
-
-// order sets After. Dependencies that name each other start at the same time.
-func (l *linker) order() {
-	p := l.plan
-	for _, d := range l.all {
-		if d.Kind == Peer && !slices.Contains(p.Dependencies, d) {
-			l.accept(d, d.Name, "it runs too")
-		}
-	}
-	reached := map[*Dependency][]*Dependency{}
-	for _, d := range p.Dependencies {
-		reached[d] = l.reached(d)
-	}
-	neededByJob := func(d *Dependency) bool {
-		return slices.ContainsFunc(p.Dependencies, func(job *Dependency) bool { return job.Kind == Job && slices.Contains(reached[job], d) })
-	}
-	for _, d := range p.Dependencies {
-		for _, o := range p.Dependencies {
-			// A Job is most often a migration, which all that it does not need should wait for.
-			afterJob := o.Kind == Job && d.Kind != Job && d.Spec != nil && !neededByJob(d)
-			if afterJob || slices.Contains(reached[d], o) && !slices.Contains(reached[o], d) {
-				d.After = append(d.After, o)
-			}
-		}
-	}
-}
-
-// promote makes a Peer of each dependency that has to wait for one. Dependencies
-// start before all peers, so it could never become ready otherwise.
-func (l *linker) promote() {
-	p := l.plan
-	for changed := true; changed; {
-		changed = false
-		for _, d := range p.Dependencies {
-			if d.Spec != nil && d.Kind != Peer && d.Err == nil && slices.ContainsFunc(d.After, func(o *Dependency) bool { return o.Kind == Peer }) {
-				d.Kind, d.Spec.Dependency, changed = Peer, false, true
-				p.Specs = append(p.Specs, d.Spec)
-				p.note("running %s too: %s", d.Title(), d.Reason)
-			}
-		}
-	}
-}
-
 // ownRoutes returns the routes to the pod itself, if it uses one of them.
 func (l *linker) ownRoutes(spec *podspec.Spec) []*Route {
 	for _, m := range l.mentionsOf(spec) {
@@ -321,13 +246,16 @@ func (l *linker) linksUnderTest(spec *podspec.Spec, needs []*Dependency) Links {
 			}
 		}
 	}
+	if p.onHostNetwork(spec) { // what the user asked for stays, and gives an error
+		links.Dependencies = slices.DeleteFunc(links.Dependencies, func(d *Dependency) bool { return d.Kind == Peer })
+	}
 	hasCopy := slices.ContainsFunc(links.Dependencies, func(d *Dependency) bool { return d.workload == spec.Workload })
 	if len(links.Dependencies) > 0 && !hasCopy {
 		links.Own = l.ownRoutes(spec)
 	}
 	var hints []string
-	for _, d := range l.offered[spec] {
-		hints = append(hints, fmt.Sprintf("%s was not started: add --with %[1]s", d.Name))
+	for _, name := range l.offered[spec] {
+		hints = append(hints, fmt.Sprintf("%s was not started: add --with %[1]s", name))
 	}
 	for _, job := range l.all {
 		if shared := l.sharedWith(job, needs); shared != nil {
@@ -354,36 +282,4 @@ func (l *linker) sharedWith(job *Dependency, needs []*Dependency) *Dependency {
 		}
 	}
 	return nil
-}
-
-// dependencySpec returns the workload's pod as a new installation has it: a claim
-// is bound to an empty volume.
-func dependencySpec(set *manifest.Set, w *manifest.Workload) *podspec.Spec {
-	spec := newSpec(set, w)
-	spec.Dependency = true
-	for i, v := range spec.Pod.Spec.Volumes {
-		if v.PersistentVolumeClaim != nil {
-			spec.Pod.Spec.Volumes[i].VolumeSource = corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
-		}
-	}
-	return spec
-}
-
-// prepareDependency returns the reason why the dependency's pod cannot run, if
-// the input shows one.
-func (p *Plan) prepareDependency(d *Dependency) error {
-	w := d.workload
-	if scaledToZero(w) && !d.Asked {
-		return fmt.Errorf("%s has replicas: 0", d.Title())
-	}
-	errs := []error{text.Join(w.Problems)}
-	for _, c := range podspec.Containers(&d.Spec.Pod.Spec) {
-		for _, field := range podspec.GatedFields(c) {
-			if p.gatesOff[field.Gate] {
-				field.Drop()
-			}
-		}
-		errs = append(errs, p.guard(d.Spec, c))
-	}
-	return errors.Join(errs...)
 }

@@ -112,6 +112,10 @@ func TestDependencies(t *testing.T) {
 			input: web("db") + served("db", "livenessProbe: {exec: {command: [check]}}"), want: "db[80>8080]",
 			options: Options{Mode: Command, Command: []string{"app"}, With: []string{"db"}},
 		},
+		"hostNetwork": {
+			input: strings.Replace(web("db"), "containers:", "hostNetwork: true, containers:", 1) + db,
+			want:  "web names db, and a pod with hostNetwork cannot reach Services here",
+		},
 		"--dependency": {input: web("db") + db, options: Options{External: []string{"db=h:1"}}, want: "db[80>h1]"},
 		"--dependency outside the input": {
 			input: web("pg://db.example.com:5432"), options: Options{External: []string{"db.example.com=h:1"}}, want: "db.example.com[5432>h1]",
