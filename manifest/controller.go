@@ -43,6 +43,7 @@ func (b *builder) decodeController() {
 		}
 	}
 	if b.Kind == "Pod" {
+		b.PodIP = yamldoc.Text(b.object.node, "status", "podIP")
 		return
 	}
 	c, spec := &b.Controller, yamldoc.Get(b.object.node, "spec")

@@ -39,7 +39,7 @@ func ExampleLoad() {
 	}
 	// Output:
 	// -:3:9: an unrendered Helm template, not YAML
-	// render it first: helm template CHART | sonde lint -
+	// name the chart's folder, or pass the output of helm template
 }
 
 func ExampleSet_Environment() {

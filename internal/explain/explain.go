@@ -9,11 +9,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/inject"
+	"github.com/sonde/sonde/internal/owners"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/probe"
 )
-
-var kinds = []health.Kind{health.Startup, health.Liveness, health.Readiness}
 
 // A Container is the explanation of one container's first instance.
 type Container struct {
@@ -26,31 +27,51 @@ type Container struct {
 	// Caveats say why a range that the numbers suggest is missing.
 	Caveats []string
 
-	plan health.Plan
-	// void marks the probes whose numbers have no effect.
-	void map[health.Kind]bool
+	// Plan has the probes' settings, with their defaults.
+	Plan health.Plan
+	// NoEffect marks the probes whose timings do not apply. Relayed marks those that
+	// go through the relay; Spec has their original handlers.
+	NoEffect, Relayed map[health.Kind]bool
 }
 
-// Workload explains the regular containers and the sidecars. A container whose
+// Group explains each container of a group once, under the top owner's name.
+func Group(g *owners.Group) (containers []*Container, rejected []*manifest.Error) {
+	seen := map[string]bool{}
+	for i, member := range g.Members {
+		found, problems := workload(g.Renamed(member))
+		if i == 0 {
+			rejected = problems
+		}
+		found = slices.DeleteFunc(found, func(c *Container) bool { return seen[c.Spec.Name] })
+		for _, c := range found {
+			seen[c.Spec.Name] = true
+		}
+		containers = append(containers, found...)
+	}
+	return containers, rejected
+}
+
+// workload explains the regular containers and the sidecars. A container whose
 // timings the API server would reject is left out, and the reasons are returned.
-func Workload(w *manifest.Workload) (containers []*Container, rejected []*manifest.Error) {
+func workload(w *manifest.Workload) (containers []*Container, rejected []*manifest.Error) {
 	for _, e := range w.Problems {
 		if decidesTimings(e) {
 			rejected = append(rejected, e)
 		}
 	}
+	pod, relayed := inject.Original(w.Pod)
 	add := func(spec *corev1.Container, at manifest.Path) {
 		if !slices.ContainsFunc(rejected, func(e *manifest.Error) bool { return len(e.Field) < 2 || e.Field.HasPrefix(at) }) {
-			containers = append(containers, newContainer(w, spec, at))
+			containers = append(containers, newContainer(w, &pod.Spec, spec, at, relayed))
 		}
 	}
-	for i := range w.Pod.Spec.InitContainers {
-		if c := &w.Pod.Spec.InitContainers[i]; manifest.IsSidecar(c) {
+	for i := range pod.Spec.InitContainers {
+		if c := &pod.Spec.InitContainers[i]; manifest.IsSidecar(c) {
 			add(c, manifest.Path{}.Key("initContainers").Index(i))
 		}
 	}
-	for i := range w.Pod.Spec.Containers {
-		add(&w.Pod.Spec.Containers[i], manifest.Path{}.Key("containers").Index(i))
+	for i := range pod.Spec.Containers {
+		add(&pod.Spec.Containers[i], manifest.Path{}.Key("containers").Index(i))
 	}
 	return containers, rejected
 }
@@ -67,16 +88,20 @@ func decidesTimings(e *manifest.Error) bool {
 	return wholeContainer || slices.ContainsFunc(e.Field, func(s manifest.Step) bool { return slices.Contains(keys, s.Key) })
 }
 
-func newContainer(w *manifest.Workload, spec *corev1.Container, at manifest.Path) *Container {
-	c := &Container{Workload: w, Spec: spec, Path: at, plan: manifest.Plan(&w.Pod.Spec, spec), void: map[health.Kind]bool{}}
-	c.Forecast = c.plan.Forecast()
-	for _, kind := range kinds {
-		if name := c.unknownPort(kind); name != "" {
+func newContainer(w *manifest.Workload, pod *corev1.PodSpec, spec *corev1.Container, at manifest.Path, relayed []manifest.Path) *Container {
+	c := &Container{Workload: w, Spec: spec, Path: at, Plan: manifest.Plan(pod, spec), NoEffect: map[health.Kind]bool{}, Relayed: map[health.Kind]bool{}}
+	c.Forecast = c.Plan.Forecast()
+	for _, h := range podspec.Handlers(spec) {
+		if h.Hook {
+			continue
+		}
+		c.Relayed[h.Kind] = slices.ContainsFunc(relayed, at.Key(h.Field...).HasPrefix)
+		if name := h.UnknownPortName(spec); name != "" {
 			effect := "the pod is never Ready"
-			if kind == health.Liveness {
-				effect = "it never kills"
+			if h.Kind == health.Liveness {
+				effect = "a hung container is never restarted"
 			}
-			c.drop(kind, fmt.Sprintf("The %s probe names port %q, which the container does not declare. Every attempt is discarded, so %s.", kind, name, effect))
+			c.drop(h.Kind, fmt.Sprintf("The %s probe names port %q, which the container does not declare. Every attempt is discarded, so %s.", h.Kind, name, effect))
 		}
 	}
 	if w.Knative() && spec.ReadinessProbe != nil {
@@ -88,39 +113,23 @@ func newContainer(w *manifest.Workload, spec *corev1.Container, at manifest.Path
 	return c
 }
 
-func (c *Container) unknownPort(kind health.Kind) string {
-	p := manifest.ProbeOf(c.Spec, kind)
-	switch {
-	case p == nil:
-	case p.HTTPGet != nil:
-		if _, err := manifest.ResolvePort(c.Spec, p.HTTPGet.Port); err != nil {
-			return p.HTTPGet.Port.StrVal
-		}
-	case p.TCPSocket != nil:
-		if _, err := manifest.ResolvePort(c.Spec, p.TCPSocket.Port); err != nil {
-			return p.TCPSocket.Port.StrVal
-		}
-	}
-	return ""
-}
-
-// drop removes the ranges that rest on one probe's verdicts.
+// drop removes the ranges that depend on one probe.
 func (c *Container) drop(kind health.Kind, why string) {
-	c.Caveats, c.void[kind] = append(c.Caveats, why), true
-	if kind == health.Startup { // it holds the others off for ever
-		c.void[health.Liveness], c.void[health.Readiness] = true, true
+	c.Caveats, c.NoEffect[kind] = append(c.Caveats, why), true
+	if kind == health.Startup { // the other probes never start
+		c.NoEffect[health.Liveness], c.NoEffect[health.Readiness] = true, true
 		for _, other := range []health.Kind{health.Liveness, health.Readiness} {
 			delete(c.FirstProbe, other)
 			delete(c.AttemptsPerHour, other)
 		}
 	}
-	if c.void[health.Liveness] {
+	if c.NoEffect[health.Liveness] {
 		c.KillAfter, c.RestartAfter = nil, nil
-		if c.void[health.Startup] || c.Spec.StartupProbe == nil {
+		if c.NoEffect[health.Startup] || c.Spec.StartupProbe == nil {
 			c.StartBudget = nil
 		}
 	}
-	if c.void[health.Readiness] {
+	if c.NoEffect[health.Readiness] {
 		c.ReadyAfter, c.UnreadyAfter = nil, nil
 	}
 }
@@ -134,8 +143,8 @@ func (c *Container) blindSpots() []string {
 		spots = append(spots, "an app that runs but cannot serve: no readiness probe takes it out of traffic")
 	}
 	for _, kind := range []health.Kind{health.Liveness, health.Readiness} {
-		check := c.plan.Checks.Get(kind)
-		if check == nil || c.void[kind] {
+		check := c.Plan.Checks.Get(kind)
+		if check == nil || c.NoEffect[kind] {
 			continue
 		}
 		var found []string

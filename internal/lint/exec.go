@@ -9,14 +9,16 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sonde/sonde/internal/podspec/shell"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/probe"
 )
 
-// A command is an exec probe's argument list, after the kubelet's expansion.
+// A command is the argument list of an exec probe or hook. A probe's has had its
+// $(VARIABLES) expanded.
 type command struct {
-	*subject
+	*handler
 	argv []string
 	at   manifest.Path
 	// script is the index of the argument that a shell runs, or -1.
@@ -24,8 +26,7 @@ type command struct {
 }
 
 var (
-	shells = []string{"sh", "bash", "ash", "dash", "ksh", "zsh"}
-	// Programs whose arguments are code in some language, with its own use for $ and |.
+	// interpreters take code as arguments, where $ and | have a meaning of their own.
 	interpreters = []string{
 		"python", "node", "perl", "ruby", "php", "awk", "gawk", "jq", "expr", "su", "runuser", "ssh", "fish",
 		"pwsh", "powershell", "cmd", "mongo", "mongosh", "psql", "gitlab-rails",
@@ -44,12 +45,16 @@ func program(arg string) string {
 	return strings.TrimRight(strings.TrimSuffix(name, ".exe"), "0123456789.")
 }
 
-func (s *subject) checkExec() {
-	exec, ok := s.container.plan.Checks.Get(s.kind).Prober.(*probe.Exec)
-	if !ok || len(exec.Command) == 0 {
+func (h *handler) command(argv []string) command {
+	return command{handler: h, argv: argv, at: h.at.Key("exec", "command"), script: scriptIndex(argv)}
+}
+
+func (h *handler) checkExec() {
+	exec, ok := h.container.plan.Checks.Get(h.kind).Prober.(*probe.Exec)
+	if !ok || len(exec.Command) == 0 || h.container.pod.rejected(h.at.Key("exec")) {
 		return
 	}
-	c := command{subject: s, argv: exec.Command, at: s.at.Key("exec", "command"), script: scriptIndex(exec.Command)}
+	c := h.command(exec.Command)
 	c.checkReferences()
 	if c.checkProgram() {
 		return
@@ -61,15 +66,18 @@ func (s *subject) checkExec() {
 	}
 	c.checkShellSyntax()
 	c.checkTimeouts(c.at, [][]string{c.argv})
+	c.checkEmpty(c.at, c.argv)
 	c.checkSleep(c.at, c.argv)
 	c.checkCurl(c.at, c.argv)
 }
 
+func isShell(arg string) bool { return shell.Is(program(arg)) }
+
 // scriptIndex finds "sh -c SCRIPT", also behind a wrapper such as env or timeout.
 func scriptIndex(argv []string) int {
-	shell := slices.IndexFunc(argv, func(arg string) bool { return slices.Contains(shells, program(arg)) })
+	start := slices.IndexFunc(argv, isShell)
 	hasC := false
-	for i := shell + 1; shell >= 0 && i < len(argv); i++ {
+	for i := start + 1; start >= 0 && i < len(argv); i++ {
 		switch arg := argv[i]; {
 		case strings.HasPrefix(arg, "--"):
 		case strings.HasPrefix(arg, "-") || strings.HasPrefix(arg, "+"):
@@ -88,22 +96,22 @@ func scriptIndex(argv []string) int {
 
 // checkProgram reports whether the command cannot start.
 func (c command) checkProgram() bool {
-	const fix = `give each word its own item, or write ["sh", "-c", "THE LINE"]`
+	const splitWords = `give each word its own item, or write ["sh", "-c", "THE LINE"]`
 	first := c.argv[0]
 	var cause, hint string
 	switch {
 	case first == "CMD" || first == "CMD-SHELL":
 		cause, hint = fmt.Sprintf("starts with Compose's %s, which the kubelet takes for the program", first), `remove CMD, or replace CMD-SHELL with "sh", "-c"`
 	case first == "" && c.Exec.Command[0] == "":
-		cause, hint = "has an empty program name", fix
+		cause, hint = "has an empty program name", splitWords
 	case first == "exit" || first == "cd" || first == "source" || first == "exec" || (strings.Contains(first, "=") && !strings.ContainsAny(first, "/ ")):
 		cause, hint = "starts with a word that only a shell knows", `write ["sh", "-c", "THE LINE"]`
 	case strings.ContainsAny(first, " \t\n|;&<>") && !spacedPath.MatchString(first):
-		cause, hint = "has a whole command line as its program name, and the kubelet neither splits it nor uses a shell", fix
+		cause, hint = "has a whole command line as its program name, and the kubelet neither splits it nor uses a shell", splitWords
 	default:
 		return false
 	}
-	c.flag(shellLine, c.at.Index(0), cause+"; it cannot start, so "+c.whenItErrs(), hint)
+	c.report(shellLine, c.at.Index(0), cause+"; it cannot start, so "+c.effectOfErrors(), hint)
 	return true
 }
 
@@ -140,19 +148,19 @@ func (c command) checkReference(i int, name string, v corev1.EnvVar, defined boo
 	if i == c.script {
 		hint, effect = fmt.Sprintf("write ${%s}, which the shell reads from the environment", name), "reaches the shell, which runs it as a command"
 	}
-	flag := func(rule *Rule, message string) {
-		c.flag(rule, c.at.Index(i), fmt.Sprintf("uses $(%s), %s", name, message), hint)
+	report := func(rule *Rule, message string) {
+		c.report(rule, c.at.Index(i), fmt.Sprintf("uses $(%s), %s", name, message), hint)
 	}
 	switch nested := references(v.Value); {
 	case v.ValueFrom != nil && v.Value == "":
-		flag(emptyVariable, "which comes from valueFrom; in a probe the kubelet replaces it with nothing")
+		report(emptyVariable, "which comes from valueFrom; in a probe the kubelet replaces it with nothing")
 	case nested != nil:
-		flag(unexpandedVariable, fmt.Sprintf("whose value holds $(%s); in a probe the kubelet leaves that as written", text.Shorten(nested[0], 40)))
+		report(unexpandedVariable, fmt.Sprintf("whose value holds $(%s); in a probe the kubelet leaves that as written", text.Shorten(nested[0], 40)))
 	case defined:
 	case len(c.container.EnvFrom) > 0:
-		flag(unexpandedVariable, "which the kubelet does not look for in envFrom; it "+effect)
+		report(unexpandedVariable, "which the kubelet does not look for in envFrom; it "+effect)
 	default:
-		flag(unexpandedVariable, "which is not under env; it "+effect)
+		report(unexpandedVariable, "which is not under env; it "+effect)
 	}
 }
 
@@ -160,19 +168,19 @@ func (c command) checkShellSyntax() {
 	if slices.ContainsFunc(c.argv, func(arg string) bool { return slices.Contains(interpreters, program(arg)) }) {
 		return
 	}
-	if len(c.argv) > 1 && slices.Contains(shells, program(c.argv[0])) && !strings.HasPrefix(c.argv[1], "/") && strings.Contains(c.argv[1], " ") {
-		c.flag(brokenScript, c.at.Index(1), "gives the shell a command line where it expects a file's name, so "+c.whenItFails(), `put "-c" before it, as an item of its own`)
+	if len(c.argv) > 1 && isShell(c.argv[0]) && !strings.HasPrefix(c.argv[1], "/") && strings.Contains(c.argv[1], " ") {
+		c.report(brokenScript, c.at.Index(1), "gives the shell a command line where it expects a file's name, so "+c.effectOfFailures(), `put "-c" before it, as an item of its own`)
 		return
 	}
-	const shell = `write ["sh", "-c", "THE LINE"]`
+	const useShell = `write ["sh", "-c", "THE LINE"]`
 	for i, arg := range c.argv {
 		if op := operatorIn(arg); op != "" && (op != ";" || program(c.argv[0]) != "find") {
-			c.flag(noShell, c.at.Index(i), fmt.Sprintf("has %q but no shell, so the program gets it as an argument, and the verdict is not the one you meant", op), shell)
+			c.report(noShell, c.at.Index(i), fmt.Sprintf("has %q but no shell, so the program gets it as an argument, and the verdict is not the one you meant", op), useShell)
 			return
 		}
 		if name := strings.Trim(shellVariable.FindString(arg), "${"); name != "" {
-			c.flag(noShell, c.at.Index(i), fmt.Sprintf("has $%s but no shell, so the program gets that text and not the value", name),
-				fmt.Sprintf("write $(%s) and give it a literal value under env; or %s; or use an httpGet or grpc probe", name, shell))
+			c.report(noShell, c.at.Index(i), fmt.Sprintf("has $%s but no shell, so the program gets that text and not the value", name),
+				fmt.Sprintf("write $(%s) and give it a literal value under env; or %s; or use an httpGet or grpc probe", name, useShell))
 			return
 		}
 	}
@@ -192,10 +200,28 @@ func operatorIn(arg string) string {
 
 func (c command) checkImage() {
 	image, first := c.container.Image, c.argv[0]
-	// A shell in another folder may come from a volume.
-	standard := slices.Contains([]string{".", "/bin", "/usr/bin"}, path.Dir(first))
-	if strings.Contains(image, "distroless") && !strings.Contains(image, "debug") && standard && slices.Contains(shells, program(first)) {
-		c.flag(shellNotInImage, c.at.Index(0), "needs a shell, which distroless images lack; without one it cannot start, so "+c.whenItErrs(),
-			"use an httpGet, tcpSocket or grpc probe, or add sondelet to the image; sonde test tries the probe in the image")
+	fromVolume := slices.ContainsFunc(c.container.VolumeMounts, func(m corev1.VolumeMount) bool {
+		return strings.HasPrefix(first+"/", strings.TrimSuffix(m.MountPath, "/")+"/")
+	})
+	if !strings.Contains(image, "distroless") || strings.Contains(image, "debug") || fromVolume || (!isShell(first) && program(first) != "sleep") {
+		return
+	}
+	hint := "use an httpGet, tcpSocket or grpc probe, or add sondelet to the image; sonde test tries the probe in the image"
+	if c.Hook {
+		hint = "use a sleep or httpGet action, which needs no program; sonde test tries the hook in the image"
+	}
+	c.report(shellNotInImage, c.at.Index(0),
+		fmt.Sprintf("needs %s, which distroless images do not have; then it cannot start, so %s", program(first), c.effectOfErrors()), hint)
+}
+
+// checkEmpty looks at a command that is the whole probe, and that passes for as
+// long as the container runs.
+func (c command) checkEmpty(at manifest.Path, call []string) {
+	const hint = "check something that the app must answer, or remove the probe"
+	switch name, main := program(call[0]), c.container.Command; {
+	case succeeds(call):
+		c.report(emptyCheck, at, "runs a command that always succeeds, so it checks nothing", hint)
+	case (name == "pgrep" || name == "pidof") && len(main) > 0 && call[len(call)-1] == path.Base(main[0]):
+		c.report(emptyCheck, at, "only checks that the container's main process exists; the container ends without it anyway, and a hung process passes", hint)
 	}
 }

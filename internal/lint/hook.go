@@ -6,28 +6,35 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 )
 
-// checkPostStart looks for a background command that keeps the hook's output.
-// containerd ends an exec only when that is closed, and a hook has no timeout.
-func (c *container) checkPostStart() {
-	if c.Lifecycle == nil || c.Lifecycle.PostStart == nil || c.Lifecycle.PostStart.Exec == nil {
+func (h *handler) checkHook() {
+	h.checkHostAllowed()
+	if h.Exec == nil || len(h.Exec.Command) == 0 || h.container.pod.rejected(h.at.Key("exec")) {
 		return
 	}
-	argv := c.Lifecycle.PostStart.Exec.Command
-	i := scriptIndex(argv)
-	if i < 0 {
+	c := h.command(h.Exec.Command)
+	if c.checkProgram() {
 		return
 	}
-	file, err := parseScript(argv[i])
+	c.checkImage()
+	if h.Name() == "postStart" && c.script >= 0 {
+		c.checkBackground()
+	}
+}
+
+// checkBackground looks for a background command that keeps the hook's output open.
+// containerd ends an exec only when its output is closed, and a hook has no timeout.
+func (c command) checkBackground() {
+	file, err := c.parseScript()
 	if err != nil {
 		return
 	}
-	// With these, the script may see to its children or their output in another way.
+	// With these commands, the script may end its children or redirect their output in another way.
 	if slices.ContainsFunc(callsIn(file), func(call []string) bool { return slices.Contains([]string{"wait", "kill", "trap", "exec"}, call[0]) }) {
 		return
 	}
 	if slices.ContainsFunc(file.Stmts, func(s *syntax.Stmt) bool { return s.Background && keepsOutput(s) }) {
-		c.pod.flag(heldHook, c.at.Key("lifecycle", "postStart", "exec", "command").Index(i),
-			"the postStart hook starts a background command that keeps the hook's output; containerd waits for it, so the pod is not Ready for as long as it runs",
+		c.report(heldHook, c.at.Index(c.script),
+			"starts a background command that keeps the hook's output open; containerd waits for it, so the pod is not Ready for as long as it runs",
 			"put >/dev/null 2>&1 before the &, or >/proc/1/fd/1 2>&1 for the container's log")
 	}
 }

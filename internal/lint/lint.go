@@ -3,48 +3,68 @@ package lint
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"strings"
+	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/owners"
 	"github.com/sonde/sonde/manifest"
 )
 
-// IgnoreAnnotation lists the rules to switch off, on an object or its pod
-// template. An entry is RULE, or CONTAINER/RULE for one container.
-const IgnoreAnnotation = "sonde/ignore"
-
-// Options narrow a run.
+// Options change a run. The zero Options apply every rule.
 type Options struct {
+	Policy   Policy
 	Disabled []*Rule
-	// HideNotes counts notes without listing them, which saves finding their lines.
+	// Baseline holds the findings that are already known, or is nil.
+	Baseline *Baseline
+	// Version is the cluster's.
+	Version Version
+	// Now decides which of the policy's exceptions have expired.
+	Now time.Time
+	// Scope returns the objects that are deployed with a workload. If it is nil,
+	// those are the whole input.
+	Scope func(*manifest.Workload) *manifest.Set
+	// HideNotes leaves out the lines of notes and suppressed findings, which take
+	// time to find. Notes are then only counted.
 	HideNotes bool
 }
 
 // A Finding is one rule's complaint about one place.
 type Finding struct {
 	manifest.Position
+	// Workload has the kind and name of its top owner.
 	Workload      *manifest.Workload
-	Container     string        // empty if it is about the pod
+	Container     string        // empty if the finding is about the pod
 	Field         manifest.Path // in the pod spec
 	Rule          *Rule
 	Severity      Severity
 	Message, Hint string
+	// Suppression is nil unless the finding is suppressed.
+	Suppression *Suppression
+
+	// subject tells findings of one rule and field apart, such as by a Service's name.
+	subject string
+	fix     *fix
 }
 
 // A Report is the result of a run.
 type Report struct {
-	Set         *manifest.Set
-	Containers  int // that have probes
-	Probes      int
-	Findings    []Finding // by workload, then by line
-	HiddenNotes int
+	Set        *manifest.Set
+	Containers int // that have probes
+	Probes     int
+	// Findings and Suppressed are sorted by workload, then by line.
+	Findings, Suppressed []Finding
+	HiddenNotes          int
+	// Expired are the policy's exceptions that would have suppressed a finding.
+	Expired []*Exception
+	// Stale counts the baseline's entries for files of this run that match no finding.
+	Stale int
+
+	// unsuppressed is what a new baseline holds: Findings, hidden notes, and the
+	// repeats in other overlays.
+	unsuppressed []baselineEntry
 }
 
-// Count returns the number of findings of one severity, hidden ones included.
+// Count returns the number of findings of one severity, hidden notes included.
 func (r *Report) Count(severity Severity) (n int) {
 	if severity == Note {
 		n = r.HiddenNotes
@@ -57,169 +77,133 @@ func (r *Report) Count(severity Severity) (n int) {
 	return n
 }
 
+// Reaches reports whether a finding has that severity or a higher one.
+func (r *Report) Reaches(severity Severity) bool {
+	return (severity <= Note && r.HiddenNotes > 0) || slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Severity >= severity })
+}
+
+// A linter holds the state of one run.
+type linter struct {
+	Options
+	report  *Report
+	indexes map[*manifest.Set]*objectIndex
+	// known is what is left of the baseline.
+	known *baselineMatcher
+	// shownIn has the scope in which each finding was first reported.
+	shownIn map[repeatKey]*manifest.Set
+}
+
 // Run applies every rule to every workload.
 func Run(set *manifest.Set, options Options) *Report {
-	report := &Report{Set: set}
-	around := newSurroundings(set)
-	for _, w := range set.Workloads {
-		first := len(report.Findings)
-		p := &pod{Workload: w, spec: &w.Pod.Spec, report: report, options: options, around: around}
+	l := &linter{
+		Options: options, report: &Report{Set: set}, known: options.Baseline.matcher(),
+		indexes: map[*manifest.Set]*objectIndex{}, shownIn: map[repeatKey]*manifest.Set{},
+	}
+	for _, group := range owners.Groups(set.Workloads) {
+		l.checkGroup(group)
+	}
+	l.report.Stale = l.known.stale(set)
+	return l.report
+}
+
+// checkGroup reports each fault of a group once, at the highest member that has it.
+func (l *linter) checkGroup(group *owners.Group) {
+	type fault struct {
+		rule                      *Rule
+		container, field, subject string
+	}
+	foundIn, probes := map[fault]*manifest.Workload{}, map[string]int{}
+	var ignored ignoreList
+	for _, member := range group.Members {
+		p := l.newPod(member)
+		ignored = ignored.with(member)
 		p.check()
-		slices.SortStableFunc(report.Findings[first:], func(a, b Finding) int {
-			return cmp.Or(cmp.Compare(a.Line, b.Line), cmp.Compare(a.Column, b.Column))
-		})
-	}
-	return report
-}
-
-// A pod is a workload under examination.
-type pod struct {
-	*manifest.Workload
-	spec    *corev1.PodSpec
-	report  *Report
-	options Options
-	around  *surroundings
-	ignored []string
-	// containers run beside each other: the regular ones and the sidecars.
-	containers []*container
-	// portOwners has the first container to declare each port number.
-	portOwners map[int]string
-}
-
-type container struct {
-	*corev1.Container
-	pod      *pod
-	at       manifest.Path
-	plan     health.Plan
-	forecast health.Forecast
-	probes   map[health.Kind]*subject
-}
-
-// A subject is one probe.
-type subject struct {
-	*corev1.Probe
-	container *container
-	kind      health.Kind
-	at        manifest.Path
-}
-
-var kinds = []health.Kind{health.Startup, health.Liveness, health.Readiness}
-
-func (p *pod) check() {
-	p.readIgnored()
-	p.portOwners = map[int]string{}
-	for i := range p.spec.InitContainers {
-		c := &p.spec.InitContainers[i]
-		p.add(c, manifest.Path{}.Key("initContainers").Index(i), manifest.IsSidecar(c))
-	}
-	for i := range p.spec.Containers {
-		p.add(&p.spec.Containers[i], manifest.Path{}.Key("containers").Index(i), true)
-	}
-	p.checkProblems()
-	p.checkCoverage()
-	for _, c := range p.containers {
-		for _, kind := range kinds {
-			if s := c.probes[kind]; s != nil {
-				s.checkHandler()
+		for _, c := range p.all {
+			probes[c.Name] = max(probes[c.Name], len(c.probes))
+		}
+		first, firstSuppressed := len(l.report.Findings), len(l.report.Suppressed)
+		owner := group.Renamed(member)
+		for _, f := range p.findings {
+			if len(group.Members) > 1 {
+				key := fault{f.Rule, f.Container, f.shortField(), f.subject}
+				if foundIn[key] = cmp.Or(foundIn[key], member); foundIn[key] != member {
+					continue
+				}
 			}
+			f.Workload = owner
+			l.add(f, ignored, p.objects.set)
 		}
-		c.checkTimings()
-		c.checkPostStart()
+		slices.SortStableFunc(l.report.Findings[first:], byPosition)
+		slices.SortStableFunc(l.report.Suppressed[firstSuppressed:], byPosition)
+	}
+	for _, n := range probes {
+		l.report.Probes += n
+		l.report.Containers += min(n, 1)
 	}
 }
 
-func (p *pod) add(spec *corev1.Container, at manifest.Path, probed bool) {
-	c := &container{Container: spec, pod: p, at: at, probes: map[health.Kind]*subject{}}
-	for _, kind := range kinds {
-		if probe := manifest.ProbeOf(spec, kind); probe != nil {
-			c.probes[kind] = &subject{probe, c, kind, at.Key(kind.String() + "Probe")}
-		}
+func byPosition(a, b Finding) int {
+	return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Column, b.Column))
+}
+
+// add puts a finding into the report, as the policy and the baseline say.
+func (l *linter) add(f Finding, ignored ignoreList, scope *manifest.Set) {
+	if severity, ok := l.Policy.Severities[f.Rule]; ok {
+		f.Severity = severity
 	}
-	p.report.Probes += len(c.probes)
-	p.report.Containers += min(len(c.probes), 1)
-	if !probed {
+	if f.Severity == Off || slices.Contains(l.Disabled, f.Rule) {
 		return
 	}
-	c.plan = manifest.Plan(p.spec, spec)
-	c.forecast = c.plan.Forecast()
-	p.containers = append(p.containers, c)
-	for _, port := range spec.Ports {
-		p.portOwners[int(port.ContainerPort)] = cmp.Or(p.portOwners[int(port.ContainerPort)], spec.Name)
+	f.Suppression = l.suppression(&f, ignored)
+	hidden := l.HideNotes && (f.Severity == Note || f.Suppression != nil)
+	if !hidden {
+		f.locate()
 	}
-}
-
-func (p *pod) readIgnored() {
-	list := p.Annotations[IgnoreAnnotation] + "," + p.Pod.Annotations[IgnoreAnnotation]
-	p.ignored = strings.Fields(strings.ReplaceAll(list, ",", " "))
-	slices.Sort(p.ignored)
-	p.ignored = slices.Compact(p.ignored)
-	for _, entry := range p.ignored {
-		if _, err := RuleNamed(entry[strings.LastIndexByte(entry, '/')+1:]); err != nil {
-			p.flag(unknownRule, nil, fmt.Sprintf("the annotation %s switches nothing off: %v", IgnoreAnnotation, err), RulesHint)
-		}
+	if f.Suppression != nil {
+		l.report.Suppressed = append(l.report.Suppressed, f)
+		return
 	}
-}
-
-// flag records a finding at a path in the pod spec.
-func (p *pod) flag(rule *Rule, at manifest.Path, message, hint string) {
-	p.record(Finding{Rule: rule, Severity: rule.Severity, Field: at, Message: message, Hint: hint})
-}
-
-func (p *pod) record(f Finding) {
-	f.Workload = p.Workload
-	if c := p.containerAt(f.Field); c != nil {
-		f.Container = c.Name
-	}
-	ignores := func(entry string) bool { _, found := slices.BinarySearch(p.ignored, entry); return found }
+	l.report.unsuppressed = append(l.report.unsuppressed, f.baselineEntry())
 	switch {
-	case slices.Contains(p.options.Disabled, f.Rule) || ignores(f.Rule.Name) || ignores(f.Container+"/"+f.Rule.Name):
-		return
-	case f.Severity == Note && p.options.HideNotes:
-		p.report.HiddenNotes++
-		return
-	case f.Line == 0:
-		f.Position = p.Position(f.Field)
-	}
-	p.report.Findings = append(p.report.Findings, f)
-}
-
-func (p *pod) containerAt(at manifest.Path) *corev1.Container {
-	if len(at) < 2 || !at[1].InList {
-		return nil
-	}
-	switch i := at[1].Index; at[0].Key {
-	case "containers":
-		return &p.spec.Containers[i]
-	case "initContainers":
-		return &p.spec.InitContainers[i]
-	case "ephemeralContainers":
-		return new(corev1.Container(p.spec.EphemeralContainers[i].EphemeralContainerCommon))
-	}
-	return nil
-}
-
-// flag records a finding whose message follows the probe's name.
-func (s *subject) flag(rule *Rule, at manifest.Path, message, hint string) {
-	s.container.pod.flag(rule, at, fmt.Sprintf("the %s probe %s", s.kind, message), hint)
-}
-
-// whenItErrs is the effect of a probe that cannot be run: the kubelet discards
-// each attempt, and counts no failure.
-func (s *subject) whenItErrs() string {
-	switch s.kind {
-	case health.Liveness:
-		return "a hung container is never restarted"
-	case health.Startup:
-		return "the container never counts as started, and the pod is never Ready"
+	case l.repeats(&f, scope):
+	case hidden:
+		l.report.HiddenNotes++
 	default:
-		return "the pod is never Ready"
+		l.report.Findings = append(l.report.Findings, f)
 	}
 }
 
-// whenItFails is the effect of a probe that fails every time.
-func (s *subject) whenItFails() string {
-	if s.kind == health.Readiness {
-		return "the pod is never Ready"
+func (f *Finding) locate() {
+	if f.File == "" {
+		f.Position = f.Workload.Position(f.Field)
 	}
-	return "the container is killed after every start"
+}
+
+type repeatKey struct {
+	manifest.Position
+	rule               *Rule
+	container, message string
+}
+
+// repeats reports whether another overlay of the same base already has the finding.
+func (l *linter) repeats(f *Finding, scope *manifest.Set) bool {
+	if scope == l.report.Set {
+		return false
+	}
+	key := repeatKey{f.Position, f.Rule, f.Container, f.Message}
+	if f.Severity == Note { // whose own line may not have been looked up
+		key.Position = f.Workload.Position(f.Field[:min(len(f.Field), 2)])
+	}
+	l.shownIn[key] = cmp.Or(l.shownIn[key], scope)
+	return l.shownIn[key] != scope
+}
+
+// shortField returns the field from the container, without indexes, which change
+// when items are reordered.
+func (f *Finding) shortField() string {
+	field := f.Field
+	if f.Container != "" {
+		field = field[2:]
+	}
+	return slices.DeleteFunc(slices.Clone(field), func(s manifest.Step) bool { return s.InList }).String()
 }

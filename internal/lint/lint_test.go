@@ -13,28 +13,35 @@ import (
 
 // A scenario is a Deployment with one container. Its fields are flow YAML.
 type scenario struct {
-	name      string
-	container string
-	spec      string // more of the pod spec
-	metadata  string // of the template
-	input     string // further documents, or with no container the whole input
+	name       string
+	container  string
+	spec       string // more of the pod spec
+	metadata   string // of the template
+	controller string // more of the Deployment's spec
+	input      string // further documents, or with no container the whole input
 	// want has every error and warning, and the notes that matter here.
 	want string
+	// not is a rule that must give no note.
+	not *Rule
 	// says is in one of the messages or hints.
-	says string
+	says    string
+	version Version
 }
 
 func (s scenario) text() string {
 	if s.container == "" {
 		return s.input
 	}
-	return fmt.Sprintf("{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {template: {metadata: {%s}, spec: {\ncontainers: [{name: app, image: i,\n%s}],\n%s}}}}\n---\n%s",
-		s.metadata, s.container, s.spec, s.input)
+	return fmt.Sprintf("{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {template: {metadata: {%s}, spec: {\ncontainers: [{name: app, image: i,\n%s}],\n%s}}, %s}}\n---\n%s",
+		s.metadata, s.container, s.spec, s.controller, s.input)
 }
 
 const (
 	get     = "httpGet: {port: 80, path: /healthz}"
 	tcp     = "tcpSocket: {port: 80}"
+	web     = "labels: {app: web}"
+	istio   = "labels: {sidecar.istio.io/inject: 'true'}"
+	relayed = "livenessProbe: {httpGet: {port: 15099, path: /app-health/app/livez}}"
 	linkerd = "annotations: {linkerd.io/inject: enabled}"
 )
 
@@ -48,6 +55,48 @@ func postStart(script string) string {
 }
 
 func fetch(p string) string { return live(fmt.Sprintf("httpGet: {port: 80, path: %q}", p)) }
+
+func sleep(seconds int) string {
+	return fmt.Sprintf("lifecycle: {preStop: {sleep: {seconds: %d}}}", seconds)
+}
+
+func sysctls(name string) string {
+	return "securityContext: {sysctls: [{name: " + name + ", value: '1'}]}"
+}
+
+func baseline(version string) string {
+	const label = "pod-security.kubernetes.io/enforce"
+	return "{apiVersion: v1, kind: Namespace, metadata: {name: default, labels: {" + label + ": baseline, " + label + "-version: " + version + "}}}"
+}
+
+func service(port string) string {
+	return "{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80, " + port + "}]}}"
+}
+
+func operator(container string) string {
+	return "{apiVersion: monitoring.coreos.com/v1, kind: Prometheus, spec: {containers: [{" + container + ", " + ready("httpGet: {port: web}") + "}]}}"
+}
+
+func patch(container string) string {
+	return "{apiVersion: apps/v1, kind: Deployment, spec: {template: {spec: {containers: [{name: app, " + container + "}]}}}}"
+}
+
+func knative(container string) string {
+	return "{apiVersion: serving.knative.dev/v1, kind: Service, spec: {template: {spec: {containers: [{image: i, " + container + "}]}}}}"
+}
+
+func statefulSet(policy string) string {
+	return "{kind: StatefulSet, spec: {replicas: 3, podManagementPolicy: " + policy + ", template: {spec: {containers: [{name: a, image: i, " + ready(get) + "}]}}}}"
+}
+
+func distroless(shell, more string) string {
+	return "{kind: Pod, spec: {containers: [{name: a, image: 'app:1-distroless', lifecycle: {preStop: {exec: {command: [" + shell + ", -c, drain]}}}, " + more + "}]}}"
+}
+
+func relay(more string) string {
+	const routes = `{"/app-health/app/livez":{"httpGet":{"path":"//healthz","port":80,"protocol":"HTTP2"}}}`
+	return "initContainers: [{name: sonde-relay, image: i, restartPolicy: Always, env: [{name: SONDE_PROBERS, value: '" + routes + "'}], " + more + "}]"
+}
 
 var scenarios = []scenario{
 	{name: "default liveness guarantees 20 s", container: live(get), want: "note:no-startup-probe", says: "20 to 30 s, so only 20 s is guaranteed"},
@@ -72,12 +121,12 @@ var scenarios = []scenario{
 	{name: "an overlay's init container", input: "{kind: Deployment, spec: {template: {spec: {initContainers: [{name: a, image: i}]}}}}", want: "note:partial-patch"},
 
 	{name: "misspelt port on liveness", container: live("httpGet: {port: htpp}") + "ports: [{name: http, containerPort: 80}, {name: metrics, containerPort: 81}]",
-		want: "error:unknown-port", says: `never restarted it declares "http" and "metrics"`},
+		want: "error:unknown-port", says: `never restarted the container declares "http" and "metrics"`},
 	{name: "misspelt port on readiness", container: ready("tcpSocket: {port: htpp}"), want: "error:unknown-port", says: "never Ready"},
 	{name: "another container's port name", container: ready("httpGet: {port: admin}"), want: "error:unknown-port", says: "write 9901",
-		spec: "initContainers: [{name: proxy, restartPolicy: Always, ports: [{name: admin, containerPort: 9901}]}]"},
-	{name: "a checking sidecar", container: live("httpGet: {port: 9901}"), want: "note:sibling-port", says: "if that one dies, the container is killed",
-		spec: "initContainers: [{name: checker, restartPolicy: Always, ports: [{containerPort: 9901}]}]"},
+		spec: "initContainers: [{name: proxy, image: i, restartPolicy: Always, ports: [{name: admin, containerPort: 9901}]}]"},
+	{name: "a checking sidecar", container: live("httpGet: {port: 9901}"), want: "note:sibling-port", says: "if that container dies, the container is killed",
+		spec: "initContainers: [{name: checker, image: i, restartPolicy: Always, ports: [{containerPort: 9901}]}]"},
 	{name: "UDP port", container: live("tcpSocket: {port: dns}") + "ports: [{name: dns, containerPort: 53, protocol: UDP}]", want: "warning:non-tcp-port"},
 	{name: "UDP and TCP port", container: live("tcpSocket: {port: dns}") + "ports: [{name: dns, containerPort: 53, protocol: UDP}, {containerPort: 53}]"},
 	{name: "host for the Host header", container: live("httpGet: {port: 80, host: shop.example}"), want: "warning:foreign-host", says: "{name: Host, value: shop.example}"},
@@ -90,7 +139,7 @@ var scenarios = []scenario{
 	{name: "whole URL", container: fetch("http://other:81/x?y"), want: "warning:misread-path", says: `requests "/x?y"`},
 	{name: "address as path", container: fetch("localhost:80/healthz"), want: "error:unsendable-request"},
 	{name: "bad escape", container: fetch("/100%?x=1"), want: "warning:misread-path", says: "/100%25%3Fx=1"},
-	{name: "fragment", container: fetch("/a#b"), want: "warning:misread-path"},
+	{name: "fragment", container: fetch("/a#b"), want: "note:misread-path", says: "remove # and"},
 	{name: "space in query", container: fetch("/a?b=c d"), want: "warning:misread-path"},
 	{name: "trailing space", container: fetch("/a "), want: "warning:misread-path", says: "/a%20"},
 	{name: "variable in path", container: fetch("/$(BASE)/healthz"), want: "warning:literal-variable"},
@@ -143,10 +192,11 @@ var scenarios = []scenario{
 	{name: "shorter and unreadable timeouts", container: sh("timeout 4.5 check --timeout 3000")},
 	{name: "sleep", container: sh("sleep 10; check"), want: "warning:inner-timeout", says: "sleeps for 10 s"},
 
-	{name: "identical probes", container: live(get) + ready(get), want: "warning:kill-before-unready", says: "failureThreshold to 5"},
+	{name: "identical probes", container: live(get) + ready(get), want: "note:kill-before-unready", says: "failureThreshold to 5"},
 	{name: "identical but for the port's name", want: "warning:kill-before-unready", says: "make readiness fail sooner",
 		container: live("httpGet: {port: 80}") + ready("httpGet: {port: http}, failureThreshold: 9") + "ports: [{name: http, containerPort: 80}]"},
-	{name: "liveness can win the race", container: live(get+", periodSeconds: 25, failureThreshold: 2") + ready(get), want: "warning:kill-before-unready"},
+	{name: "liveness can win the race", container: live(get+", periodSeconds: 25, failureThreshold: 2") + ready(get), want: "note:kill-before-unready"},
+	{name: "a tie but for the timeout", container: live(get) + ready(get+", timeoutSeconds: 5"), want: "note:kill-before-unready"},
 	{name: "liveness is more patient", container: live(get+", failureThreshold: 4") + ready(get), want: "note:shared-endpoint"},
 	{name: "separate endpoints", container: live(tcp) + ready(get)},
 	{name: "readiness expects a longer start", container: live(get+", failureThreshold: 5") + ready(get+", initialDelaySeconds: 60"), want: "warning:kill-before-ready"},
@@ -155,7 +205,10 @@ var scenarios = []scenario{
 	{name: "readiness each minute", container: ready(get + ", periodSeconds: 60")},
 	{name: "long drain", container: live(get), spec: "terminationGracePeriodSeconds: 3600", want: "warning:slow-recovery", says: "3631 s"},
 	{name: "long drain, short kill", container: live(get + ", terminationGracePeriodSeconds: 10"), spec: "terminationGracePeriodSeconds: 3600"},
-	{name: "delay spent during startup", container: start(get+", initialDelaySeconds: 60") + live(get+", initialDelaySeconds: 30"), want: "warning:spent-delay", says: "from container start"},
+	{name: "delay spent during startup", container: start(tcp+", initialDelaySeconds: 60") + live(get+", initialDelaySeconds: 30"), want: "warning:spent-delay", says: "from container start"},
+	{name: "delay spent on the same handler", container: start(get+", initialDelaySeconds: 60") + live(get+", initialDelaySeconds: 30"), want: "note:spent-delay"},
+	{name: "delay spent on the same port", container: start(get+", initialDelaySeconds: 60") + live(tcp+", initialDelaySeconds: 30"), want: "note:spent-delay"},
+	{name: "ordinary drain", container: live(get), spec: "terminationGracePeriodSeconds: 300", want: "note:slow-recovery"},
 	{name: "delay perhaps spent", container: start(get+", failureThreshold: 30") + live(get+", initialDelaySeconds: 30"), want: "note:spent-delay"},
 
 	{name: "h2c", container: live("httpGet: {port: 80, protocol: HTTP2}"), want: "warning:dropped-field", says: "sonde inject"},
@@ -172,6 +225,89 @@ var scenarios = []scenario{
 	{name: "only the management port is probed", container: ready(get), metadata: "labels: {app: web}", want: "note:unprobed-service-port", says: "port 8080",
 		input: "{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80, targetPort: 8080}]}}"},
 
+	{name: "a kind in lower case", input: "{apiVersion: v1, kind: pod, spec: {containers: [{name: a, image: i}]}}", want: "error:invalid-value", says: "write Pod"},
+	{name: "a repeated key with one value", container: live(get + ", periodSeconds: 5, periodSeconds: 5"), want: "note:duplicate-key"},
+	{name: "an operator's port name", input: operator("name: prometheus, image: i"), want: "note:partial-patch"},
+	{name: "a container added to an operator's pod", input: operator("name: extra, image: i"), want: "warning:unknown-port", says: "unless the operator"},
+	{name: "a patch's port name and missing port", input: patch(ready("httpGet: {port: admin}") + live("httpGet: {path: /}")), want: "note:partial-patch note:partial-patch"},
+	{name: "a patch directive", container: "env: [{$patch: replace}, {name: A, value: b}]", want: "note:partial-patch note:partial-patch"},
+	{name: "a patch's timings", input: patch(live(get) + ready(get+", failureThreshold: 9")), want: "note:partial-patch"},
+	{name: "a patch that is wrong in any merge", input: patch(live("httpGet: {port: 80, path: //a}, successThreshold: 2")), want: "error:invalid-value warning:misread-path"},
+
+	{name: "HTTP to an https port", container: ready(get) + "ports: [{name: https, containerPort: 80}]", want: "note:port-protocol", says: "scheme: HTTPS"},
+	{name: "HTTP to a grpc port", container: ready(get) + "ports: [{name: grpc, containerPort: 80}]", want: "note:port-protocol", says: "grpc probe"},
+	{name: "HTTPS to an https port", container: ready("httpGet: {port: 80, scheme: HTTPS}") + "ports: [{name: https, containerPort: 80}]", not: portProtocol},
+	{name: "listens on loopback", container: ready(get) + "args: [--listen-address=127.0.0.1:80]", want: "warning:loopback-bind", says: "--listen-address"},
+	{name: "listens on loopback, in two items", container: ready(get) + `args: [--bind, "localhost:80"]`, want: "warning:loopback-bind"},
+	{name: "another port on loopback", container: ready(get) + "args: [--listen=127.0.0.1:8080, --upstream=127.0.0.1:81]"},
+	{name: "a proxy serves the pod's IP", container: ready(get) + "args: [--listen=127.0.0.1:80]",
+		spec: `initContainers: [{name: proxy, image: i, restartPolicy: Always, args: ["--listen=$(IP):80"]}]`},
+	{name: "swapped paths", container: fetch("/readyz") + ready("httpGet: {port: 80, path: /health/live}"), want: "warning:swapped-endpoints"},
+	{name: "both on the readiness path", container: fetch("/readyz") + ready("httpGet: {port: 80, path: /readyz}")},
+
+	{name: "a line after exec", container: sh("exec ping-db\ntest -f /ok"), want: "warning:unreachable-command", says: "line 1"},
+	{name: "exec that redirects, and exec last", container: sh("exec 2>&1\ntest -f /ok || exit 1\nexec ping-db")},
+	{name: "pgrep finds its shell", container: sh("pgrep -f worker >/dev/null || exit 1"), want: "warning:masked-failure", says: "[w]orker"},
+	{name: "pgrep with brackets", container: sh("pgrep -f '[w]orker' || exit 1")},
+	{name: "pgrep replaces its shell", container: sh("pgrep -f worker")},
+	{name: "always true", container: run(`"true"`), want: "note:empty-check"},
+	{name: "pgrep for the main process", container: run("pgrep, server") + "command: [/bin/server]", want: "note:empty-check", says: "main process"},
+	{name: "pgrep for another process", container: run("pgrep, worker") + "command: [/bin/server]", not: emptyCheck},
+	{name: "a timeout in milliseconds", container: run(`curl, -f, --connect-timeout, "5000", localhost`), want: "warning:inner-timeout", says: "counts in seconds"},
+	{name: "a deeply nested script", container: sh(strings.Repeat("(", 2000)), want: "note:script-too-large"},
+	{name: "a long script", container: sh(strings.Repeat("check\n", 2000)), not: scriptTooLarge},
+	{name: "a hook's shell line", container: `lifecycle: {preStop: {exec: {command: ["sleep 5"]}}}`, want: "error:shell-line", says: "stop signal at once"},
+	{name: "a hook's shell in distroless", input: distroless("/tools/sh", ""), want: "warning:shell-not-in-image", says: "preStop hook"},
+	{name: "a hook's shell from a volume", input: distroless("/tools/sh", "volumeMounts: [{name: t, mountPath: /tools}]")},
+
+	{name: "bare sondelet", container: run("/sondelet"), want: "error:sondelet-usage"},
+	{name: "sondelet with another tool's flag", container: run("/sondelet, check, -addr=:9000"), want: "error:sondelet-usage"},
+	{name: "sondelet is stopped first", container: ready(`exec: {command: [/sondelet, check, "grpc://127.0.0.1:9000"]}`), want: "warning:inner-timeout", says: "timeoutSeconds to 2"},
+	{name: "sondelet gives up first", container: run(`/sondelet, check, "grpc://127.0.0.1:9000"`), want: "warning:inner-timeout", says: "--timeout 4s"},
+	{name: "sondelet with a timeout", container: sh("sondelet check grpc://127.0.0.1:9000 --timeout=3s")},
+	{name: "sondelet as grpc_health_probe", container: run("/sondelet, grpc-health-probe, -addr=:9000")},
+
+	{name: "one failure kills", container: live(get + ", failureThreshold: 1"), want: "note:single-failure"},
+	{name: "two failures kill", container: live(get + ", failureThreshold: 2"), not: singleFailure},
+	{name: "a delay past the deadline", container: ready(get + ", initialDelaySeconds: 45"), controller: "progressDeadlineSeconds: 30", want: "warning:progress-deadline"},
+	{name: "a budget past the default deadline", container: start(get + ", failureThreshold: 90"), want: "note:progress-deadline", says: "600 s"},
+	{name: "a budget within the deadline", container: start(get + ", failureThreshold: 90"), controller: "progressDeadlineSeconds: 1200", not: progressDeadline},
+
+	{name: "an undeclared targetPort", container: ready(get), metadata: web, input: service("targetPort: htpp"), want: "warning:unknown-target-port", says: `"htpp"`},
+	{name: "a declared targetPort", container: ready(get) + "ports: [{name: http, containerPort: 80}]", metadata: web, input: service("targetPort: http")},
+	{name: "a targetPort of another pod", container: ready(get), metadata: web, input: service("targetPort: http") +
+		"\n---\n{kind: Pod, metadata: {" + web + "}, spec: {containers: [{name: a, image: i, ports: [{name: http, containerPort: 80}]}]}}"},
+	{name: "a Service, and no readiness or preStop", container: live(get), metadata: web, input: service(""), want: "note:no-prestop note:no-readiness"},
+	{name: "a Service, with readiness", container: ready(get), metadata: web, input: service(""), not: noReadiness},
+	{name: "a Service, with preStop", container: sleep(5), metadata: web, input: service(""), not: noPreStop},
+	{name: "preStop on an old cluster", container: live(get), metadata: web, input: service(""), version: 28, want: "note:no-prestop", says: "exec: {command: [sleep"},
+	{name: "ordered pods", input: statefulSet("OrderedReady"), want: "note:ordered-ready"},
+	{name: "parallel pods", input: statefulSet("Parallel"), not: orderedReady},
+
+	{name: "sleep before it existed", container: sleep(5), version: 28, want: "error:unsupported-field", says: "added in 1.29"},
+	{name: "sleep while it was alpha", container: sleep(5), version: 29, want: "warning:dropped-field", says: "PodLifecycleSleepAction"},
+	{name: "sleep once it was on", container: sleep(5), version: 30},
+	{name: "sleep for no time", container: sleep(0), version: 32, want: "error:unsupported-field"},
+	{name: "gRPC before it existed", container: live("grpc: {port: 80}"), version: 22, want: "error:unsupported-field"},
+	{name: "a sidecar while it was alpha", container: live(get), spec: "initContainers: [{name: s, image: i, restartPolicy: Always}]", version: 28, want: "warning:dropped-field"},
+	{name: "h2c before it existed", container: live("httpGet: {port: 80, protocol: HTTP2}"), version: 34, want: "error:unsupported-field"},
+	{name: "a stop signal", container: "lifecycle: {stopSignal: SIGRTMIN+3}", spec: "os: {name: linux}", want: "warning:dropped-field", says: "STOPSIGNAL"},
+	{name: "a stop signal without SIG", container: "lifecycle: {stopSignal: QUIT}", spec: "os: {name: linux}", want: "error:invalid-value"},
+	{name: "an unsafe sysctl", container: live(get), spec: sysctls("net.core.somaxconn"), want: "warning:unsafe-sysctl"},
+	{name: "a safe sysctl", container: live(get), spec: sysctls("net.ipv4.tcp_rmem")},
+	{name: "a sysctl before it was safe", container: live(get), spec: sysctls("net.ipv4.tcp_rmem"), version: 31, want: "warning:unsafe-sysctl"},
+	{name: "a sysctl under Pod Security", container: live(get), spec: sysctls("net.core.somaxconn"), input: baseline("latest"), want: "error:pod-security"},
+	{name: "a probe's host under Pod Security", container: live("tcpSocket: {port: 80, host: db}"), input: baseline("latest"), want: "error:pod-security"},
+	{name: "a hook's host under Pod Security", container: "lifecycle: {preStop: {httpGet: {port: 80, host: db}}}", input: baseline("v1.34"), want: "error:pod-security"},
+	{name: "a host under older Pod Security", container: live("tcpSocket: {port: 80, host: db}"), input: baseline("v1.33"), want: "warning:foreign-host"},
+
+	{name: "Knative replaces the liveness port", input: knative(live("httpGet: {port: 81}")), want: "warning:knative-override"},
+	{name: "Knative keeps the serving port", input: knative(live("httpGet: {port: 8080}"))},
+	{name: "Knative renames the port", input: knative(start("httpGet: {port: h2c}") + "ports: [{name: h2c}]"), want: "error:unknown-port", says: "Knative renames"},
+	{name: "a fault behind the relay", container: relayed, spec: relay(""), want: "warning:misread-path"},
+	{name: "an old relay beside Istio", container: relayed, spec: relay(start(get)), metadata: istio, want: "warning:mesh-relay warning:misread-path"},
+	{name: "a new relay beside Istio", container: relayed, spec: relay(""), metadata: istio, want: "warning:misread-path"},
+
 	{name: "switched off", container: fetch("//a") + ready("httpGet: {port: web}"), metadata: "annotations: {sonde/ignore: 'misread-path, app/unknown-port'}"},
 	{name: "switched off for another container", container: fetch("//a"), metadata: "annotations: {sonde/ignore: db/misread-path}", want: "warning:misread-path"},
 	{name: "misspelt switch", container: fetch("//a"), metadata: "annotations: {sonde/ignore: misred-path}", want: "warning:misread-path warning:unknown-rule", says: `"misread-path"`},
@@ -181,13 +317,13 @@ func TestScenarios(t *testing.T) {
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
 			set := manifest.Parse("in.yaml", []byte(s.text()))
-			if len(set.Errors) > 0 || len(set.Workloads) != 1 {
+			if len(set.Errors) > 0 || len(set.Workloads) == 0 {
 				t.Fatalf("%d workloads, and %v", len(set.Workloads), set.Errors)
 			}
 			var got []string
 			var said string
-			for _, f := range Run(set, Options{}).Findings {
-				if name := f.Severity.String() + ":" + f.Rule.Name; f.Severity > Note || strings.Contains(s.want, name) {
+			for _, f := range Run(set, Options{Version: s.version}).Findings {
+				if name := f.Severity.String() + ":" + f.Rule.Name; f.Severity > Note || f.Rule == s.not || strings.Contains(s.want, name) {
 					got = append(got, name)
 				}
 				said += f.Message + " " + f.Hint + "\n"
@@ -215,7 +351,7 @@ func TestManualListsTheRules(t *testing.T) {
 		t.Fatal(err)
 	}
 	var got, want []string
-	for _, entry := range regexp.MustCompile(`(?m)^### (.*)\s+\*\*(\w+)\.\*\*[^#]*?Fix:`).FindAllStringSubmatch(string(page), -1) {
+	for _, entry := range regexp.MustCompile(`(?m)^### (\S+)\s+\*\*(\w+)\.\*\*.*Fix:`).FindAllStringSubmatch(string(page), -1) {
 		got = append(got, strings.TrimSpace(entry[1])+" "+strings.ToLower(entry[2]))
 	}
 	for _, rule := range Rules {

@@ -19,146 +19,127 @@ import (
 	"github.com/sonde/sonde/probe"
 )
 
-// An endpoint is where a network handler connects.
-type endpoint struct {
-	at   manifest.Path // of the handler
-	host string
-	port intstr.IntOrString
-}
-
-func (s *subject) endpoint() (endpoint, bool) {
-	switch {
-	case s.Exec != nil:
-	case s.HTTPGet != nil:
-		return endpoint{s.at.Key("httpGet"), s.HTTPGet.Host, s.HTTPGet.Port}, true
-	case s.TCPSocket != nil:
-		return endpoint{s.at.Key("tcpSocket"), s.TCPSocket.Host, s.TCPSocket.Port}, true
-	case s.GRPC != nil:
-		return endpoint{at: s.at.Key("grpc"), port: intstr.FromInt32(s.GRPC.Port)}, true
-	}
-	return endpoint{}, false
-}
-
-func (s *subject) checkHandler() {
-	p := s.container.pod
-	if s.Exec != nil && !p.rejected(s.at.Key("exec")) {
-		s.checkExec()
-	}
-	e, ok := s.endpoint()
-	if !ok {
+// checkNetwork looks at an httpGet, tcpSocket or grpc probe.
+func (h *handler) checkNetwork() {
+	action := h.Action()
+	if action == "" || action == "exec" {
 		return
 	}
-	s.checkDroppedFields()
-	if !p.rejected(e.at.Key("port")) {
-		s.checkPort(e)
-		s.checkMesh(e)
+	at := h.at.Key(action)
+	if !h.container.pod.rejected(at.Key("port")) {
+		h.checkPort(at.Key("port"))
+		h.checkMesh(at)
 	}
-	if e.host != "" {
-		s.checkHost(e)
+	if h.Host() != "" && h.checkHostAllowed() {
+		h.checkHost(at.Key("host"))
 	}
-	if s.HTTPGet != nil {
-		s.checkPath(e.at.Key("path"))
-		s.checkHeaders(e.at.Key("httpHeaders"))
+	if h.HTTPGet != nil {
+		h.checkPath(at.Key("path"))
+		h.checkHeaders(at.Key("httpHeaders"))
 	}
-	if s.TCPSocket != nil && s.kind == health.Liveness {
-		s.flag(tcpLiveness, e.at, "passes while the process is frozen, because the kernel accepts connections for it",
+	if h.TCPSocket != nil && h.kind == health.Liveness {
+		h.report(tcpLiveness, at, "passes while the process is frozen, because the kernel accepts connections for it",
 			"if the app can answer a request, probe that with httpGet, grpc or exec")
 	}
 }
 
-func (s *subject) checkPort(e endpoint) {
-	c, at := s.container, e.at.Key("port")
-	number, err := manifest.ResolvePort(c.Container, e.port)
-	if err != nil {
-		s.flag(unknownPort, at, fmt.Sprintf("names port %q, which container %q does not declare; every attempt is discarded, so %s",
-			e.port.StrVal, c.Name, s.whenItErrs()), c.portsHint(e.port.StrVal))
+func (h *handler) checkPort(at manifest.Path) {
+	c, name, number := h.container, h.UnknownPortName(h.container.Container), h.Port(h.container.Container)
+	if name != "" {
+		f := h.report(unknownPort, at, fmt.Sprintf("names port %q, which container %q does not declare; every attempt is discarded, so %s",
+			name, c.Name, h.effectOfErrors()), c.portsHint(name))
+		if c.pod.operated() {
+			f.Severity, f.Hint = Warning, f.Hint+", unless the operator adds that port"
+		}
 		return
 	}
+	h.checkPortProtocol(number)
+	h.checkLoopbackBind(number)
 	declares := func(protocol corev1.Protocol) bool {
 		return slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool {
 			return int(p.ContainerPort) == number && (protocol == "" || p.Protocol == protocol)
 		})
 	}
 	switch owner := c.pod.portOwners[number]; {
-	case e.port.Type == intstr.String && (declares(corev1.ProtocolUDP) || declares(corev1.ProtocolSCTP)) && !declares(corev1.ProtocolTCP):
-		s.flag(nonTCPPort, at, fmt.Sprintf("connects over TCP to port %q, which is not a TCP port; unless the app listens on both, %s", e.port.StrVal, s.whenItFails()),
+	case h.WrittenPort().Type == intstr.String && (declares(corev1.ProtocolUDP) || declares(corev1.ProtocolSCTP)) && !declares(corev1.ProtocolTCP):
+		h.report(nonTCPPort, at, fmt.Sprintf("connects over TCP to port %q, which is not a TCP port; unless the app listens on both, %s", h.WrittenPort().StrVal, h.effectOfFailures()),
 			"probe a TCP port, or use an exec probe that speaks the port's protocol")
-	case declares("") || e.host != "" || c.pod.Knative() || c.pod.rejected(c.at.Key("ports")):
+	case declares("") || h.Host() != "" || c.pod.Knative() || c.pod.rejected(c.at.Key("ports")):
 	case owner != "":
-		s.flag(siblingPort, at, fmt.Sprintf("uses port %d of container %q; if that one dies, %s", number, owner, s.whenItFails()),
-			fmt.Sprintf("if that is meant, give %q a liveness probe that acts sooner than this probe", owner))
+		h.report(siblingPort, at, fmt.Sprintf("uses port %d of container %q; if that container dies, %s", number, owner, h.effectOfFailures()),
+			fmt.Sprintf("if that is intended, give %q a liveness probe that acts sooner than this probe", owner))
 	default:
-		s.flag(undeclaredPort, at, fmt.Sprintf("uses port %d, which is not in the container's ports; that works if the app listens there", number),
+		h.report(undeclaredPort, at, fmt.Sprintf("uses port %d, which is not in the container's ports; that works if the app listens there", number),
 			"check the number; there is no need to declare it")
 	}
 }
 
 func (c *container) portsHint(wanted string) string {
+	if c.pod.Knative() {
+		return "write the port's number: Knative renames the port, and does not rewrite this probe"
+	}
 	var names []string
 	for _, port := range c.Ports {
 		if port.Name != "" {
 			names = append(names, port.Name)
 		}
 	}
-	hint := "it names no ports: use the number, or name a port under ports"
+	hint := "the container names no ports: use the number, or name a port under ports"
 	if names != nil {
-		hint = "it declares " + text.QuotedList(names) + ": use one of its names, or the number"
+		hint = "the container declares " + text.QuotedList(names) + ": use one of its names, or the number"
 	}
-	for _, other := range c.pod.containers {
+	for _, other := range c.pod.running {
 		if number, err := manifest.ResolvePort(other.Container, intstr.FromString(wanted)); err == nil {
-			return fmt.Sprintf("that name is container %q's, and names are not shared: write %d", other.Name, number)
+			return fmt.Sprintf("container %q declares that name, and containers do not share port names: write %d", other.Name, number)
 		}
-	}
-	if c.Image == "" {
-		hint += "; " + patchHint
 	}
 	return hint
 }
 
-func (s *subject) checkHost(e endpoint) {
-	at, spec := e.at.Key("host"), s.container.pod.spec
-	_, notIP := netip.ParseAddr(e.host)
+func (h *handler) checkHost(at manifest.Path) {
+	host := h.Host()
+	_, notIP := netip.ParseAddr(host)
 	switch {
-	case hasVariable(e.host):
-		s.flag(literalVariable, at, "has a variable in its host, where the kubelet expands none; the name cannot resolve", "remove host: the default is the pod's IP")
-	case notIP != nil && strings.ContainsAny(e.host, ":/[ "):
-		s.flag(unsendableRequest, at, fmt.Sprintf("can never connect: its host %q is neither a name nor a bare IP address", redact.Tail(e.host)),
+	case hasVariable(host):
+		h.report(literalVariable, at, "has a variable in its host, where the kubelet expands none; the name cannot resolve", "remove host: the default is the pod's IP")
+	case notIP != nil && strings.ContainsAny(host, ":/[ "):
+		h.report(unsendableRequest, at, fmt.Sprintf("can never connect: its host %q is neither a name nor a bare IP address", redact.Tail(host)),
 			"remove host, since the default is the pod's IP; scheme, port and path have their own fields")
-	case !manifest.IsLoopback(e.host):
+	case !manifest.IsLoopback(host):
 		hint := "remove host: the default is the pod's IP"
-		if s.HTTPGet != nil {
-			hint = fmt.Sprintf("for the Host header, remove host and write httpHeaders: [{name: Host, value: %s}]", e.host)
+		if h.HTTPGet != nil {
+			hint = fmt.Sprintf("for the Host header, remove host and write httpHeaders: [{name: Host, value: %s}]", host)
 		}
-		s.flag(foreignHost, at, fmt.Sprintf("connects from the node to %q and not to this pod, so another machine's health decides this container's fate", e.host), hint)
-	case !spec.HostNetwork && !s.container.publishes(e.port):
-		s.flag(nodeLoopback, at, fmt.Sprintf("connects to %s on the node, since the pod has no hostNetwork; unless the node itself listens there, %s", e.host, s.whenItFails()),
+		h.report(foreignHost, at, fmt.Sprintf("connects from the node to %q and not to this pod, so it checks another machine's health", host), hint)
+	case !h.container.pod.spec.HostNetwork && !h.usesHostPort():
+		h.report(nodeLoopback, at, fmt.Sprintf("connects to %s on the node, since the pod has no hostNetwork; unless the node itself listens there, %s", host, h.effectOfFailures()),
 			"remove host, and make the app listen on 0.0.0.0")
 	}
 }
 
-// publishes reports whether the node forwards that port to the container.
-func (c *container) publishes(port intstr.IntOrString) bool {
-	number, err := manifest.ResolvePort(c.Container, port)
-	return err == nil && slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return int(p.HostPort) == number })
+// usesHostPort reports whether the node forwards the handler's port to the container.
+func (h *handler) usesHostPort() bool {
+	number := h.Port(h.container.Container)
+	return number != 0 && slices.ContainsFunc(h.container.Ports, func(p corev1.ContainerPort) bool { return int(p.HostPort) == number })
 }
 
 func hasVariable(s string) bool { return strings.Contains(s, "$(") || strings.Contains(s, "${") }
 
-func (s *subject) checkPath(at manifest.Path) {
-	path := s.HTTPGet.Path
+func (h *handler) checkPath(at manifest.Path) {
+	path := h.HTTPGet.Path
 	target := (&probe.HTTP{Host: "pod", Port: 80, Path: path}).URL()
 	request, err := http.NewRequest(http.MethodGet, target.String(), nil)
 	if err != nil || request.URL.Host == "" {
-		s.flag(unsendableRequest, at, fmt.Sprintf("has a path that the kubelet reads as a URL with no host; it is never sent, so %s", s.whenItFails()),
+		h.report(unsendableRequest, at, fmt.Sprintf("has a path that the kubelet reads as a URL with no host; it is never sent, so %s", h.effectOfFailures()),
 			"write the path alone, starting with /")
 		return
 	}
-	misread := func(why, hint string) {
-		s.flag(misreadPath, at, fmt.Sprintf("requests %q: %s", redact.Tail(request.URL.RequestURI()), why), hint)
+	misread := func(why, hint string) *Finding {
+		return h.report(misreadPath, at, fmt.Sprintf("requests %q: %s", redact.Tail(request.URL.RequestURI()), why), hint)
 	}
 	switch written, err := url.Parse(path); {
 	case hasVariable(path):
-		s.flag(literalVariable, at, "has a variable in its path, where the kubelet expands none; it is sent as written", "write the value out, or fill it in when rendering")
+		h.report(literalVariable, at, "has a variable in its path, where the kubelet expands none; it is sent as written", "write the value out, or fill it in when rendering")
 	case err != nil:
 		misread("the path is not a valid URL, so the kubelet escapes all of it", "write % as %25, and remove control characters")
 	case written.Scheme != "":
@@ -166,39 +147,45 @@ func (s *subject) checkPath(at manifest.Path) {
 	case written.Host != "" || written.User != nil:
 		misread("the kubelet takes what follows // for a host, and drops it", "start the path with one slash")
 	case written.Fragment != "":
-		misread("the kubelet drops what follows #", "write # as %23, or put a space before a comment")
+		// A browser does not send a fragment either, so the request is likely the intended one.
+		f := misread("the kubelet drops what follows #", "remove # and what follows it, which no server ever gets")
+		f.Severity, f.fix = Note, h.fixPath(at, func(path string) string { before, _, _ := strings.Cut(path, "#"); return before })
 	case strings.Contains(written.RawQuery, " "):
 		misread("the space in the query goes out raw, which servers answer with 400", "write it as %20")
 	case strings.TrimSpace(path) != path:
 		misread("the space around the path is part of it", "remove the space")
 	case !strings.HasPrefix(path, "/"):
-		s.flag(relativePath, at, "has a path with no leading slash; the kubelet adds one, but some meshes have not", "start the path with /")
+		h.report(relativePath, at, "has a path with no leading slash; the kubelet adds one, but some meshes do not", "start the path with /").
+			fix = h.fixPath(at, func(path string) string { return "/" + strings.TrimPrefix(path, "/") })
 	}
 }
 
-func (s *subject) checkHeaders(at manifest.Path) {
-	for i, header := range s.HTTPGet.HTTPHeaders {
+// fixPath returns a fix that leaves the request as it is. A path that is stored
+// in the relay's configuration has none.
+func (h *handler) fixPath(at manifest.Path, replace func(string) string) *fix {
+	if h.relayed() {
+		return nil
+	}
+	return replaceText(h.container.pod.Locate(at), func(old string) any {
+		if old != h.HTTPGet.Path { // a Template's parameter
+			return nil
+		}
+		return replace(old)
+	})
+}
+
+func (h *handler) checkHeaders(at manifest.Path) {
+	for i, header := range h.HTTPGet.HTTPHeaders {
 		at, name := at.Index(i).Key("value"), header.Name
 		if !httpguts.ValidHeaderFieldName(name) {
-			continue // rejected already, and it may hold the value
+			continue // the API server rejects it, and the name may hold a secret value
 		}
 		if !httpguts.ValidHeaderFieldValue(header.Value) {
-			s.flag(unsendableRequest, at, fmt.Sprintf("has a line break or control character in its %s header; it is never sent, so %s", name, s.whenItFails()),
+			h.report(unsendableRequest, at, fmt.Sprintf("has a line break or control character in its %s header; it is never sent, so %s", name, h.effectOfFailures()),
 				"write the value on one line; a block that starts with | or > ends in a line break, and one with |- does not")
 		} else if hasVariable(header.Value) {
-			s.flag(literalVariable, at, fmt.Sprintf("has a variable in its %s header, where the kubelet expands none; it is sent as written", name),
+			h.report(literalVariable, at, fmt.Sprintf("has a variable in its %s header, where the kubelet expands none; it is sent as written", name),
 				"exempt the health endpoint from that header, or use an exec probe with a shell")
 		}
-	}
-}
-
-func (s *subject) checkDroppedFields() {
-	const hint = "sonde inject rewrites it to work on any cluster; or probe a port that speaks "
-	const dropped = "which clusters drop or refuse unless they have the alpha gate "
-	if get := s.HTTPGet; get != nil && get.Protocol != nil && *get.Protocol == corev1.HTTPProtocolHTTP2 {
-		s.flag(droppedField, s.at.Key("httpGet", "protocol"), "asks for h2c, "+dropped+"H2CContainerProbe; once dropped, it speaks HTTP/1.1", hint+"HTTP/1.1")
-	}
-	if g := s.GRPC; g != nil && g.Mode != nil && *g.Mode == corev1.GRPCProbeModeTLS {
-		s.flag(droppedField, s.at.Key("grpc", "mode"), "asks for TLS, "+dropped+"GRPCContainerProbeTLS; once dropped, it speaks plain text and fails", hint+"plain-text gRPC")
 	}
 }

@@ -49,7 +49,14 @@ func (e *Exception) matches(f *Finding) bool {
 	return (len(e.Rules) == 0 || slices.Contains(e.Rules, f.Rule)) &&
 		matches(e.Namespace, w.Namespace) && matches(e.Container, f.Container) &&
 		(matches(e.Workload, w.Name) || matches(strings.ToLower(e.Workload), strings.ToLower(w.Kind+"/"+w.Name))) &&
-		(e.Path == "" || e.matchesFile(f.File))
+		(e.Path == "" || e.matchesFile(w.File) || e.matchesFile(f.locatedFile()))
+}
+
+// locatedFile returns the file that has the finding's line. For a chart, that may
+// be the values and not the workload's template.
+func (f *Finding) locatedFile() string {
+	f.locate()
+	return f.File
 }
 
 func (e *Exception) matchesFile(file string) bool {

@@ -2,62 +2,59 @@ package lint
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/sonde/sonde/manifest"
 )
 
-const patchHint = "if this is a patch, lint the merged result: kustomize build | sonde lint -"
-
-// checkProblems passes on what the reader found.
+// checkProblems reports what package manifest found while it read the workload.
 func (p *pod) checkProblems() {
 	for _, e := range p.Problems {
-		rule, message, hint := invalidValue, e.Message, e.Hint
+		rule, message := invalidValue, e.Message
 		switch e.Cause {
 		case manifest.WrongType:
 			rule = wrongType
 		case manifest.UnknownField:
-			rule, message = unknownField, message+": kubectl rejects it, and laxer tools drop it in silence"
+			rule, message = unknownField, message+": kubectl rejects it, and less strict tools drop it with no message"
 		case manifest.Placeholder:
 			rule = unfilledVariable
 		case manifest.NoHandler:
 			rule = noHandler
 		default:
 		}
-		if p.isPatch(e) {
-			rule, message, hint = partialPatch, message+", unless it comes from the object that this one is merged into", patchHint
+		f := p.reportProblem(rule, e, message)
+		switch {
+		case rule == invalidValue && p.mergeMayMend(e):
+			f.asPartial()
+		case rule == unfilledVariable && slices.Contains(p.Path, manifest.Step{Key: "objects"}):
+			f.Severity, f.Hint = Note, "the Template's parameter has no default, so this probe is not judged: oc process -f FILE -p NAME=VALUE | sonde lint -"
 		}
-		severity := rule.Severity
-		if rule == unfilledVariable && slices.Contains(p.Path, manifest.Step{Key: "objects"}) {
-			severity, hint = Note, "the Template's parameter has no default, so this probe is not judged: oc process -f FILE -p NAME=VALUE | sonde lint -"
-		}
-		p.record(Finding{Position: e.Position, Field: e.Field, Rule: rule, Severity: severity, Message: message, Hint: hint})
 	}
 	for _, e := range p.Warnings {
-		rule, effect := strayField, ": kubectl rejects it, unless the cluster is newer than Sonde"
-		if e.Cause == manifest.DuplicateKey {
-			rule, effect = duplicateKey, ": the earlier value is lost in silence"
+		switch {
+		case isPatchDirective(e):
+			f := p.reportProblem(partialPatch, e, e.Field[len(e.Field)-1].Key+" makes this a patch, so what it leaves out is not judged")
+			f.Hint, f.fix = patchHint, nil
+		case e.Cause == manifest.DuplicateKey && strings.HasSuffix(e.Message, "with the same value"):
+			p.reportProblem(duplicateKey, e, e.Message+": some tools, such as kustomize, refuse the file").Severity = Note
+		case e.Cause == manifest.DuplicateKey:
+			p.reportProblem(duplicateKey, e, e.Message+": the earlier value is lost")
+		case e.Cause == manifest.Invalid:
+			p.reportProblem(knativeOverride, e, e.Message)
+		default:
+			p.reportProblem(strayField, e, e.Message+": kubectl rejects it, unless the cluster is newer than Sonde")
 		}
-		p.record(Finding{Position: e.Position, Field: e.Field, Rule: rule, Severity: rule.Severity, Message: e.Message + effect, Hint: e.Hint})
 	}
 }
 
-// isPatch reports whether a problem is only what an overlay or an operator's
-// override leaves out: the handler of a probe whose container has no image
-// either, or the containers beside an added init container.
-func (p *pod) isPatch(missing *manifest.Error) bool {
-	switch {
-	case p.Kind == "Pod":
-		return false
-	case missing.Cause == manifest.NoHandler:
-		return p.containerAt(missing.Field).Image == "" &&
-			!slices.ContainsFunc(p.Problems, func(e *manifest.Error) bool { return e != missing && e.Field.HasPrefix(missing.Field) })
-	}
-	return missing.Cause == manifest.Invalid && missing.Field.String() == "containers" &&
-		p.spec.Containers == nil && len(p.spec.InitContainers) > 0 && len(p.Warnings) == 0
+func (p *pod) reportProblem(rule *Rule, e *manifest.Error, message string) *Finding {
+	f := p.report(rule, e.Field, message, e.Hint)
+	f.Position, f.fix = e.Position, p.fixFor(e)
+	return f
 }
 
-// rejected reports whether the API server objects to something at or below a
-// path. What was read there is not what was meant, so no other rule judges it.
+// rejected reports whether the API server rejects something at or below a path.
+// The value that was read there is not the intended one, so no other rule judges it.
 func (p *pod) rejected(at manifest.Path) bool {
 	return slices.ContainsFunc(p.Problems, func(e *manifest.Error) bool { return e.Field.HasPrefix(at) })
 }

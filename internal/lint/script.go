@@ -12,39 +12,47 @@ import (
 	"github.com/sonde/sonde/manifest"
 )
 
-// maxScript bounds the parser's recursion. Linux passes no longer argument.
-const maxScript = 128 << 10
+// The shell parser recurses, and takes several KiB of stack for each open
+// bracket or block. These limits bound that.
+const (
+	maxScriptBytes    = 16 << 10
+	maxScriptBrackets = 1000
+)
 
-func parseScript(source string) (*syntax.File, error) {
-	if len(source) > maxScript {
-		return nil, errors.New("the script is too long to parse")
+func (c command) parseScript() (*syntax.File, error) {
+	source := c.argv[c.script]
+	if len(source) > maxScriptBytes || strings.Count(source, "(")+strings.Count(source, "{") > maxScriptBrackets {
+		c.report(scriptTooLarge, c.at.Index(c.script),
+			fmt.Sprintf("has a script of more than %d KiB or %d opening brackets, which Sonde does not check", maxScriptBytes>>10, maxScriptBrackets),
+			"move the script to a file in the image or in a ConfigMap")
+		return nil, errors.New("the script is too large")
 	}
 	return syntax.NewParser(syntax.Variant(syntax.LangBash)).Parse(strings.NewReader(source), "")
 }
 
-// A $$ that is not the escape of a $(…), a ${…} or a $NAME.
+// processID matches a $$ that does not escape a $(…), a ${…} or a $NAME.
 var processID = regexp.MustCompile(`(^|[^$])\$\$($|[^$({\w?#@*!])`)
 
 func (c command) checkScript() {
 	source, at := c.argv[c.script], c.at.Index(c.script)
 	extra := len(c.argv) - 1 - c.script
-	// One item after a whole line is the script's name, and a script with $ may read the rest.
+	// The shell takes one more item as the script's name, and a script with $ may read the others.
 	named := extra == 1 && strings.Contains(source, " ")
 	if extra > 0 && !named && !strings.Contains(source, "$") {
-		c.flag(brokenScript, c.at.Index(c.script+1), "has further items after the script; the shell runs only the first item after -c, and ignores these",
+		c.report(brokenScript, c.at.Index(c.script+1), "has further items after the script; the shell runs only the first item after -c, and ignores these",
 			"join everything after -c into one item")
 		return
 	}
 	if processID.MatchString(c.Exec.Command[c.script]) {
-		c.flag(brokenScript, at, "has $$, which the kubelet turns into $ before the shell sees it", "write $$$$ for the shell's process ID")
+		c.report(brokenScript, at, "has $$, which the kubelet turns into $ before the shell sees it", "write $$$$ for the shell's process ID")
 	}
 	if strings.Contains(source, "{{") || slices.ContainsFunc(c.argv[:c.script], func(arg string) bool { return program(arg) == "zsh" }) {
 		return
 	}
-	file, err := parseScript(source)
+	file, err := c.parseScript()
 	if fault, ok := errors.AsType[syntax.ParseError](err); ok && fault.Incomplete {
 		// Only an open quote or block is an error in every shell.
-		c.flag(brokenScript, at, fmt.Sprintf("has a script that never closes what its line %d opens, so the shell exits with an error", fault.Pos.Line()),
+		c.report(brokenScript, at, fmt.Sprintf("has a script that never closes what its line %d opens, so the shell exits with an error", fault.Pos.Line()),
 			"close the quote, bracket or block; in a YAML block that starts with >, lines are joined, so use |")
 	}
 	if err != nil || len(file.Stmts) == 0 {
@@ -57,14 +65,75 @@ func (c command) checkScript() {
 			c.checkSleep(at, words(call))
 		}
 	}
+	c.checkUnreachable(at, file.Stmts)
+	if call, ok := file.Stmts[0].Cmd.(*syntax.CallExpr); ok && len(file.Stmts) == 1 && len(call.Args) > 0 && len(file.Stmts[0].Redirs) == 0 && !file.Stmts[0].Negated {
+		c.checkEmpty(at, words(call))
+	}
+	if pgrepFindsShell(file, source) {
+		c.report(maskedFailure, at, "always finds its process: the pattern of pgrep -f also matches the shell that runs this script",
+			"put one letter of the pattern in brackets, as in '[w]orker', or run pgrep without a shell")
+		return
+	}
 	if c.mayExitEarly(file, calls) {
 		return
 	}
 	if cause := masking(file.Stmts); cause != "" {
-		c.flag(maskedFailure, at, "passes whatever its check finds: "+cause, "end the script with the check itself, so that its exit code is the verdict")
+		c.report(maskedFailure, at, "passes whatever its check finds: "+cause, "end the script with the check itself, so that its exit code is the verdict")
 	} else if call, ok := file.Stmts[len(file.Stmts)-1].Cmd.(*syntax.CallExpr); ok {
 		c.checkCurl(at, words(call))
 	}
+}
+
+// checkUnreachable looks for commands after a top-level exec or exit.
+func (c command) checkUnreachable(at manifest.Path, script []*syntax.Stmt) {
+	for _, s := range script[:len(script)-1] {
+		call, ok := s.Cmd.(*syntax.CallExpr)
+		if !ok || s.Background || len(call.Args) == 0 {
+			continue
+		}
+		// Without a program, exec only redirects.
+		if name := call.Args[0].Lit(); name == "exit" || (name == "exec" && len(call.Args) > 1) {
+			c.report(unreachableCommand, at, fmt.Sprintf("has a script that ends at the %s on its line %d, so the commands after it never run", name, s.Pos().Line()),
+				fmt.Sprintf("remove the word %s so that they run, or remove those commands", name))
+			return
+		}
+	}
+}
+
+// pgrepFindsShell reports whether a condition of the script is a pgrep -f that
+// matches the script's own text. A shell that runs pgrep last may replace itself
+// with it, so only conditions count.
+func pgrepFindsShell(file *syntax.File, source string) bool {
+	for n := range syntax.Preorder(file) {
+		var condition *syntax.Stmt
+		switch n := n.(type) {
+		case *syntax.BinaryCmd:
+			if n.Op == syntax.AndStmt || n.Op == syntax.OrStmt {
+				condition = n.X
+			}
+		case *syntax.IfClause:
+			if len(n.Cond) == 1 {
+				condition = n.Cond[0]
+			}
+		}
+		if condition == nil {
+			continue
+		}
+		if call, ok := condition.Cmd.(*syntax.CallExpr); ok && pgrepMatches(words(call), source) {
+			return true
+		}
+	}
+	return false
+}
+
+var pgrepFullFlag = regexp.MustCompile(`^(--full|-[ail]*f[ail]*)$`)
+
+func pgrepMatches(call []string, commandLine string) bool {
+	if len(call) != 3 || program(call[0]) != "pgrep" || !pgrepFullFlag.MatchString(call[1]) || strings.ContainsAny(call[2], "$^") {
+		return false
+	}
+	matched, err := regexp.MatchString(call[2], commandLine)
+	return err == nil && matched
 }
 
 // callsIn returns the words of every simple command.
@@ -125,7 +194,7 @@ func succeeds(call []string) bool {
 	return len(call) > 0 && (slices.Contains([]string{"true", ":", "echo", "printf"}, program(call[0])) || slices.Equal(call, []string{"exit", "0"}))
 }
 
-// alwaysSucceeds leaves out a write to a file, which is a check of the disk.
+// alwaysSucceeds is false for a write to a file, which checks the disk.
 func alwaysSucceeds(s *syntax.Stmt) bool {
 	call, ok := s.Cmd.(*syntax.CallExpr)
 	return ok && !s.Negated && len(s.Redirs) == 0 && succeeds(words(call))
@@ -168,6 +237,6 @@ func (c command) checkCurl(at manifest.Path, call []string) {
 			strings.HasPrefix(arg, "-") && !strings.HasPrefix(arg, "--") && strings.Contains(arg, "f")
 	}
 	if len(call) > 1 && program(call[0]) == "curl" && !slices.ContainsFunc(call, fails) {
-		c.flag(curlWithoutFail, at, "runs curl without --fail, so it passes on a 500 too", "add --fail, or use an httpGet probe")
+		c.report(curlWithoutFail, at, "runs curl without --fail, so it passes on a 500 too", "add --fail, or use an httpGet probe")
 	}
 }

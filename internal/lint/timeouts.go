@@ -24,15 +24,23 @@ var timeoutFlags = map[string][]string{
 	"celery":               {"-t", "--timeout"},
 }
 
+// likelyMilliseconds is the limit from which its author probably meant milliseconds.
+const likelyMilliseconds = 500 * time.Second
+
 func (c command) checkTimeouts(at manifest.Path, calls [][]string) {
 	var longest time.Duration
 	for _, call := range calls {
-		longest = max(longest, ownTimeout(call))
+		if len(call) > 0 && !c.checkSondelet(at, call) {
+			longest = max(longest, ownTimeout(call))
+		}
 	}
 	if limit, reached := c.timesOutBy(longest); reached {
-		c.flag(innerTimeout, at, fmt.Sprintf("times out after %s, and its command's own limit is %s: the command is cut off before it can report or clean up, and its children stay behind",
-			text.Seconds(limit), text.Seconds(longest)),
-			fmt.Sprintf("set timeoutSeconds to %d, or shorten the command's limit", longest/time.Second+1))
+		hint := fmt.Sprintf("set timeoutSeconds to %d, or shorten the command's limit", longest/time.Second+1)
+		if longest >= likelyMilliseconds {
+			hint = fmt.Sprintf("the command counts in seconds, not in milliseconds: give it a limit below %s", text.Seconds(limit))
+		}
+		c.report(innerTimeout, at, fmt.Sprintf("times out after %s, and its command's own limit is %s: the command is killed before it can report or clean up, and its children are left running",
+			text.Seconds(limit), text.Seconds(longest)), hint)
 	}
 }
 
@@ -42,14 +50,14 @@ func (c command) checkSleep(at manifest.Path, call []string) {
 	}
 	sleep := duration(call[1], true)
 	if limit, reached := c.timesOutBy(sleep); reached {
-		c.flag(innerTimeout, at, fmt.Sprintf("sleeps for %s and times out after %s, so %s", text.Seconds(sleep), text.Seconds(limit), c.whenItFails()),
+		c.report(innerTimeout, at, fmt.Sprintf("sleeps for %s and times out after %s, so %s", text.Seconds(sleep), text.Seconds(limit), c.effectOfFailures()),
 			"remove the sleep; to wait before the first attempt, use initialDelaySeconds")
 	}
 }
 
 func (c command) timesOutBy(d time.Duration) (limit time.Duration, reached bool) {
 	limit = c.container.plan.Checks.Get(c.kind).Timeout
-	return limit, d >= limit && !c.container.pod.rejected(c.subject.at.Key("timeoutSeconds"))
+	return limit, d >= limit && !c.container.pod.rejected(c.handler.at.Key("timeoutSeconds"))
 }
 
 // ownTimeout returns the longest time limit in a command's arguments, or 0.

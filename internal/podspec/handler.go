@@ -2,6 +2,7 @@ package podspec
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/manifest"
@@ -11,9 +12,13 @@ import (
 // so a change to the action changes the pod.
 type Handler struct {
 	corev1.ProbeHandler
+	// Sleep is the action that only a hook can have.
+	Sleep *corev1.SleepAction
 	// Field leads from the container to the probe or hook.
 	Field []string
 	Hook  bool
+	// Kind is zero for a hook.
+	Kind health.Kind
 }
 
 // Handlers returns those of the container's probes, and then those of its hooks.
@@ -21,12 +26,13 @@ func Handlers(c *corev1.Container) []Handler {
 	var all []Handler
 	for _, kind := range health.Kinds() {
 		if p := manifest.ProbeOf(c, kind); p != nil {
-			all = append(all, Handler{ProbeHandler: p.ProbeHandler, Field: []string{kind.String() + "Probe"}})
+			all = append(all, Handler{ProbeHandler: p.ProbeHandler, Field: []string{kind.String() + "Probe"}, Kind: kind})
 		}
 	}
 	addHook := func(name string, h *corev1.LifecycleHandler) {
 		if h != nil {
-			all = append(all, Handler{corev1.ProbeHandler{Exec: h.Exec, HTTPGet: h.HTTPGet, TCPSocket: h.TCPSocket}, []string{"lifecycle", name}, true})
+			action := corev1.ProbeHandler{Exec: h.Exec, HTTPGet: h.HTTPGet, TCPSocket: h.TCPSocket}
+			all = append(all, Handler{ProbeHandler: action, Sleep: h.Sleep, Field: []string{"lifecycle", name}, Hook: true})
 		}
 	}
 	if c.Lifecycle != nil {
@@ -39,6 +45,23 @@ func Handlers(c *corev1.Container) []Handler {
 // Name returns "livenessProbe", "preStop" and so on.
 func (h Handler) Name() string { return h.Field[len(h.Field)-1] }
 
+// Action returns the key of the action, such as "httpGet", or "" if there is none.
+func (h Handler) Action() string {
+	switch {
+	case h.Exec != nil:
+		return "exec"
+	case h.HTTPGet != nil:
+		return "httpGet"
+	case h.TCPSocket != nil:
+		return "tcpSocket"
+	case h.GRPC != nil:
+		return "grpc"
+	case h.Sleep != nil:
+		return "sleep"
+	}
+	return ""
+}
+
 // Host returns the host that the action names, or "" for the pod.
 func (h Handler) Host() string {
 	switch {
@@ -50,15 +73,29 @@ func (h Handler) Host() string {
 	return ""
 }
 
-// Port returns the port that the action dials, or 0 if there is none.
-func (h Handler) Port(c *corev1.Container) (port int) {
+// WrittenPort returns the number or the name of the action's port, or zero if it has none.
+func (h Handler) WrittenPort() intstr.IntOrString {
 	switch {
 	case h.HTTPGet != nil:
-		port, _ = manifest.ResolvePort(c, h.HTTPGet.Port)
+		return h.HTTPGet.Port
 	case h.TCPSocket != nil:
-		port, _ = manifest.ResolvePort(c, h.TCPSocket.Port)
+		return h.TCPSocket.Port
 	case h.GRPC != nil:
-		port = int(h.GRPC.Port)
+		return intstr.FromInt32(h.GRPC.Port)
 	}
+	return intstr.IntOrString{}
+}
+
+// Port returns the port that the action dials, or 0 if there is none.
+func (h Handler) Port(c *corev1.Container) int {
+	port, _ := manifest.ResolvePort(c, h.WrittenPort())
 	return port
+}
+
+// UnknownPortName returns the port's name if the container does not declare it, and "" otherwise.
+func (h Handler) UnknownPortName(c *corev1.Container) string {
+	if _, err := manifest.ResolvePort(c, h.WrittenPort()); err != nil {
+		return h.WrittenPort().StrVal
+	}
+	return ""
 }

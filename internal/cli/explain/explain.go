@@ -11,9 +11,13 @@ import (
 
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/cli/input"
+	"github.com/sonde/sonde/internal/cli/kubeflags"
+	"github.com/sonde/sonde/internal/cli/project"
 	"github.com/sonde/sonde/internal/explain"
 	"github.com/sonde/sonde/internal/output"
+	"github.com/sonde/sonde/internal/output/explanation"
 	"github.com/sonde/sonde/internal/output/subject"
+	"github.com/sonde/sonde/internal/owners"
 	"github.com/sonde/sonde/internal/source"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
@@ -21,6 +25,8 @@ import (
 
 type options struct {
 	format              *cli.Format
+	input               *input.Flags
+	audit               *kubeflags.Audit
 	workload, container string
 }
 
@@ -28,30 +34,46 @@ type options struct {
 func New(streams *cli.Streams) *cobra.Command {
 	var o options
 	cmd := &cobra.Command{
-		Use:   "explain PATH…",
+		Use:   "explain [PATH…]",
 		Short: "Say what the numbers in each probe mean, in seconds",
-		Long: `Explain reads files, folders or standard input (-), and says for each container
-how long it may take to start, and how soon it is ready, unready, killed and
-restarted. Each time is a range, because the kubelet's clock is not aligned with
-the container. It never runs or dials anything.`,
+		Long: `Explain reads files, folders, standard input (-) or a cluster. It says how long
+each container may take to start, and how soon it is ready, unready, killed and
+restarted. Each time is a range, because the kubelet's timers do not start with
+the container. It starts no container and sends no probe.`,
 		Example: `  sonde explain deploy.yaml
-  kubectl get deployment web -o yaml | sonde explain -
+  sonde explain --cluster -n shop deployment/web
   sonde explain --workload web -c app -o json deploy/`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return input.NoPath(cmd)
+			in, err := o.load(cmd, args, streams)
+			if err != nil {
+				return err
 			}
-			return o.run(streams, args)
+			return o.run(streams, in.Set)
 		},
 	}
 	cmd.Flags().StringVar(&o.workload, "workload", "", "only the workload of this `name`")
 	cmd.Flags().StringVarP(&o.container, "container", "c", "", "only the containers of this `name`")
-	o.format = cli.FormatFlag(cmd)
+	o.format, o.input = cli.FormatFlag(cmd), input.AddFlags(cmd)
+	o.audit = kubeflags.AddAudit(cmd)
+	project.AddFlag(cmd)
 	return cmd
 }
 
-func (o *options) run(streams *cli.Streams, paths []string) error {
-	set := source.Load(paths, streams.In).Set
+// load reads the cluster, or else the paths.
+func (o *options) load(cmd *cobra.Command, args []string, streams *cli.Streams) (*source.Input, error) {
+	if in, err := o.audit.Load(args, streams); in != nil || err != nil {
+		return in, err
+	}
+	paths, _, err := project.Apply(cmd, args, streams)
+	if err != nil {
+		return nil, err
+	} else if len(paths) == 0 {
+		return nil, input.NoPath(cmd)
+	}
+	return o.input.Load(cmd.Context(), paths, streams), nil
+}
+
+func (o *options) run(streams *cli.Streams, set *manifest.Set) error {
 	containers, rejected := o.choose(set)
 	unjudged := errors.Join(input.Fault(set), text.Join(rejected))
 	if unjudged == nil && containers == nil {
@@ -60,23 +82,39 @@ func (o *options) run(streams *cli.Streams, paths []string) error {
 	out := bufio.NewWriter(streams.Out)
 	var err error
 	if *o.format == cli.JSON {
-		err = writeJSON(out, containers, subject.NewLeftovers(set.Skipped, slices.Concat(set.Errors, rejected)))
+		err = explanation.WriteJSON(out, containers, subject.NewNotJudged(set.Skipped, slices.Concat(set.Errors, rejected)))
 	} else {
-		view := textView{out, output.Palette(streams.Out), width(streams.Out)}
+		view := explanation.Text{Out: out, Paint: output.Palette(streams.Out), Columns: output.Columns(streams.Out)}
 		for _, c := range containers {
-			view.write(c)
+			view.Write(c)
 		}
-		subject.WriteSkipped(out, view.paint, set, false)
+		subject.WriteSkipped(out, view.Paint, set, false)
 	}
 	return errors.Join(err, out.Flush(), unjudged)
 }
 
-func (o *options) choose(set *manifest.Set) (containers []*explain.Container, rejected []*manifest.Error) {
+// groups returns those that --workload names. It can name a top owner, or any
+// workload that one owns.
+func (o *options) groups(set *manifest.Set) []*owners.Group {
+	all := owners.Groups(set.Workloads)
+	if o.workload == "" {
+		return all
+	}
+	if named := slices.DeleteFunc(all, func(g *owners.Group) bool { return g.Name != o.workload }); len(named) > 0 {
+		return named
+	}
+	var named []*owners.Group
 	for _, w := range set.Workloads {
-		if o.workload != "" && w.Name != o.workload {
-			continue
+		if w.Name == o.workload {
+			named = append(named, &owners.Group{Kind: w.Kind, Name: w.Name, Members: []*manifest.Workload{w}})
 		}
-		found, problems := explain.Workload(w)
+	}
+	return named
+}
+
+func (o *options) choose(set *manifest.Set) (containers []*explain.Container, rejected []*manifest.Error) {
+	for _, group := range o.groups(set) {
+		found, problems := explain.Group(group)
 		rejected = append(rejected, problems...)
 		for _, c := range found {
 			if o.container == "" || c.Spec.Name == o.container {

@@ -5,16 +5,19 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
-	"io"
+	"slices"
 	"strings"
-	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/cli/input"
+	"github.com/sonde/sonde/internal/cli/kubeflags"
+	"github.com/sonde/sonde/internal/cli/project"
 	"github.com/sonde/sonde/internal/lint"
 	"github.com/sonde/sonde/internal/output"
+	"github.com/sonde/sonde/internal/output/findings"
 	"github.com/sonde/sonde/internal/source"
 	"github.com/sonde/sonde/internal/text"
 )
@@ -24,49 +27,68 @@ const (
 	formatGitHub cli.Format = "github"
 )
 
+// never is the value of --fail-on that no finding reaches.
+const never = lint.Error + 1
+
 type options struct {
-	format                       *cli.Format
-	failOn                       string
-	disable                      []string
-	notes, allowEmpty, listRules bool
+	streams                           *cli.Streams
+	input                             *input.Flags
+	audit                             *kubeflags.Audit
+	format                            *cli.Format
+	failOn, kubeVersion               string
+	baseline, writeBaseline           string
+	disable                           []string
+	notes, allowEmpty, listRules, fix bool
+	policy                            lint.Policy
 }
 
 // New returns the command.
 func New(streams *cli.Streams) *cobra.Command {
-	var o options
+	o := options{streams: streams}
 	cmd := &cobra.Command{
-		Use:   "lint PATH…",
+		Use:   "lint [PATH…]",
 		Short: "Find mistakes in probes without running anything",
-		Long: `Lint reads files, folders or standard input (-), and reports what the API
-server would reject, probes that can never fail or never pass, and timings that
-do harm. It never runs or dials anything.
+		Long: `Lint reads files, folders, standard input (-) or a cluster. It reports what the
+API server would reject, probes that can never fail or never pass, and timings
+that do harm. It starts no container and sends no probe.
 
-To switch a rule off for one workload, annotate it or its pod template:
+To suppress a rule for one workload, annotate it or its pod template:
   ` + lint.IgnoreAnnotation + `: slow-recovery, CONTAINER/foreign-host
+Severities and exceptions for a whole repository go in sonde.yaml.
 
 Exit codes: 0 no errors, 1 errors, 2 a file could not be read or there is no
 container in the input.`,
 		Example: `  sonde lint deploy/
-  helm template ./chart | sonde lint -
-  kubectl get pods -A -o yaml | sonde lint --notes -
-  sonde lint --fail-on warning --disable slow-recovery -o github deploy/`,
+  sonde lint --fix deploy/
+  sonde lint --cluster -A
+  sonde lint --write-baseline lint-baseline.yaml deploy/
+  sonde lint --baseline lint-baseline.yaml --fail-on warning -o github deploy/`,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if o.listRules {
-				return listRules(streams.Out, *o.format)
+			if o.listRules && *o.format == cli.JSON {
+				return output.NewJSONEncoder(streams.Out).Encode(lint.Rules)
+			} else if o.listRules {
+				return findings.WriteRules(streams.Out)
 			}
-			if len(args) == 0 {
-				return input.NoPath(cmd)
+			args, err := o.applyProject(cmd, args)
+			if err != nil {
+				return err
 			}
-			return o.run(streams, args)
+			return o.run(cmd, args)
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&o.failOn, "fail-on", "error", "least `severity` that gives exit 1: error, warning, note or never")
+	flags.StringVar(&o.failOn, "fail-on", "error", "lowest `severity` that gives exit 1: error, warning, note or never")
 	flags.StringSliceVar(&o.disable, "disable", nil, "switch these `rules` off (comma-separated, repeatable)")
 	flags.BoolVar(&o.notes, "notes", false, "show notes and every skipped object; json and sarif always have the notes")
-	flags.BoolVar(&o.allowEmpty, "allow-empty", false, "exit 0 if the input has no container, as when linting changed files")
+	flags.BoolVar(&o.allowEmpty, "allow-empty", false, "exit 0 if the input has no container, and skip broken YAML that is not Kubernetes")
 	flags.BoolVar(&o.listRules, "list-rules", false, "list the rules and exit")
-	o.format = cli.FormatFlag(cmd, formatSARIF, formatGitHub)
+	flags.BoolVar(&o.fix, "fix", false, "edit the files where there is only one sensible fix, as for a misspelt key")
+	flags.StringVar(&o.baseline, "baseline", "", "suppress the findings that this `file` lists")
+	flags.StringVar(&o.writeBaseline, "write-baseline", "", "write the findings to this `file`, and exit 0")
+	flags.StringVar(&o.kubeVersion, "kube-version", "", "judge for this `version` of Kubernetes (default "+lint.NewestVersion.String()+")")
+	o.format, o.input = cli.FormatFlag(cmd, formatSARIF, formatGitHub), input.AddFlags(cmd)
+	o.audit = kubeflags.AddAudit(cmd)
+	project.AddFlag(cmd)
 
 	var names []string
 	for _, rule := range lint.Rules {
@@ -78,56 +100,144 @@ container in the input.`,
 	return cmd
 }
 
-func (o *options) run(streams *cli.Streams, paths []string) error {
-	failOn, ok := map[string]lint.Severity{"note": lint.Note, "warning": lint.Warning, "error": lint.Error, "never": lint.Error + 1}[o.failOn]
-	if !ok {
-		return text.Hint(fmt.Errorf("--fail-on %q is not a severity", o.failOn), "give error, warning, note or never")
+// applyProject takes the policy, flags and inputs from sonde.yaml, and returns the arguments.
+func (o *options) applyProject(cmd *cobra.Command, args []string) ([]string, error) {
+	cluster, _ := cmd.Flags().GetBool("cluster")
+	paths := args
+	if cluster {
+		paths = []string{"-"} // with a path named, the file's inputs do not apply
 	}
-	settings := lint.Options{HideNotes: !o.notes && failOn != lint.Note && (*o.format == cli.Text || *o.format == formatGitHub)}
+	paths, file, err := project.Apply(cmd, paths, o.streams)
+	if file != nil {
+		o.policy = file.Policy
+	}
+	if cluster {
+		return args, err
+	}
+	return paths, err
+}
+
+// parse checks the flags, and returns what they mean for a run.
+func (o *options) parse() (settings lint.Options, failOn lint.Severity, err error) {
+	failOn, _ = lint.SeverityNamed(o.failOn)
+	if o.failOn == "never" {
+		failOn = never
+	} else if failOn < lint.Note {
+		return settings, 0, text.Hint(fmt.Errorf("--fail-on %q is not a severity", o.failOn), "give error, warning, note or never")
+	}
+	settings = lint.Options{
+		Policy: o.policy, Now: time.Now(),
+		HideNotes: !o.notes && failOn != lint.Note && (*o.format == cli.Text || *o.format == formatGitHub),
+	}
 	for _, name := range o.disable {
 		rule, err := lint.RuleNamed(strings.TrimSpace(name))
 		if err != nil {
-			return text.Hint(fmt.Errorf("--disable: %w", err), lint.RulesHint)
+			return settings, 0, text.Hint(fmt.Errorf("--disable: %w", err), lint.RulesHint)
 		}
 		settings.Disabled = append(settings.Disabled, rule)
 	}
+	if o.kubeVersion != "" {
+		if settings.Version, err = lint.ParseVersion(o.kubeVersion); err != nil {
+			return settings, 0, fmt.Errorf("--kube-version: %w", err)
+		}
+		if settings.Version > lint.NewestVersion {
+			o.streams.Note("this release knows Kubernetes up to %s, and judges %s by that", lint.NewestVersion, settings.Version)
+			settings.Version = lint.NewestVersion
+		}
+	}
+	// A new baseline holds every finding, so the old one is not applied.
+	if o.baseline != "" && o.writeBaseline == "" {
+		settings.Baseline, err = lint.ReadBaseline(o.baseline)
+	}
+	return settings, failOn, err
+}
 
-	set := source.Load(paths, streams.In).Set
-	report := lint.Run(set, settings)
-	unjudged := text.Join(set.Errors)
-	if !o.allowEmpty {
-		unjudged = input.Fault(set)
+// load reads the cluster, or else the paths.
+func (o *options) load(cmd *cobra.Command, paths []string) (*source.Input, error) {
+	switch in, err := o.audit.Load(paths, o.streams); {
+	case in != nil || err != nil:
+		return in, err
+	case len(paths) == 0:
+		return nil, input.NoPath(cmd)
 	}
-	out := bufio.NewWriter(streams.Out)
-	var err error
-	switch *o.format {
-	case cli.JSON:
-		err = writeJSON(out, report)
-	case formatSARIF:
-		err = writeSARIF(out, report, unjudged == nil)
-	case formatGitHub:
-		writeGitHub(out, report)
-	default:
-		textView{out, output.Palette(streams.Out), o.notes}.write(report)
-	}
-	if err := errors.Join(err, out.Flush(), unjudged); err != nil {
+	return o.input.Load(cmd.Context(), paths, o.streams), nil
+}
+
+func (o *options) run(cmd *cobra.Command, paths []string) error {
+	settings, failOn, err := o.parse()
+	if err != nil {
 		return err
 	}
-	for severity := failOn; severity <= lint.Error; severity++ {
-		if report.Count(severity) > 0 {
-			return cli.ErrFailed
+	if o.fix && slices.Contains(paths, "-") {
+		return text.Hint(errors.New("--fix cannot edit standard input"), "name the files")
+	}
+	in, err := o.load(cmd, paths)
+	if err != nil {
+		return err
+	}
+	if o.fix && o.fixFiles(in, settings) {
+		in = o.input.Load(cmd.Context(), paths, o.streams)
+	}
+	unjudged := input.Fault(in.Set)
+	if o.allowEmpty {
+		lint.SkipOtherYAML(in.Set)
+		unjudged = text.Join(in.Errors)
+	}
+	settings.Scope = in.Scope
+	report := lint.Run(in.Set, settings)
+	if err := errors.Join(o.print(in, report, unjudged == nil), unjudged); err != nil {
+		return err
+	}
+	o.printNotes(report)
+	if o.writeBaseline != "" {
+		count, err := report.WriteBaseline(o.writeBaseline)
+		if err == nil {
+			o.streams.Note("wrote %s to %s", text.Count(count, "finding"), o.writeBaseline)
 		}
+		return err
+	}
+	if report.Reaches(failOn) {
+		return cli.ErrFailed
 	}
 	return nil
 }
 
-func listRules(w io.Writer, format cli.Format) error {
-	if format == cli.JSON {
-		return output.NewJSONEncoder(w).Encode(lint.Rules)
+// fixFiles reports whether it changed a file.
+func (o *options) fixFiles(in *source.Input, settings lint.Options) bool {
+	plain := slices.DeleteFunc(slices.Clone(in.Workloads), in.Generated)
+	if len(plain) < len(in.Workloads) {
+		o.streams.Note("--fix does not edit charts and kustomizations")
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	for _, rule := range lint.Rules {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", rule.Name, rule.Severity, rule.Summary)
+	edits := lint.FixFiles(plain, settings)
+	findings.Text{Out: o.streams.Err, Paint: output.Palette(o.streams.Err)}.WriteEdits(edits)
+	if len(edits) == 0 {
+		o.streams.Note("--fix found nothing that it can fix")
 	}
-	return table.Flush()
+	return len(edits) > 0
+}
+
+func (o *options) print(in *source.Input, report *lint.Report, judged bool) error {
+	out := bufio.NewWriter(o.streams.Out)
+	var err error
+	switch *o.format {
+	case cli.JSON:
+		err = findings.WriteJSON(out, report)
+	case formatSARIF:
+		err = findings.WriteSARIF(out, report, cli.Version(), judged)
+	case formatGitHub:
+		findings.WriteGitHub(out, report)
+	default:
+		findings.Text{Out: out, Paint: output.Palette(o.streams.Out), Excerpt: in.Excerpt, Verbose: o.notes}.Write(report)
+	}
+	return errors.Join(err, out.Flush())
+}
+
+func (o *options) printNotes(report *lint.Report) {
+	for _, e := range report.Expired {
+		o.streams.Warn(fmt.Sprintf("%s: the exception expired on %s, so its findings count again", e.Position, e.Expires.Format(time.DateOnly)),
+			"fix them, or set a later date")
+	}
+	if report.Stale > 0 {
+		o.streams.Note("%s lists %s that no longer occurred; remove such entries with --write-baseline", o.baseline, text.Count(report.Stale, "finding"))
+	}
 }

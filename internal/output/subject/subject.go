@@ -26,26 +26,54 @@ func Describe(w *manifest.Workload, container string) string {
 	return s
 }
 
-// WriteSkipped says what held no container. Ordinary objects are counted by
-// kind, unless all is true.
+// The limits that keep the summary of a large repository short.
+const (
+	maxListed = 5
+	maxKinds  = 5
+)
+
+// WriteSkipped says what held no container. Unless all is true, it counts ordinary
+// objects by kind, and lists only the first few of the others.
 func WriteSkipped(w io.Writer, paint text.Palette, set *manifest.Set, all bool) {
-	counts, total := map[string]int{}, 0
+	line := func(s string) { fmt.Fprintln(w, paint.Dim("skipped"), text.Clean(s)) }
+	kinds, objects := map[string]int{}, 0
+	// Documents with probes have a limit of their own, so that other YAML cannot hide them.
+	withProbes, others := 0, 0
 	for _, s := range set.Skipped {
-		if !all && !s.Probes && s.Kind != "" {
-			counts[s.Kind]++
-			total++
+		count := &others
+		switch {
+		case s.Probes:
+			count = &withProbes
+		case s.Kind != "" && !all:
+			kinds[s.Kind]++
+			objects++
 			continue
 		}
-		place := strings.TrimSpace(fmt.Sprint(s.Position, " ", s.Kind, " ", s.Name))
-		fmt.Fprintf(w, "%s %s\n", paint.Dim("skipped"), text.Clean(place+": "+s.Reason))
+		if *count++; all || *count <= maxListed {
+			line(strings.TrimSpace(fmt.Sprint(s.Position, " ", s.Kind, " ", s.Name)) + ": " + s.Reason)
+		}
 	}
-	var kinds []string
-	for _, kind := range slices.Sorted(maps.Keys(counts)) {
-		kinds = append(kinds, fmt.Sprint(counts[kind], " ", kind))
+	if !all && withProbes > maxListed {
+		line(text.Count(withProbes-maxListed, "more document") + " with probes outside a container, which were not judged")
 	}
-	if total > 0 {
-		fmt.Fprintf(w, "%s %s with no container: %s\n", paint.Dim("skipped"), text.Count(total, "object"), text.Clean(strings.Join(kinds, ", ")))
+	if !all && others > maxListed {
+		line(text.Count(others-maxListed, "more document") + " with no Kubernetes object")
 	}
+	if objects > 0 {
+		line(text.Count(objects, "object") + " with no container: " + commonestKinds(kinds))
+	}
+}
+
+func commonestKinds(counts map[string]int) string {
+	kinds := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b)) })
+	var parts []string
+	for _, kind := range kinds[:min(len(kinds), maxKinds)] {
+		parts = append(parts, fmt.Sprint(counts[kind], " ", text.Shorten(kind, 40)))
+	}
+	if len(kinds) > maxKinds {
+		parts = append(parts, "and "+text.Count(len(kinds)-maxKinds, "other kind"))
+	}
+	return strings.Join(parts, ", ")
 }
 
 // A Place is a position in a JSON record.
@@ -69,8 +97,8 @@ func NewSubject(at manifest.Position, w *manifest.Workload, container string) Su
 	return Subject{Place(at), w.Kind, w.Namespace, w.Name, container}
 }
 
-// Leftovers are the JSON keys for the input that was not judged.
-type Leftovers struct {
+// NotJudged holds the JSON keys for the input that was not judged.
+type NotJudged struct {
 	Skipped []skipped `json:"skipped"`
 	Errors  []fault   `json:"errors"`
 }
@@ -86,14 +114,14 @@ type fault struct {
 	Hint    string `json:"hint"`
 }
 
-// NewLeftovers returns lists that are empty and never null.
-func NewLeftovers(objects []manifest.Skipped, errs []*manifest.Error) Leftovers {
-	l := Leftovers{make([]skipped, len(objects)), make([]fault, len(errs))}
+// NewNotJudged returns lists that are empty and never null.
+func NewNotJudged(objects []manifest.Skipped, errs []*manifest.Error) NotJudged {
+	keys := NotJudged{make([]skipped, len(objects)), make([]fault, len(errs))}
 	for i, s := range objects {
-		l.Skipped[i] = skipped{Subject{Place: Place(s.Position), Kind: s.Kind, Namespace: s.Namespace, Workload: s.Name}, s.Reason}
+		keys.Skipped[i] = skipped{Subject{Place: Place(s.Position), Kind: s.Kind, Namespace: s.Namespace, Workload: s.Name}, s.Reason}
 	}
 	for i, e := range errs {
-		l.Errors[i] = fault{Place(e.Position), e.Message, e.Hint}
+		keys.Errors[i] = fault{Place(e.Position), e.Message, e.Hint}
 	}
-	return l
+	return keys
 }

@@ -1,4 +1,4 @@
-package explain
+package explanation
 
 import (
 	"fmt"
@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/explain"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -21,12 +22,12 @@ type bar struct {
 	colour func(string) string
 }
 
-// Timeline draws the ranges in about width columns, one chart for each moment
+// timeline draws the ranges in about width columns, one chart for each moment
 // that they count from. A bar is thin until the earliest time, and solid from
 // there to the latest.
-func (c *Container) Timeline(width int, paint text.Palette) (lines []string) {
+func timeline(c *explain.Container, width int, paint text.Palette) (lines []string) {
 	var start []bar
-	for _, kind := range kinds {
+	for _, kind := range health.Kinds() {
 		if r, ok := c.FirstProbe[kind]; ok {
 			start = append(start, bar{"first " + kind.String(), &r, paint.Hint})
 		}
@@ -34,7 +35,7 @@ func (c *Container) Timeline(width int, paint text.Palette) (lines []string) {
 	cells := max(width-labelWidth-rangeWidth, 10)
 	lines = chart(lines, cells, paint, "container starts", append(start, bar{"killed if down", c.StartBudget, paint.Bad}))
 	lines = chart(lines, cells, paint, "app is healthy", []bar{{"ready", c.ReadyAfter, paint.Good}})
-	return chart(lines, cells, paint, "app turns bad", []bar{
+	return chart(lines, cells, paint, "app fails", []bar{
 		{"unready", c.UnreadyAfter, paint.Warn}, {"killed", c.KillAfter, paint.Bad}, {"restarted", c.RestartAfter, paint.Good},
 	})
 }

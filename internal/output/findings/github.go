@@ -1,4 +1,4 @@
-package lint
+package findings
 
 import (
 	"fmt"
@@ -12,8 +12,8 @@ import (
 	"github.com/sonde/sonde/manifest"
 )
 
-// writeGitHub writes workflow commands, which GitHub Actions shows beside the lines.
-func writeGitHub(w io.Writer, report *lint.Report) {
+// WriteGitHub writes workflow commands, which GitHub Actions shows beside the lines.
+func WriteGitHub(w io.Writer, report *lint.Report) {
 	for _, f := range report.Findings {
 		level := f.Severity.String()
 		if f.Severity == lint.Note {

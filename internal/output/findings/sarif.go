@@ -1,13 +1,13 @@
-package lint
+package findings
 
 import (
+	"fmt"
 	"io"
 	"net/url"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/lint"
 	"github.com/sonde/sonde/internal/output"
 	"github.com/sonde/sonde/internal/output/subject"
@@ -40,6 +40,8 @@ type (
 	sarifRule struct {
 		ID                   string    `json:"id"`
 		ShortDescription     sarifText `json:"shortDescription"`
+		FullDescription      sarifText `json:"fullDescription"`
+		Help                 sarifText `json:"help"`
 		HelpURI              string    `json:"helpUri"`
 		DefaultConfiguration struct {
 			Level lint.Severity `json:"level"`
@@ -53,6 +55,15 @@ type (
 		RuleID    string `json:"ruleId"`
 		RuleIndex int    `json:"ruleIndex"`
 		sarifReport
+		Fingerprints struct {
+			// GitHub reads only this key. It follows an alert from one commit to the next.
+			Primary string `json:"primaryLocationLineHash"`
+		} `json:"partialFingerprints"`
+		Suppressions []sarifSuppression `json:"suppressions,omitempty"`
+	}
+	sarifSuppression struct {
+		Kind          string `json:"kind"`
+		Justification string `json:"justification"`
 	}
 	sarifReport struct {
 		Level     lint.Severity   `json:"level"`
@@ -76,17 +87,20 @@ type (
 	}
 )
 
-func writeSARIF(w io.Writer, report *lint.Report, judged bool) error {
-	run := sarifRun{ColumnKind: "unicodeCodePoints", Results: make([]sarifResult, len(report.Findings))}
-	run.Tool.Driver = sarifDriver{Name: "sonde", Version: cli.Version(), InformationURI: home}
+// WriteSARIF writes the report for code scanning. version is Sonde's, and judged
+// is false if some of the input could not be read.
+func WriteSARIF(w io.Writer, report *lint.Report, version string, judged bool) error {
+	run := sarifRun{ColumnKind: "unicodeCodePoints", Results: []sarifResult{}}
+	run.Tool.Driver = sarifDriver{Name: "sonde", Version: version, InformationURI: home}
 	for _, rule := range lint.Rules {
-		r := sarifRule{ID: rule.Name, ShortDescription: sarifText{rule.Summary}, HelpURI: home + "/blob/main/docs/lint.md#" + rule.Name}
-		r.DefaultConfiguration.Level = rule.Severity
-		run.Tool.Driver.Rules = append(run.Tool.Driver.Rules, r)
+		run.Tool.Driver.Rules = append(run.Tool.Driver.Rules, newSARIFRule(rule))
 	}
-	for i, f := range report.Findings {
-		message := subject.Describe(f.Workload, f.Container) + ": " + f.Message
-		run.Results[i] = sarifResult{f.Rule.Name, slices.Index(lint.Rules, f.Rule), newSARIFReport(f.Severity, f.Position, message, f.Hint)}
+	occurrences := map[string]int{}
+	for _, f := range slices.Concat(report.Findings, report.Suppressed) {
+		result, fingerprint := newSARIFResult(f), f.Fingerprint()
+		occurrences[fingerprint]++
+		result.Fingerprints.Primary = fmt.Sprintf("%s:%d", fingerprint, occurrences[fingerprint])
+		run.Results = append(run.Results, result)
 	}
 	invocation := sarifInvocation{Successful: judged}
 	for _, e := range report.Set.Errors {
@@ -96,13 +110,39 @@ func writeSARIF(w io.Writer, report *lint.Report, judged bool) error {
 	return output.NewJSONEncoder(w).Encode(sarifLog{"https://json.schemastore.org/sarif-2.1.0.json", "2.1.0", []sarifRun{run}})
 }
 
+func newSARIFRule(rule *lint.Rule) sarifRule {
+	r := sarifRule{ID: rule.Name, HelpURI: home + "/blob/main/docs/lint.md#" + rule.Name}
+	r.ShortDescription.Text = sarifEscaper.Replace(rule.Summary)
+	r.FullDescription.Text = sarifEscaper.Replace(rule.Summary + " " + rule.Help)
+	r.Help.Text = r.FullDescription.Text + " See " + r.HelpURI
+	r.DefaultConfiguration.Level = rule.Severity
+	return r
+}
+
+func newSARIFResult(f lint.Finding) sarifResult {
+	message := subject.Describe(f.Workload, f.Container) + ": " + f.Message
+	result := sarifResult{RuleID: f.Rule.Name, RuleIndex: slices.Index(lint.Rules, f.Rule), sarifReport: newSARIFReport(f.Severity, f.Position, message, f.Hint)}
+	switch s := f.Suppression; {
+	case s == nil:
+	case s.By == lint.ByAnnotation:
+		result.Suppressions = []sarifSuppression{{"inSource", "the annotation " + lint.IgnoreAnnotation}}
+	case s.By == lint.ByBaseline:
+		result.Suppressions = []sarifSuppression{{"external", "in the baseline"}}
+	default:
+		result.Suppressions = []sarifSuppression{{"external", s.Reason}}
+	}
+	return result
+}
+
+// sarifEscaper keeps a message plain text. In SARIF, [text](target) is a link and
+// {0} is a placeholder (section 3.11).
+var sarifEscaper = strings.NewReplacer("](", `\](`, "{", "{{", "}", "}}")
+
 func newSARIFReport(level lint.Severity, at manifest.Position, message, hint string) sarifReport {
 	var location sarifLocation
 	location.Physical.Artifact.URI = fileURI(at.File)
 	location.Physical.Region = sarifRegion{at.Line, at.Column}
-	// A viewer would make a link of [text](target) in a manifest's own words.
-	plain := strings.ReplaceAll(message+"\nhint: "+hint, "](", `\](`)
-	return sarifReport{level, sarifText{plain}, []sarifLocation{location}}
+	return sarifReport{level, sarifText{sarifEscaper.Replace(message + "\nhint: " + hint)}, []sarifLocation{location}}
 }
 
 func fileURI(file string) string {

@@ -1,4 +1,4 @@
-package explain
+package explanation
 
 import (
 	"fmt"
@@ -11,19 +11,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/explain"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/probe"
 )
 
-// A Section is a few sentences under a heading.
-type Section struct{ Heading, Text string }
+// A section is a few sentences under a heading.
+type section struct{ heading, text string }
 
-// Probes describes each probe with its defaults filled in.
-func (c *Container) Probes() (sections []Section) {
-	for _, kind := range kinds {
-		check := c.plan.Checks.Get(kind)
+// probeSections describes each probe with its defaults filled in.
+func probeSections(c *explain.Container) (sections []section) {
+	for _, kind := range health.Kinds() {
+		check := c.Plan.Checks.Get(kind)
 		if check == nil {
 			continue
 		}
@@ -31,7 +32,10 @@ func (c *Container) Probes() (sections []Section) {
 		if check.InitialDelay > 0 {
 			settings += fmt.Sprintf(", not before %s from container start", text.Duration(check.InitialDelay))
 		}
-		sections = append(sections, Section{kind.String(), action(manifest.ProbeOf(c.Spec, kind), check.Prober) + "\n" + settings})
+		if c.Relayed[kind] {
+			settings += ", through the relay"
+		}
+		sections = append(sections, section{kind.String(), action(manifest.ProbeOf(c.Spec, kind), check.Prober) + "\n" + settings})
 	}
 	return sections
 }
@@ -59,28 +63,29 @@ func action(spec *corev1.Probe, prober probe.Prober) string {
 			s += " over TLS"
 		}
 	case *probe.Exec:
-		// As written: the values of variables are not for a report.
+		// The command is shown as written, because variables may hold secrets.
 		s = "run " + strings.Join(spec.Exec.Command, " ")
 	default:
 		s = "cannot be run"
 	}
-	return text.Shorten(text.Clean(redact.Tail(s)), 200)
+	// The first cut keeps the search for secrets quick, and leaves it enough to see.
+	return text.Shorten(text.Clean(redact.Tail(s[:min(len(s), 1<<16)])), 200)
 }
 
-// Story tells what happens as the app starts, turns bad and recovers.
-func (c *Container) Story() (sections []Section) {
-	for _, s := range []Section{
+// timingSections says what happens when the app starts, fails and is restarted.
+func timingSections(c *explain.Container) (sections []section) {
+	for _, s := range []section{
 		{"Caution", strings.Join(c.Caveats, " ")},
-		{"Start", c.start()}, {"Ready", c.ready()}, {"Unready", c.unready()}, {"Kill", c.kill()}, {"Restart", c.restart()}, {"Load", c.load()},
+		{"Start", startText(c)}, {"Ready", readyText(c)}, {"Unready", unreadyText(c)}, {"Kill", killText(c)}, {"Restart", restartText(c)}, {"Load", loadText(c)},
 	} {
-		if s.Text != "" {
+		if s.text != "" {
 			sections = append(sections, s)
 		}
 	}
 	return sections
 }
 
-func (c *Container) start() string {
+func startText(c *explain.Container) string {
 	if c.StartBudget == nil {
 		return "No probe limits how long the start may take."
 	}
@@ -89,18 +94,18 @@ func (c *Container) start() string {
 		kind = health.Startup
 	}
 	budget := *c.StartBudget
-	s := fmt.Sprintf("The app is guaranteed %s to start, not %s: the %s probe kills it on %s, which comes between those times.",
-		text.Duration(budget.Min), text.Seconds(budget.Max), kind, inARow(c.plan.Checks.Get(kind).FailureThreshold, "failure"))
+	s := fmt.Sprintf("The app is guaranteed %s to start, not %s: the %s probe kills it on %s, at some time between the two.",
+		text.Duration(budget.Min), text.Seconds(budget.Max), kind, inARow(c.Plan.Checks.Get(kind).FailureThreshold, "failure"))
 	if kind == health.Startup {
-		s += " Until it passes no other probe runs, though their delays do."
+		s += " No other probe runs until it passes, but their initial delays count from container start."
 	}
 	return s
 }
 
-func (c *Container) ready() string {
-	readiness := c.plan.Checks.Readiness
+func readyText(c *explain.Container) string {
+	readiness := c.Plan.Checks.Readiness
 	switch {
-	case c.void[health.Readiness]:
+	case c.NoEffect[health.Readiness]:
 		return ""
 	case c.ReadyAfter == nil:
 		return "With no readiness probe, the container is ready as soon as it runs."
@@ -120,39 +125,39 @@ func (c *Container) ready() string {
 	return s
 }
 
-func (c *Container) unready() string {
+func unreadyText(c *explain.Container) string {
 	if c.UnreadyAfter == nil {
 		return ""
 	}
-	readiness := c.plan.Checks.Readiness
-	return fmt.Sprintf("Readiness keeps running after Ready, every %s, until the container stops. If the app turns bad, traffic stops %s later, on %s. Readiness never kills.",
+	readiness := c.Plan.Checks.Readiness
+	return fmt.Sprintf("Readiness keeps running after Ready, every %s, until the container stops. If the app starts to fail, traffic stops %s later, on %s. Readiness never kills.",
 		text.Duration(readiness.Period), text.Span(*c.UnreadyAfter), inARow(readiness.FailureThreshold, "failure"))
 }
 
-func (c *Container) kill() string {
+func killText(c *explain.Container) string {
 	if c.KillAfter == nil {
 		return ""
 	}
-	return fmt.Sprintf("If the app turns bad, liveness decides to kill it %s later, on %s. Liveness stops once the pod is being deleted.",
-		text.Span(*c.KillAfter), inARow(c.plan.Checks.Liveness.FailureThreshold, "failure"))
+	return fmt.Sprintf("If the app starts to fail, liveness decides to kill it %s later, on %s. Liveness stops once the pod is being deleted.",
+		text.Span(*c.KillAfter), inARow(c.Plan.Checks.Liveness.FailureThreshold, "failure"))
 }
 
-func (c *Container) restart() string {
+func restartText(c *explain.Container) string {
 	switch {
 	case c.KillAfter == nil:
 		return ""
 	case c.RestartAfter == nil:
-		return "There is none: the restart policy is Never."
+		return "The container is not restarted, because its restart policy is Never."
 	}
 	hook := ""
-	if c.plan.PreStop.Max > 0 {
+	if c.Plan.PreStop.Max > 0 {
 		hook = ", preStop included"
 	}
-	return fmt.Sprintf("The new instance starts %s after the app turned bad: soonest if it exits when signalled, latest if it uses the whole grace period of %s%s. Repeated restarts add back-off.",
-		text.Span(*c.RestartAfter), text.Duration(c.plan.Grace), hook)
+	return fmt.Sprintf("The new instance starts %s after the app began to fail: soonest if the old one exits on its signal, latest if it uses the whole grace period of %s%s. Repeated restarts add back-off.",
+		text.Span(*c.RestartAfter), text.Duration(c.Plan.Grace), hook)
 }
 
-func (c *Container) load() string {
+func loadText(c *explain.Container) string {
 	var parts []string
 	for _, kind := range []health.Kind{health.Liveness, health.Readiness} {
 		if n, ok := c.AttemptsPerHour[kind]; ok {
@@ -162,7 +167,7 @@ func (c *Container) load() string {
 	if parts == nil {
 		return ""
 	}
-	return "Attempts an hour, for each replica: " + text.List(parts) + "."
+	return "Attempts per hour, for each replica: " + text.List(parts) + "."
 }
 
 // longWait is the wait for Ready that deserves a sentence of its own.
