@@ -152,7 +152,7 @@ func (p *pod) pointAtRelay(h *handler, next *sidecar) {
 	// Try the undo now. If it does not give the same text back, store the original text.
 	before := p.spelling(h.path)
 	p.write(h, action)
-	p.file.Rehearse(p.Document, p.Locate(h.path), func() {
+	p.file.DryRun(p.Document, p.Locate(h.path), func() {
 		if p.write(new(*h), h.original); p.spelling(h.path) != before {
 			next.undo.saveSpelling(h.route, before)
 		}
