@@ -9,6 +9,7 @@ import (
 
 	"github.com/agnivade/levenshtein"
 	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
@@ -86,9 +87,9 @@ func (c *checker) list(n *yaml.Node, key *Key, name string) {
 		return
 	}
 	for _, item := range itemsOf(n) {
-		// The flag takes a bare NAME from the user's environment, which may hold secrets.
+		// --env takes a bare NAME from the user's environment, which may hold secrets.
 		if c.scalar(item, key, "an item of "+name) && key.Secret && !strings.Contains(yamldoc.Text(item), "=") {
-			c.fail(item, "to pass on a variable of your own, use --env NAME on the command line", "an item of %s must be NAME=VALUE", name)
+			c.fail(item, "add the value, or give --"+name+" on the command line", "an item of %s must be NAME=VALUE", name)
 		}
 	}
 }
@@ -125,6 +126,8 @@ func (c *checker) scalar(n *yaml.Node, key *Key, name string) bool {
 		want = "one of " + strings.Join(key.choices, ", ")
 	case key.typ == typeBool && typ != yamldoc.Bool:
 		want = "true or false"
+	case key.typ == typeName && validation.IsDNS1123Subdomain(value) != nil:
+		want = "a name of lower-case letters, digits and -"
 	case key.typ == typeCount:
 		if count, err := strconv.Atoi(value); err != nil || count < 1 || strconv.Itoa(count) != value {
 			want = "a whole number above zero"

@@ -12,6 +12,7 @@ type valueType uint8
 // The types of value.
 const (
 	typeText     valueType = iota
+	typeName               // a DNS name, which cannot be taken for a flag or a template
 	typeBool               // true or false
 	typeCount              // a whole number above zero
 	typeDuration           // such as 30s
@@ -38,10 +39,11 @@ const (
 type pathUse uint8
 
 const (
-	noPath     pathUse = iota
-	wholePath          // all of it
-	pathValue          // the VALUE of NAME=VALUE
-	shellInDir         // none, but it is a shell command that runs in the file's folder
+	noPath      pathUse = iota
+	wholePath           // all of it
+	pathPattern         // all of it is a pattern for paths
+	pathValue           // the VALUE of NAME=VALUE
+	shellInDir          // none, but it is a shell command that runs in the file's folder
 )
 
 // A Key is one key of the format. Most stand for the flag of the same name.
@@ -76,7 +78,13 @@ const (
 // available to a repository before someone has decided that it is safe.
 var (
 	// inputKeys apply to lint, explain, run and test.
-	inputKeys = []*Key{}
+	inputKeys = []*Key{
+		{Name: "values", typ: typeList, path: wholePath, Adds: true, doc: "Values files for a chart."},
+		{Name: "set", typ: typePairs, Adds: true, Secret: true, doc: "Values for a chart, as KEY=VALUE."},
+		{Name: "release", typ: typeName, doc: "The release name with which charts are rendered."},
+		{Name: "render", typ: typeBool, doc: "False reads the files of charts and kustomizations as they are."},
+		{Name: "exclude", typ: typeList, path: pathPattern, Adds: true, doc: "Patterns for paths to leave out."},
+	}
 
 	// podKeys apply to run and test.
 	podKeys = []*Key{
@@ -91,17 +99,27 @@ var (
 		{Name: "volume", typ: typePairs, path: pathValue, Modes: InImages, Adds: true, doc: "Fill a volume with a copy of a file or folder, as NAME=PATH."},
 		{Name: "network", typ: typeText, Modes: InImages, doc: "A network of the container engine to join."},
 		{Name: "add-host", typ: typePairs, Modes: InImages, doc: "Names for the pod's /etc/hosts, as NAME=IP."},
+		{Name: "with", typ: typeList, Modes: InImages | AsCommand | AsLocal, doc: "Services or workloads to start as dependencies, or Jobs to run first."},
+		{Name: "without", typ: typeList, Modes: InImages | AsCommand | AsLocal, doc: "Services or workloads not to start."},
+		{Name: "dependency", typ: typePairs, Modes: InImages | AsCommand | AsLocal, doc: "Dependencies that already run, as NAME=HOST:PORT."},
+		{Name: "compose", typ: typeText, Modes: InImages | AsCommand | AsLocal, path: wholePath, doc: "A Compose file to take dependencies from."},
 	}
 
 	// testKeys apply to the test of one workload.
 	testKeys = []*Key{
 		{Name: "drills", typ: typeList, doc: "Run only these drills."},
 		{Name: "starts", typ: typeCount, doc: "The number of cold starts."},
+		{Name: "request", typ: typeList, doc: "What clients send, as METHOD PATH, or none."},
+		{Name: "clients", typ: typeCount, doc: "The number of clients on each port."},
+		{Name: "keep-alive", typ: typeBool, doc: "Let clients reuse their connections."},
+		{Name: "fault", typ: typePairs, doc: "The outages to try, as NAME=down, NAME=hang or NAME=slow:2s."},
 		{Name: "build", typ: typeText, path: shellInDir, doc: "A shell command to run first."},
 		{Name: "load", typ: typeText, path: shellInDir, doc: "A shell command that puts load on the pod."},
 		{Name: "outage-begin", typ: typeText, path: shellInDir, doc: "A shell command that takes a dependency away."},
 		{Name: "outage-end", typ: typeText, path: shellInDir, doc: "A shell command that brings the dependency back."},
 		{Name: "start-limit", typ: typeDuration, doc: "Give up on a start after this long."},
+		{Name: "watch", typ: typeDuration, doc: "Watch the pod for at least this long after it is Ready."},
+		{Name: "endpoint-lag", typ: typeDuration, doc: "How long new requests still reach a pod after its deletion."},
 		{Name: "load-for", typ: typeDuration, doc: "End the load after this long."},
 		{Name: "hang-for", typ: typeDuration, doc: "Give liveness this long to notice a frozen app."},
 		{Name: "outage-for", typ: typeDuration, doc: "Keep the dependency away for this long."},
@@ -113,12 +131,15 @@ var (
 	reportKeys = []*Key{
 		{Name: "junit", typ: typeText, path: wholePath, doc: "Write a JUnit report to this file."},
 		{Name: "html", typ: typeText, path: wholePath, doc: "Write a page with timelines to this file."},
+		{Name: "jobs", typ: typeCount, doc: "Run up to this many pods side by side."},
 	}
 
 	lintKeys = []*Key{
 		{Name: "fail-on", typ: typeText, choices: []string{"error", "warning", "note", "never"}, doc: "The least severity that gives exit 1."},
 		{Name: "notes", typ: typeBool, doc: "Show notes and every skipped object."},
 		{Name: "allow-empty", typ: typeBool, doc: "Exit 0 if the input has no container."},
+		{Name: "baseline", typ: typeText, path: wholePath, doc: "A file of known findings to suppress."},
+		{Name: "kube-version", typ: typeText, doc: "The version of Kubernetes to judge for."},
 	}
 
 	commandKey = &Key{Name: keyCommand, typ: typeWords, doc: "A program and its arguments, to run on this host in place of one container."}
@@ -156,6 +177,7 @@ var commandLineOnly = map[string]string{
 	"pod-ip":           "it chooses the address that Sonde dials",
 	"fix":              "it edits files",
 	"write-baseline":   "it would hide every finding",
+	"cluster":          "it uses your credentials",
 	"output":           "the program that reads the output chooses its format",
 }
 
@@ -180,3 +202,6 @@ func FlagsOf(command string) []*Key {
 		return inputKeys
 	}
 }
+
+// ChoosesInput reports whether the key says which files are read, or how.
+func (k *Key) ChoosesInput() bool { return slices.Contains(inputKeys, k) }

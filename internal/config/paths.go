@@ -25,6 +25,8 @@ func (f *File) Arguments(flag Flag) ([]string, error) {
 		switch name, path, _ := strings.Cut(value.Text, "="); {
 		case flag.path == wholePath:
 			arguments[i], errs[i] = f.resolve(value.Position, value.Text)
+		case flag.path == pathPattern:
+			arguments[i], errs[i] = f.pattern(value.Text)
 		case flag.path == pathValue && path != "":
 			path, errs[i] = f.resolve(value.Position, path)
 			arguments[i] = name + "=" + path
@@ -33,6 +35,16 @@ func (f *File) Arguments(flag Flag) ([]string, error) {
 		}
 	}
 	return arguments, errors.Join(errs...)
+}
+
+// pattern makes a pattern absolute, so that it matches a file however that is named.
+func (f *File) pattern(written string) (string, error) {
+	if f.Dir == "." {
+		return written, nil
+	}
+	dir, err := filepath.Abs(f.Dir)
+	literal := strings.NewReplacer("[", "[[]", "{", "[{]", "}", "[}]", "*", "[*]", "?", "[?]")
+	return filepath.Join(literal.Replace(dir), written), err
 }
 
 // CommandInDir returns a command that runs argv in the file's folder.

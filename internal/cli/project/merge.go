@@ -22,7 +22,7 @@ import (
 // returns its arguments.
 func (p *project) apply(cmd *cobra.Command, args []string, workload config.Workload) ([]string, error) {
 	paths, command := cli.SplitAtDash(cmd, args)
-	if len(paths) == 0 {
+	if len(paths) == 0 && !p.cluster {
 		var err error
 		if paths, err = p.file.Inputs(); err != nil {
 			return nil, err
@@ -67,7 +67,7 @@ func (p *project) applies(cmd *cobra.Command, key *config.Key) bool {
 	switch {
 	case !slices.Contains(config.FlagsOf(cmd.Name()), key):
 		return false
-	case p.policyOnly && key.Name != "exclude" && slices.Contains(config.FlagsOf("explain"), key):
+	case key.ChoosesInput() && (p.cluster || (p.policyOnly && key.Name != "exclude")):
 		return false
 	}
 	return key.Adds || !cmd.Flags().Changed(key.Name)

@@ -17,6 +17,7 @@ import (
 const (
 	configFlag   = "config"
 	workloadFlag = "workload"
+	clusterFlag  = "cluster"
 	allFlag      = "all"
 )
 
@@ -89,6 +90,8 @@ type project struct {
 	streams *cli.Streams
 	// policyOnly is true if the file only says how to judge, and not what to read.
 	policyOnly bool
+	// cluster is true if the input is a live cluster, so that no key about files applies.
+	cluster bool
 }
 
 // open returns nil if no file applies.
@@ -103,11 +106,12 @@ func open(cmd *cobra.Command, args []string, streams *cli.Streams) (*project, er
 	if !asked {
 		path = config.Find()
 	}
-	if path == "" || path == "none" {
+	cluster := isTrue(cmd, clusterFlag)
+	if path == "" || path == "none" || (cluster && !asked && cmd.Name() != "lint") {
 		return nil, nil
 	}
 	file, err := config.Read(path)
-	optional := !asked && len(paths) > 0
+	optional := !asked && (len(paths) > 0 || cluster)
 	switch {
 	case optional && errors.Is(err, config.ErrManifest):
 		return nil, nil
@@ -117,7 +121,7 @@ func open(cmd *cobra.Command, args []string, streams *cli.Streams) (*project, er
 	case err != nil:
 		return nil, err
 	}
-	return &project{file: file, streams: streams, policyOnly: optional}, nil
+	return &project{file: file, streams: streams, policyOnly: optional, cluster: cluster}, nil
 }
 
 // workloadToRun returns the entry of the workload that sonde run starts, if it has one.
