@@ -2,14 +2,23 @@ name: Sonde
 description: Lint the probes of Kubernetes manifests, and rehearse them against the real app.
 inputs:
   manifests:
-    description: Files and folders to read, one to a line.
-    required: true
+    description: Files, folders, charts and kustomizations to read, one to a line. Without it, sonde.yaml names them.
+    default: ""
+  config:
+    description: A sonde.yaml to use, also when manifests is given.
+    default: ""
+  values:
+    description: Values files for a chart, one to a line.
+    default: ""
+  set:
+    description: Values for a chart, as KEY=VALUE, one to a line.
+    default: ""
   lint:
     description: Run sonde lint, and annotate the pull request.
     default: "true"
   fail-on:
-    description: The least severity that fails the lint (error, warning or note).
-    default: error
+    description: The least severity that fails the lint (error, warning, note or never). Without it, that of sonde.yaml, or else error.
+    default: ""
   test:
     description: Run sonde test. It runs the images, unless test-args says otherwise.
     default: "false"
@@ -19,20 +28,25 @@ inputs:
 runs:
   using: composite
   steps:
-    - uses: actions/setup-go@v5
+    - uses: actions/setup-go@v7
       with:
-        go-version-file: ${{ github.action_path }}/go.mod
+        # The newest patch release. go.mod names only the oldest that works.
+        go-version: "1.26"
+        check-latest: true
         cache: false
     - name: Build Sonde
       shell: bash
       run: |
-        GOBIN="$RUNNER_TEMP/sonde" go -C "$GITHUB_ACTION_PATH" install ./cmd/sonde
+        CGO_ENABLED=0 GOBIN="$RUNNER_TEMP/sonde" go -C "$GITHUB_ACTION_PATH" install ./cmd/sonde
         echo "$RUNNER_TEMP/sonde" >>"$GITHUB_PATH"
     - name: Run Sonde
       shell: bash
       # Inputs go through the environment, so that none is read as shell code.
       env:
         MANIFESTS: ${{ inputs.manifests }}
+        CONFIG: ${{ inputs.config }}
+        VALUES: ${{ inputs.values }}
+        SET: ${{ inputs.set }}
         LINT: ${{ inputs.lint }}
         FAIL_ON: ${{ inputs.fail-on }}
         TEST: ${{ inputs.test }}

@@ -2,25 +2,54 @@
 # The body of the GitHub Action in ../action.yml, which describes the variables.
 set -uo pipefail
 
-manifests=() arguments=()
-while read -r line; do [[ -z $line ]] || manifests+=("$line"); done <<<"${MANIFESTS:?name the manifests}"
-while read -r line; do [[ -z $line ]] || arguments+=("$line"); done <<<"$TEST_ARGS"
-
-# A misspelt switch must not turn the checks off.
+# A misspelt value must not turn the checks off.
 case "$LINT $TEST" in
   "true true" | "true false" | "false true") ;;
   *) echo "::error::lint and test must each be true or false, and not both false"; exit 2 ;;
 esac
 
+# add PREFIX LINES adds each line that is not empty to the arguments.
+add() {
+  local line
+  while read -r line; do [[ -z $line ]] || arguments+=("$1$line"); done <<<"$2"
+}
+
+# summarize TITLE CODE adds a command's result and its report to the job summary.
+summarize() {
+  local results=("passed" "failed" "could not judge")
+  {
+    printf '### %s: %s\n\n' "$1" "${results[$2]:-was stopped}"
+    # Indented lines are code in Markdown, so the app's text cannot become a link or an image.
+    # GitHub drops a summary of more than 1 MiB.
+    tr -d '\r' <"$report" | sed 's/^/    /' | head -c 400000
+    printf '\n\n'
+  } >>"${GITHUB_STEP_SUMMARY:-/dev/null}"
+}
+
+report=$(mktemp)
+trap 'rm -f "$report"' EXIT
+arguments=()
+add --config= "${CONFIG-}"
+add --values= "${VALUES-}"
+add --set= "${SET-}"
+add "" "${MANIFESTS-}"
+
 status=0
 if [[ $LINT == true ]]; then
-  sonde lint -o github --fail-on "$FAIL_ON" "${manifests[@]}" || status=$?
+  lint=(sonde lint ${FAIL_ON:+"--fail-on=$FAIL_ON"} ${arguments[@]+"${arguments[@]}"})
+  "${lint[@]}" -o github || status=$?
+  "${lint[@]}" >"$report" 2>&1
+  summarize "sonde lint" $status
 fi
 if [[ $TEST == true ]]; then
-  # The report quotes the app, whose text the runner must not take for commands.
+  add "" "${TEST_ARGS-}"
+  # The report quotes the app, and the runner must not take that text for its own commands.
   token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
   echo "::stop-commands::$token"
-  sonde test "${manifests[@]}" ${arguments[@]+"${arguments[@]}"} || status=$?
+  sonde test ${arguments[@]+"${arguments[@]}"} 2>&1 | tee "$report"
+  code=${PIPESTATUS[0]}
   echo "::$token::"
+  summarize "sonde test" "$code"
+  ((code == 0)) || status=$code
 fi
-exit $status
+exit "$status"
