@@ -48,7 +48,7 @@ func readEnvFile(path string) ([]manifest.Variable, error) {
 		return nil, text.Hint(fmt.Errorf("--env-file: %w", err), "name a text file of NAME=VALUE lines")
 	}
 	var variables []manifest.Variable
-	for i, line := range strings.Split(string(data), "\n") {
+	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), "\n") {
 		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
 			continue
 		}

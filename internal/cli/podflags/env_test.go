@@ -20,7 +20,7 @@ func TestEnvFileAsPeopleSaveIt(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for name, content := range map[string]string{"clean": clean, "CRLF": crlf, "BOM": "\ufeff" + clean, "UTF-16": utf16} {
+	for name, content := range map[string]string{"clean": clean, "CRLF": crlf, "CR": strings.ReplaceAll(clean, "\n", "\r"), "BOM": "\ufeff" + clean, "UTF-16": utf16} {
 		if got, err := readEnvFile(write(t, content)); err != nil || fmt.Sprint(got) != want {
 			t.Errorf("%s: got %v, %v", name, got, err)
 		}

@@ -17,8 +17,10 @@ import (
 	"github.com/sonde/sonde/internal/app/compose"
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/plan"
+	"github.com/sonde/sonde/internal/secrets"
 	"github.com/sonde/sonde/internal/source"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
 )
 
 // A Run is a plan, the input that it came from, and the way to start it.
@@ -33,7 +35,7 @@ type Run struct {
 }
 
 // Plan reads the input that args name, and applies the flags to it. It prints
-// the plan's notes and warnings.
+// the plan's notes and warnings, and makes streams hide the input's secrets.
 func (f *Flags) Plan(cmd *cobra.Command, args []string, streams *cli.Streams) (*Run, error) {
 	files, command := cli.SplitAtDash(cmd, args)
 	if len(files) == 0 {
@@ -83,6 +85,7 @@ func (f *Flags) plan(ctx context.Context, in *source.Input, files []string, opti
 	options.Compose, options.ComposeApp, options.Scope = services, f.dependencies.composeApp, in.Scope
 	p, err := plan.New(in.Set, files, options)
 	if p != nil {
+		streams.Redactor = redactor(p)
 		for _, note := range p.Notes {
 			streams.Note("%s", note)
 		}
@@ -98,6 +101,17 @@ func (f *Flags) plan(ctx context.Context, in *source.Input, files []string, opti
 			"choose one with --workload, and start the others with --with")
 	}
 	return &Run{Plan: p, Input: in, flags: f, compose: composeFile, command: options.Command, streams: streams}, nil
+}
+
+// redactor hides the secrets of the pods under test and of their dependencies.
+func redactor(p *plan.Plan) *redact.Redactor {
+	specs := slices.Clone(p.Specs)
+	for _, d := range p.Dependencies {
+		if d.Spec != nil {
+			specs = append(specs, d.Spec)
+		}
+	}
+	return secrets.Redactor(specs...)
 }
 
 func (f *Flags) checkAttach() error {
