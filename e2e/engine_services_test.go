@@ -71,7 +71,7 @@ func (c serviceClient) want(host, want string) {
 func testServices(t *testing.T, e *engine) {
 	e.docker(t, "network", "create", "compose")
 	t.Cleanup(func() { e.docker(t, "network", "rm", "compose") })
-	e.docker(t, "run", "--detach", "--name", "composed", "--network", "compose", "--stop-signal", "KILL", "puppet:1", "serve", "-http", "8080")
+	e.docker(t, "run", "--detach", "--name", "composed", "--network", "compose", "--stop-signal", "KILL", "--pids-limit", "-1", "puppet:1", "serve", "-http", "8080")
 	t.Cleanup(func() { e.docker(t, "rm", "--force", "composed") })
 	onHost := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "from the host") }))
 	defer onHost.Close()

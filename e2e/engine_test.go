@@ -22,17 +22,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An engine is a real dockerd in a network namespace of its own, with no route
+// An engine is a real dockerd or Podman in a network namespace of its own, with no route
 // out. It has two images, both with /bin/puppet as their entry point: puppet:1
 // has busybox too, and bare:1 has nothing else.
 type engine struct {
 	dir, namespace string
+	program        func(*engine) (*exec.Cmd, error)
 	daemon         *exec.Cmd
 	exited         chan struct{}
 }
 
 var sharedEngine = shared(func() (*engine, error) {
-	e, err := newEngine(filepath.Join(scratch, "bin", "puppet"))
+	e, err := newEngine(filepath.Join(scratch, "bin", "puppet"), dockerd)
 	atExit(e.remove)
 	return e, err
 })
@@ -41,13 +42,16 @@ var sharedEngine = shared(func() (*engine, error) {
 func theEngine(t testing.TB) *engine {
 	t.Helper()
 	puppetBinary(t)
+	if onPodman(t) {
+		return sharedPodman(t)
+	}
 	return sharedEngine(t)
 }
 
 // ownEngine starts an engine that the test may break.
 func ownEngine(t testing.TB) *engine {
 	t.Helper()
-	e, err := newEngine(puppetBinary(t))
+	e, err := newEngine(puppetBinary(t), dockerd)
 	t.Cleanup(func() {
 		if err := e.remove(); err != nil {
 			t.Error(err)
@@ -60,12 +64,9 @@ func ownEngine(t testing.TB) *engine {
 }
 
 // newEngine returns an engine to remove even if it fails.
-func newEngine(puppet string) (e *engine, err error) {
-	e = &engine{}
+func newEngine(puppet string, program func(*engine) (*exec.Cmd, error)) (e *engine, err error) {
+	e = &engine{program: program}
 	if e.dir, err = os.MkdirTemp(scratch, ""); err != nil {
-		return e, err
-	}
-	if err := os.WriteFile(filepath.Join(e.dir, "daemon.json"), []byte("{}"), 0o600); err != nil {
 		return e, err
 	}
 	namespace := "sonde-" + filepath.Base(scratch) + "-" + filepath.Base(e.dir)
@@ -84,16 +85,25 @@ func newEngine(puppet string) (e *engine, err error) {
 
 func (e *engine) host() string { return "unix://" + filepath.Join(e.dir, "docker.sock") }
 
+func dockerd(e *engine) (*exec.Cmd, error) {
+	// The containerd of a dockerd that was killed dies with it, but looks alive until it is reaped.
+	_ = os.Remove(e.dir + "/exec/containerd/containerd.pid")
+	return exec.Command("dockerd", "--host", e.host(), "--config-file", e.dir+"/daemon.json",
+			"--data-root", e.dir+"/data", "--exec-root", e.dir+"/exec", "--pidfile", e.dir+"/pid"),
+		os.WriteFile(e.dir+"/daemon.json", []byte("{}"), 0o600)
+}
+
 func (e *engine) startDaemon() error {
 	log, err := os.Create(filepath.Join(e.dir, "log"))
 	if err != nil {
 		return err
 	}
 	defer log.Close()
-	// The containerd of a dockerd that was killed dies with it, but passes for alive until it is reaped.
-	_ = os.Remove(e.dir + "/exec/containerd/containerd.pid")
-	daemon, exited := e.in(exec.Command("dockerd", "--host", e.host(), "--config-file", e.dir+"/daemon.json",
-		"--data-root", e.dir+"/data", "--exec-root", e.dir+"/exec", "--pidfile", e.dir+"/pid")), make(chan struct{})
+	program, err := e.program(e)
+	if err != nil {
+		return err
+	}
+	daemon, exited := e.in(program), make(chan struct{})
 	daemon.Stdout, daemon.Stderr = log, log
 	if err := daemon.Start(); err != nil {
 		return err
@@ -103,13 +113,13 @@ func (e *engine) startDaemon() error {
 		defer close(exited)
 		_ = daemon.Wait() // its log says why
 	}()
-	_ = poll("dockerd", func() bool {
+	_ = poll("the engine", func() bool {
 		_, err = output(e.command("version"))
 		return err == nil || !e.running()
 	})
 	if err != nil {
 		said, _ := os.ReadFile(log.Name())
-		return fmt.Errorf("dockerd did not start: %w\n%s", err, said)
+		return fmt.Errorf("the engine did not start: %w\n%s", err, said)
 	}
 	return nil
 }

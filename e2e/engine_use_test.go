@@ -38,16 +38,22 @@ func TestEngine(t *testing.T) {
 	})
 }
 
-// inventory lists the engine's containers, volumes and images. It sorts them, as
+// inventory lists the engine's containers, volumes, networks and images. It sorts them, as
 // the engine orders those of the same second by chance.
 func (e *engine) inventory(t *testing.T) string {
 	lines := slices.Concat(
 		strings.Split(e.docker(t, "ps", "--all", "--format", "container {{.Names}} {{.State}}"), "\n"),
 		strings.Split(e.docker(t, "volume", "ls", "--format", "volume {{.Name}}"), "\n"),
+		strings.Split(e.docker(t, "network", "ls", "--format", "network {{.Name}}"), "\n"),
 		strings.Split(e.docker(t, "images", "--all", "--format", "image {{.Repository}}"), "\n"),
 	)
 	slices.Sort(lines)
 	return strings.Join(lines, "\n")
+}
+
+// resources lists what runs of Sonde have in the engine.
+func (e *engine) resources(t *testing.T) string {
+	return strings.Join(slices.DeleteFunc(strings.Split(e.inventory(t), "\n"), func(line string) bool { return !strings.Contains(line, "sonde-") }), "\n")
 }
 
 func (e *engine) wantInventory(t *testing.T, when, want string) {
@@ -83,6 +89,7 @@ func testLeftovers(t *testing.T) {
 		t.Errorf("the live run was disturbed: exit code %d", code)
 	}
 	e.wantInventory(t, "after the last run", empty)
+	testInterruptions(t, e)
 }
 
 func testEngineEnds(t *testing.T, signal syscall.Signal) {
@@ -125,9 +132,9 @@ func testContext(t *testing.T) {
 func testPull(t *testing.T) {
 	e, config := theEngine(t), t.TempDir()
 	registry := serveRegistry(t, e)
-	run := func(image string) *process {
+	run := func(image string, env ...string) *process {
 		cmd := e.out(sonde(t, "run", podFile(t, oneShot), "--for", "2m", "--image", registry+image))
-		cmd.Env = append(cmd.Env, "DOCKER_CONFIG="+config, "PATH="+config+":"+os.Getenv("PATH"))
+		cmd.Env = append(append(cmd.Env, env...), "DOCKER_CONFIG="+config, "PATH="+config+":"+os.Getenv("PATH"))
 		return start(t, cmd)
 	}
 	refused := run("/app:1")
@@ -151,6 +158,13 @@ func testPull(t *testing.T) {
 	if again.wantExit(0); strings.Contains(again.stderr.String(), "pulling") {
 		t.Error("an image that is present was pulled")
 	}
+	// The registry has the image for this processor only.
+	other := map[bool]string{true: "linux/amd64", false: "linux/arm64"}[runtime.GOARCH == "arm64"]
+	foreign := run("/app:1", "DOCKER_DEFAULT_PLATFORM="+other)
+	foreign.wantExit(2)
+	foreign.awaitOutput(`/app:1" for ` + other)
+	run("/app:1", "DOCKER_DEFAULT_PLATFORM=linux/"+runtime.GOARCH).wantExit(0)
+
 	missing := run("/app:2")
 	missing.wantExit(2)
 	missing.awaitOutput("manifest unknown")

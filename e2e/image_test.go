@@ -30,20 +30,21 @@ func wantPrinted(t *testing.T, spec string, args []string, lines ...string) *pro
 	return p
 }
 
-func TestImages(t *testing.T) {
-	runTogether(t, map[string]func(*testing.T){
-		"command and arguments": testCommand,
-		"security context":      testSecurityContext,
-		"limits":                testLimits,
-		"stop signal":           testStopSignal,
-		"volumes":               testVolumes,
-		"link as subPath":       testLinkAsSubPath,
-		"network":               testNetwork,
-		"isolated network":      testIsolatedNetwork,
-		"published port":        testPublishedPort,
-		"privileges":            testPrivileges,
-		"cannot start":          testCannotStart,
-	})
+func TestImages(t *testing.T) { runTogether(t, imageTests) }
+
+var imageTests = map[string]func(*testing.T){
+	"command and arguments": testCommand,
+	"security context":      testSecurityContext,
+	"limits":                testLimits,
+	"stop signal":           testStopSignal,
+	"volumes":               testVolumes,
+	"link as subPath":       testLinkAsSubPath,
+	"network":               testNetwork,
+	"isolated network":      testIsolatedNetwork,
+	"published port":        testPublishedPort,
+	"privileges":            testPrivileges,
+	"cannot start":          testCannotStart,
+	"what the image has":    testImageContent,
 }
 
 func testCommand(t *testing.T) {
@@ -65,31 +66,71 @@ func testCommand(t *testing.T) {
 
 func testSecurityContext(t *testing.T) {
 	p := wantPrinted(t, `
-  securityContext: {runAsUser: 1, runAsGroup: 20, fsGroup: 30, supplementalGroups: [40], sysctls: [{name: net.core.somaxconn, value: "77"}]}
+  securityContext: {runAsUser: 1, runAsGroup: 20, fsGroup: 30, supplementalGroups: [40], sysctls: [{name: net.ipv4.tcp_fin_timeout, value: "77"}, {name: kernel.shm_rmid_forced, value: "1"}]}
   dnsConfig: {nameservers: [192.0.2.1]}
   containers:
   - name: app
     image: puppet:1
     tty: true
     securityContext: {runAsUser: 10, runAsNonRoot: true, readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
-    command: [sh, -c, 'id -u; id -G; touch /tmp/x; cat /proc/self/status /proc/sys/net/core/somaxconn; ! puppet serve -http 80 -exit-after 1m']
-  - {name: other, image: "puppet:1", tty: true, args: [exec]}`, nil,
-		"10", "20 30 40", "touch: /tmp/x: Read-only file system", "NoNewPrivs:\t1", "CapBnd:\t0000000000000000", "77", "note: ignored: dnsConfig and tty")
-	p.awaitOutput("bind: permission denied")
+    command: [sh, -c, 'id -u; id -G; touch /tmp/x; cat /proc/self/status /proc/sys/net/ipv4/tcp_fin_timeout /proc/sys/kernel/shm_rmid_forced; puppet serve -http 80 -exit-after 1ms']
+  - {name: other, image: "puppet:1", tty: true, securityContext: {runAsUser: 0}, command: [grep, CapEff, /proc/self/status]}`, nil,
+		"10", "20 30 40", "touch: /tmp/x: Read-only file system", "NoNewPrivs:\t1", "CapBnd:\t0000000000000000", "77", "1",
+		"CapEff:\t00000000a80425fb", "note: ignored: dnsConfig and tty")
+	if strings.Contains(p.stderr.String(), "permission denied") {
+		t.Error("a user other than root cannot bind port 80")
+	}
+}
+
+func testImageContent(t *testing.T) {
+	theEngine(t).loadImage(t, "grouped:1", puppetBinary(t), "USER 1000:2000")
+	folder := looseDir(t)
+	wantPrinted(t, `
+  hostname: db-0
+  subdomain: db
+  volumes:
+  - {name: empty, emptyDir: {}}
+  - {name: file, hostPath: {path: `+folder+`/new, type: FileOrCreate}}
+  containers:
+  - name: app
+    image: grouped:1
+    volumeMounts: [{name: empty, mountPath: /tmp}, {name: file, mountPath: /file}]
+    securityContext: {readOnlyRootFilesystem: true}
+    command: [sh, -ec, 'echo $(id -u) $(id -g) $(stat -c "%a %u" /tmp) $(hostname) $(stat -c "%F %a" /file); touch /tmp/x; grep -c db-0.db.default.svc.cluster.local /etc/hosts']
+  - name: hidden
+    image: bare:1
+    volumeMounts: [{name: empty, mountPath: /bin}, {name: tools, mountPath: /tools}]
+    command: [/tools/busybox, sh, -c, '/tools/busybox test -e /bin/puppet || echo hidden']`,
+		[]string{"--allow-privileged", "--volume", "tools=" + busyboxDir(t)}, "1000 0 777 0 db-0 regular empty file 644", "1", "hidden")
+}
+
+// busyboxDir returns a folder that holds only busybox.
+func busyboxDir(t *testing.T) string {
+	folder := looseDir(t)
+	if _, err := output(exec.Command("sh", "-c", `cp "$(command -v busybox)" "$0"`, folder)); err != nil {
+		t.Fatal(err)
+	}
+	return folder
 }
 
 func testLimits(t *testing.T) {
-	// The shell waits, because the engine can miss an OOM kill that comes together with the exit.
+	// Only the child goes over the limit. On a node, the shell is killed with it.
 	p := runImages(t, theEngine(t), `
   restartPolicy: Never
+  terminationGracePeriodSeconds: 1
   containers:
   - name: app
     image: puppet:1
     resources: {limits: {cpu: 750m, memory: 32Mi}}
-    command: [sh, -c, 'cat /sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us; dd if=/dev/zero of=/dev/null bs=200M count=1; code=$?; sleep 2; exit $code']`, "--for", "2m")
+    command: [sh, -c, 'cat /sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us; dd if=/dev/zero of=/dev/null bs=200M count=1; sleep 600']`, "--for", "2m")
+	p.awaitOutput("75000")
+	if onPodman(t) {
+		p.awaitOutput("Killed")
+		p.awaitOutput("note: on Podman, going over the memory limit kills one process")
+		return
+	}
 	p.wantExit(1)
 	p.await("Exited", "code 137 (OOMKilled)")
-	p.awaitOutput("75000")
 }
 
 func testStopSignal(t *testing.T) {
@@ -186,6 +227,9 @@ func testLinkAsSubPath(t *testing.T) {
 }
 
 func testNetwork(t *testing.T) {
+	if onPodman(t) {
+		t.Skip("conda-forge's Podman has no DNS server for its networks")
+	}
 	e := theEngine(t)
 	e.docker(t, "network", "create", "project")
 	e.docker(t, "run", "--detach", "--network", "project", "--network-alias", "db", "puppet:1", "serve", "-http", "80")
@@ -202,6 +246,9 @@ func testNetwork(t *testing.T) {
 }
 
 func testIsolatedNetwork(t *testing.T) {
+	if onPodman(t) {
+		t.Skip("Podman has no such option")
+	}
 	e := theEngine(t)
 	e.docker(t, "network", "create", "--opt", "com.docker.network.bridge.enable_icc=false", "apart")
 	runImages(t, e, `
@@ -242,7 +289,7 @@ func testPrivileges(t *testing.T) {
 	p.wantExit(2)
 	p.awaitOutput("pod.yaml:5:3: hostNetwork")
 	p.awaitOutput("--allow-privileged")
-	wantPrinted(t, spec, []string{"--allow-privileged"}, "on the engine's host", "docker0")
+	wantPrinted(t, spec, []string{"--allow-privileged"}, "on the engine's host", map[bool]string{false: "docker0", true: "podman0"}[onPodman(t)])
 }
 
 func testCannotStart(t *testing.T) {

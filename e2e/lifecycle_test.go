@@ -295,14 +295,18 @@ func TestLifecycle(t *testing.T) {
 	tests := map[string]func(*testing.T){}
 	for name, s := range scenarios {
 		for place, command := range places {
-			tests[name+"/"+place] = func(t *testing.T) {
-				spec := strings.NewReplacer("PORT", freePort(t), "OTHER", freePort(t), "DIR", looseDir(t), "OFTEN", often).Replace(s.spec)
-				file := podFile(t, "\n  volumes: [{name: work, emptyDir: {}}]"+spec)
-				s.check(t, start(t, command(t, append([]string{"run", file, "-o", "json", "-v"}, s.flags...)...)))
-			}
+			tests[name+"/"+place] = s.test(command)
 		}
 	}
 	runTogether(t, tests)
+}
+
+func (s scenario) test(command func(t *testing.T, args ...string) *exec.Cmd) func(*testing.T) {
+	return func(t *testing.T) {
+		spec := strings.NewReplacer("PORT", freePort(t), "OTHER", freePort(t), "DIR", looseDir(t), "OFTEN", often).Replace(s.spec)
+		file := podFile(t, "\n  volumes: [{name: work, emptyDir: {}}]"+spec)
+		s.check(t, start(t, command(t, append([]string{"run", file, "-o", "json", "-v"}, s.flags...)...)))
+	}
 }
 
 const often = "periodSeconds: 1, timeoutSeconds: 60"

@@ -75,6 +75,10 @@ func useEngine(t testing.TB) {
 // TestSandbox covers what diagnosis and drills ask of the Docker runtime.
 func TestSandbox(t *testing.T) {
 	useEngine(t)
+	runTogether(t, sandboxTests())
+}
+
+func sandboxTests() map[string]func(*testing.T) {
 	tests := map[string]func(*testing.T){}
 	for _, shared := range []bool{false, true} {
 		tests[fmt.Sprint("shareProcessNamespace=", shared)] = func(t *testing.T) {
@@ -106,7 +110,8 @@ func TestSandbox(t *testing.T) {
 			t.Errorf("%v, because %v", got.Outcome, got.Err)
 		}
 	}
-	runTogether(t, tests)
+	tests["quick commands"] = testQuickCommands
+	return tests
 }
 
 func wantListeners(t *testing.T, box *docker.Sandbox, want ...string) {
@@ -227,6 +232,27 @@ func testStrays(t *testing.T, box *docker.Sandbox, app pod.Instance) {
 	}
 	shell(app.Exec, "true").Probe(t.Context(), patience)
 	wantProcesses(t, box, "sh", "puppet", "puppet")
+}
+
+// A command that ends at once must not be taken for one that could not start, or the other way round.
+func testQuickCommands(t *testing.T) {
+	_, app := openSandbox(t, "\n  containers: [{name: app, image: 'puppet:1', args: [pause]}]")
+	for range 5 {
+		for _, test := range []struct {
+			command []string
+			want    probe.Outcome
+			message string
+		}{
+			{[]string{"true"}, probe.Success, ""},
+			{[]string{"sh", "-c", "echo mine; exit 127"}, probe.Failure, "mine"},
+			{[]string{"absent"}, probe.Error, "executable file not found"},
+		} {
+			got := (&probe.Exec{Command: test.command, Start: app.Exec}).Probe(t.Context(), patience)
+			if got.Outcome != test.want || !strings.Contains(got.Message, test.message) {
+				t.Errorf("%q: %v %q, want %v %q", test.command, got.Outcome, got.Message, test.want, test.message)
+			}
+		}
+	}
 }
 
 func testSourceAddress(t *testing.T) {

@@ -2,10 +2,8 @@ package docker
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/moby/moby/api/types/container"
@@ -15,19 +13,16 @@ import (
 	"github.com/sonde/sonde/internal/podspec"
 )
 
-// The kubelet's terms for a CPU limit, in microseconds.
+// The constants of the kubelet's milliCPUToQuota, in microseconds.
 const (
 	cpuPeriod   = 100_000
 	minCPUQuota = 1000
 )
 
-// unprivilegedPorts is the sysctl for the lowest port that any user may bind.
-const unprivilegedPorts = "net.ipv4.ip_unprivileged_port_start"
-
 // pauseConfig gives the pause helper the settings that belong to the pod as a whole.
 func pauseConfig(pod *corev1.Pod, options Options, serviceHosts []Host) (*container.Config, *container.HostConfig) {
 	config := &container.Config{ExposedPorts: network.PortSet{}}
-	host := &container.HostConfig{NetworkMode: options.networkMode(), PortBindings: network.PortMap{}, IpcMode: container.IPCModeShareable}
+	host := &container.HostConfig{NetworkMode: options.networkMode(), PortBindings: network.PortMap{}, IpcMode: container.IPCModeShareable, Sysctls: map[string]string{}}
 	if pod.Spec.HostIPC {
 		host.IpcMode = container.IPCModeHost
 	}
@@ -35,13 +30,11 @@ func pauseConfig(pod *corev1.Pod, options Options, serviceHosts []Host) (*contai
 		host.NetworkMode = network.NetworkHost
 	} else {
 		config.Hostname, config.Domainname = hostname(pod)
-		// Docker lets any user bind any port. Many nodes do not, and there the app would crash.
-		host.Sysctls = map[string]string{unprivilegedPorts: "1024"}
+		// Since 2.0, containerd lets any user bind any port. Podman would not.
+		host.Sysctls[unprivilegedPorts] = "0"
 	}
 	for _, sysctl := range podSecurity(&pod.Spec).Sysctls {
-		if appliesSysctl(&pod.Spec, sysctl.Name) {
-			host.Sysctls[sysctl.Name] = sysctl.Value
-		}
+		host.Sysctls[sysctlName(sysctl.Name)] = sysctl.Value
 	}
 	host.ExtraHosts = extraHosts(pod, options.Hosts, serviceHosts)
 	for _, p := range options.Ports {
@@ -77,11 +70,6 @@ func extraHosts(pod *corev1.Pod, flagHosts, serviceHosts []Host) (lines []string
 	return lines
 }
 
-// appliesSysctl is true for those of the pod's own network namespace.
-func appliesSysctl(pod *corev1.PodSpec, name string) bool {
-	return strings.HasPrefix(name, "net.") && !pod.HostNetwork
-}
-
 // hostname follows the kubelet's GeneratePodHostNameAndDomain and GetNodenameForKernel.
 func hostname(pod *corev1.Pod) (name, domain string) {
 	if pod.Spec.HostnameOverride != nil {
@@ -100,7 +88,7 @@ func hostname(pod *corev1.Pod) (name, domain string) {
 	return name, domain
 }
 
-// containerConfig is one of the pod's containers, without its mounts.
+// containerConfig returns the engine's settings for one container, apart from its mounts.
 func containerConfig(pod *corev1.PodSpec, c *corev1.Container, run podspec.Invocation, img image, pauseID string) (*container.Config, *container.HostConfig) {
 	config := &container.Config{
 		// Like Kubernetes, the engine drops the image's arguments with its entrypoint.
@@ -150,55 +138,8 @@ func limits(pod *corev1.PodSpec, c *corev1.Container) (r container.Resources) {
 	if !cpu.IsZero() {
 		r.CPUPeriod, r.CPUQuota = cpuPeriod, max(cpu.MilliValue()*cpuPeriod/1000, minCPUQuota)
 	}
-	r.Memory, r.MemorySwap = memory.Value(), memory.Value() // which leaves no swap
+	r.Memory, r.MemorySwap = memory.Value(), memory.Value() // equal values leave no swap
 	return r
-}
-
-func capabilities(security *corev1.SecurityContext) (add, drop []string) {
-	names := func(list []corev1.Capability) (names []string) {
-		for _, c := range list {
-			names = append(names, strings.TrimPrefix(strings.ToUpper(string(c)), "CAP_"))
-		}
-		return names
-	}
-	if security.Capabilities == nil {
-		return nil, nil
-	}
-	return names(security.Capabilities.Add), names(security.Capabilities.Drop)
-}
-
-// user returns USER[:GROUP], or "" for the image's.
-func user(pod *corev1.PodSpec, c *corev1.Container, img image) string {
-	name := ""
-	if uid := cmp.Or(containerSecurity(c).RunAsUser, podSecurity(pod).RunAsUser); uid != nil {
-		name = fmt.Sprint(*uid)
-	}
-	if gid := cmp.Or(containerSecurity(c).RunAsGroup, podSecurity(pod).RunAsGroup); gid != nil {
-		imageUser, _, _ := strings.Cut(img.user, ":")
-		return fmt.Sprintf("%s:%d", cmp.Or(name, imageUser, "0"), *gid)
-	}
-	return name
-}
-
-// checkNonRoot has the rule and the words of the kubelet's verifyRunAsNonRoot.
-func checkNonRoot(pod *corev1.PodSpec, c *corev1.Container, img image) error {
-	if !isTrue(cmp.Or(containerSecurity(c).RunAsNonRoot, podSecurity(pod).RunAsNonRoot)) {
-		return nil
-	}
-	if uid := cmp.Or(containerSecurity(c).RunAsUser, podSecurity(pod).RunAsUser); uid != nil {
-		if *uid == 0 {
-			return errors.New("container's runAsUser breaks non-root policy")
-		}
-		return nil
-	}
-	name, _, _ := strings.Cut(img.user, ":")
-	switch uid, err := strconv.ParseInt(cmp.Or(name, "0"), 10, 64); {
-	case err != nil:
-		return fmt.Errorf("container has runAsNonRoot and image has non-numeric user (%s), cannot verify user is non-root", name)
-	case uid == 0:
-		return errors.New("container has runAsNonRoot and image will run as root")
-	}
-	return nil
 }
 
 func stopSignal(c *corev1.Container, img image) string {

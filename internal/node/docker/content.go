@@ -1,7 +1,9 @@
 package docker
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -30,6 +32,8 @@ type volume struct {
 	readOnly bool
 	// created is the engine's name for it, and source the place where the engine keeps it.
 	created, source string
+	// folder is the folder in the engine's volume that holds the content, or "" for the whole.
+	folder string
 }
 
 type file struct {
@@ -60,6 +64,8 @@ func (r *review) checkMount(at manifest.Path, m corev1.VolumeMount) {
 		r.fail(at, "give a relative path without ..", "the subPath %q leads out of volume %q", sub, m.Name)
 	}
 	r.ignore(m.MountPropagation != nil && *m.MountPropagation != corev1.MountPropagationNone, "mountPropagation")
+	r.ignore(m.RecursiveReadOnly != nil && *m.RecursiveReadOnly != corev1.RecursiveReadOnlyDisabled, "recursiveReadOnly")
+	r.ignore(len(m.BindMountOptions) > 0, "bindMountOptions")
 }
 
 // isInside is the API server's rule for a path in a volume.
@@ -83,6 +89,7 @@ func (r *review) planVolume(mountedAt manifest.Path, name string) *volume {
 	case given:
 		p.copyLocal(local)
 	case projected != nil:
+		r.ignore(setsOwner(source), "the owner of a volume's files")
 		p.project(projected)
 	case source.HostPath != nil:
 		v.hostPath = source.HostPath
@@ -92,14 +99,21 @@ func (r *review) planVolume(mountedAt manifest.Path, name string) *volume {
 	case source.EmptyDir != nil:
 		r.ignore(source.EmptyDir.Medium != "", "emptyDir.medium")
 		r.ignore(source.EmptyDir.SizeLimit != nil, "emptyDir.sizeLimit")
+		r.ignore(source.EmptyDir.Mode != nil, "emptyDir.mode")
 	case source.Ephemeral != nil, i < 0 && r.spec.Workload.Kind == "StatefulSet":
 		r.ignore(true, fmt.Sprintf("the claim template of volume %q (it starts empty)", name))
 	case i < 0:
 		r.fail(p.at, "add it to volumes, or "+supply, "the pod has no volume named %q", name)
 	case source != corev1.VolumeSource{}: // no source at all is an emptyDir
-		r.fail(p.at, supply, "volume %q has its content in a cluster", name)
+		r.fail(p.at, supply, "volume %q needs storage from a cluster", name)
 	}
 	return v
+}
+
+// setsOwner reports whether the volume sets defaultUser, or user on one of its items. Both are alpha.
+func setsOwner(source corev1.VolumeSource) bool {
+	encoded, _ := json.Marshal(source) // the fields are in seven different types
+	return bytes.Contains(encoded, []byte(`"defaultUser":`)) || bytes.Contains(encoded, []byte(`"user":`))
 }
 
 // A projection fills one volume.

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/docker/cli/cli/config"
+
+	"github.com/sonde/sonde/internal/text"
 )
 
 func TestUnusableEngines(t *testing.T) {
@@ -41,7 +43,7 @@ func TestUnusableEngines(t *testing.T) {
 		} {
 			t.Setenv(name, value)
 		}
-		if _, err := connect(t.Context()); err == nil || !strings.Contains(err.Error(), test.want) || hint(err) == "" {
+		if _, err := connect(t.Context()); err == nil || !strings.Contains(err.Error(), test.want) || text.HintOf(err) == "" {
 			t.Errorf("%v, want %q and a hint", err, test.want)
 		}
 	}

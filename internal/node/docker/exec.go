@@ -24,8 +24,10 @@ const (
 	watchInterval = 50 * time.Millisecond
 	// reportLimit is how long the engine may take to report on a command that has ended.
 	reportLimit = time.Second
-	// markVariable is in a command's environment, and so in that of what it leaves
-	// behind: nothing else tells that from a daemon that the app has just started.
+	// messageLimit is the most that is read of the engine's reason why a command could not start.
+	messageLimit = 4096
+	// markVariable is in a command's environment, and so in that of the processes that
+	// it leaves behind. Nothing else tells those from a daemon that the app has just started.
 	markVariable = "SONDE_EXEC"
 )
 
@@ -36,9 +38,9 @@ type execution struct {
 	execID   string
 	attached client.HijackedResponse
 	hook     bool
-	// mark is the entry in its environment.
+	// mark is the markVariable in its environment, as NAME=VALUE.
 	mark string
-	// pid is 0 if the command had ended when we looked.
+	// pid is 0 if the command had ended before it could be found.
 	pid int
 	// skip has the processes that ran before it, and those that were killed for it.
 	skip   []int
@@ -82,8 +84,8 @@ func (e *execution) run(ctx context.Context, argv []string, stdout, stderr io.Wr
 			e.strays.Store(&e.killed)
 		}
 	}()
-	// The probe's clock starts when we return. It must not run for a command that
-	// has ended, while the engine is slow to say how.
+	// The probe's timeout starts when this returns. If the command has already ended,
+	// wait for its exit code first, so that a slow engine does not cause a timeout.
 	if e.pid == 0 {
 		select {
 		case <-over:
@@ -96,8 +98,8 @@ func (e *execution) run(ctx context.Context, argv []string, stdout, stderr io.Wr
 	}, nil
 }
 
-// begin returns once the command runs. It is not interrupted, since a command
-// whose PID we lack cannot be killed.
+// begin returns once the command runs. It cannot be cancelled, because a command
+// cannot be killed before its PID is known.
 func (e *execution) begin(argv []string) (output io.Reader, err error) {
 	s := e.sandbox
 	ctx, cancel := context.WithTimeout(s.alive, requestLimit)
@@ -120,9 +122,10 @@ func (e *execution) begin(argv []string) (output io.Reader, err error) {
 		e.attached.Close()
 		return nil, err
 	}
-	if !s.spec.Pod.Spec.HostPID { // or else the engine's PID is the one that the watcher sees
+	if !s.spec.Pod.Spec.HostPID { // with hostPID, the watcher sees the PID that the engine gave
 		e.pid = 0
-		// Only what the engine starts has no parent in the namespace. An error means that the container has ended.
+		// Only a process that the engine starts has no parent in the namespace.
+		// An error means that the container has ended.
 		newer, _ := e.watcher.processes(e.skip)
 		if i := slices.IndexFunc(newer, func(p proc.Process) bool { return p.Parent == 0 }); i >= 0 {
 			e.pid = newer[i].PID
@@ -131,16 +134,17 @@ func (e *execution) begin(argv []string) (output io.Reader, err error) {
 	return output, nil
 }
 
-// awaitStart tells a command that runs from one that cannot. The engine reports
-// the latter as output and an exit code, which would make an error a failure.
+// awaitStart returns the command's output, or an error if the command cannot start.
+// The engine reports that case as output and an exit code, which a probe would count
+// as a failure. To the kubelet it is an error.
 func (e *execution) awaitStart(ctx context.Context) (io.Reader, error) {
-	spoke := make(chan struct{})
+	hasOutput := make(chan struct{})
 	go func() {
-		defer close(spoke)
-		_, _ = e.attached.Reader.Peek(1) // the next read meets the error again
+		defer close(hasOutput)
+		_, _ = e.attached.Reader.Peek(1) // the next read returns the same error
 	}()
-	output := &gatedReader{spoke, e.attached.Reader}
-	for hasSpoken := false; ; {
+	output := &gatedReader{hasOutput, e.attached.Reader}
+	for sawOutput := false; ; {
 		state, err := e.sandbox.engine.ExecInspect(ctx, e.execID, client.ExecInspectOptions{})
 		switch {
 		case err != nil:
@@ -148,18 +152,32 @@ func (e *execution) awaitStart(ctx context.Context) (io.Reader, error) {
 		case state.PID != 0:
 			e.pid = state.PID
 			return output, nil
-		case hasSpoken && !state.Running:
-			var message bytes.Buffer
-			copyOutput(&message, &message, io.LimitReader(output, 4096))
-			return nil, fmt.Errorf("failed to exec in container: %s", strings.TrimSpace(message.String()))
+		case sawOutput && !state.Running:
+			return e.endedAtOnce(state.ExitCode, output)
 		}
 		time.Sleep(inspectInterval)
 		select {
-		case <-spoke:
-			hasSpoken = true
+		case <-hasOutput:
+			sawOutput = true
 		default:
 		}
 	}
+}
+
+// endedAtOnce returns the output of an exec that has ended without ever showing a
+// PID, or the engine's reason why it could not start.
+func (e *execution) endedAtOnce(code int, output io.Reader) (io.Reader, error) {
+	var framed, message bytes.Buffer
+	podman := e.sandbox.engine.podman
+	if podman && code == 0 {
+		return output, nil
+	}
+	copyOutput(&message, &message, io.TeeReader(io.LimitReader(output, messageLimit), &framed))
+	if podman && !isPodmanStartError(code, message.String()) {
+		return io.MultiReader(&framed, output), nil
+	}
+	first, _, _ := strings.Cut(strings.TrimSpace(message.String()), "\n")
+	return nil, fmt.Errorf("failed to exec in container: %s", strings.TrimPrefix(first, "Error: "))
 }
 
 // A gatedReader reads once another goroutine has finished with the reader.
@@ -179,7 +197,7 @@ func (e *execution) wait(ctx context.Context, copied <-chan struct{}) (int, erro
 	held := ctx.Err() == nil && e.awaitOutput(ctx, copied)
 	var outcome error
 	if held {
-		// Its time is up, but its verdict is there to be had.
+		// The timeout has passed, but the command has exited: fetch its exit code with a new context.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(s.alive, connectLimit)
 		defer cancel()

@@ -10,18 +10,21 @@ import (
 	"strings"
 
 	"github.com/containerd/errdefs"
+	"github.com/containerd/platforms"
 	"github.com/distribution/reference"
 	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
+	"github.com/moby/moby/client/pkg/versions"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/podspec"
 )
 
-// An image is what Sonde needs to know of one.
+// An image holds the parts of an image's configuration that Sonde uses.
 type image struct {
 	id, user, stopSignal string
+	platform             *Platform // nil for the engine's own
 	declared             node.ImageConfig
 }
 
@@ -47,27 +50,43 @@ func (s *Sandbox) findImages(ctx context.Context) error {
 }
 
 // findImage returns the container's image, and pulls it only if it is missing:
-// a tag that was just built here must not give way to the registry's.
+// a tag that was just built here must not be replaced by the registry's.
 func (s *Sandbox) findImage(ctx context.Context, c *corev1.Container) (image, error) {
 	at, supply := s.spec.Path(c.Name).Key("image"), fmt.Sprintf("--image %s=REF", c.Name)
-	found, err := s.engine.ImageInspect(ctx, c.Image)
+	wanted := s.options.Platform
+	name := fmt.Sprintf("%q", c.Image)
+	if wanted != nil {
+		name += " for " + platforms.Format(*wanted)
+	}
+	found, err := s.engine.inspectImage(ctx, c.Image, wanted)
 	switch {
 	case errdefs.IsNotFound(err) && c.ImagePullPolicy == corev1.PullNever:
-		return image{}, s.spec.Errorf(at, "build it, or name another with "+supply, "image %q is not in the engine, and imagePullPolicy is Never", c.Image)
+		return image{}, s.spec.Errorf(at, "build it, or name another with "+supply, "image %s is not in the engine, and imagePullPolicy is Never", name)
 	case errdefs.IsNotFound(err):
 		if err := s.node.pull(ctx, c.Image); err != nil {
-			return image{}, s.spec.Errorf(at, "build it, log in with `docker login`, or name another with "+supply,
-				"cannot pull image %q: %s", c.Image, engineMessage(err))
+			hint := "build it, log in with `docker login`, or name another with " + supply
+			if message := err.Error(); strings.Contains(message, "no matching manifest") || strings.Contains(message, "no image found in") {
+				hint = "the image is for another processor; if the engine can emulate that one, name it, as in --platform linux/amd64"
+			}
+			return image{}, s.spec.Errorf(at, hint, "cannot pull image %s: %s", name, engineMessage(err))
 		}
-		found, err = s.engine.ImageInspect(ctx, c.Image)
+		found, err = s.engine.inspectImage(ctx, c.Image, wanted)
 	}
 	if err != nil {
-		return image{}, s.failure(err, "inspect image %q", c.Image)
+		return image{}, s.failure(err, "use image %s", name)
+	}
+	if found.Architecture != "" && found.Architecture != s.engine.arch {
+		s.node.note(fmt.Sprintf("image %q is for %s and the engine is on %s, so it runs emulated and slower, if at all", c.Image, found.Architecture, s.engine.arch))
+	}
+	img := image{id: found.ID}
+	// Podman would look for the image again, and has one platform for each ID anyway.
+	if !s.engine.podman {
+		img.platform = wanted
 	}
 	if found.Config == nil {
-		return image{id: found.ID}, nil
+		return img, nil
 	}
-	img := image{id: found.ID, user: found.Config.User, stopSignal: found.Config.StopSignal}
+	img.user, img.stopSignal = found.Config.User, found.Config.StopSignal
 	if check := found.Config.Healthcheck; check != nil {
 		img.declared = node.ImageConfig{Healthcheck: check.Test, HealthTimeout: check.Timeout, HealthStartPeriod: check.StartPeriod}
 	}
@@ -80,6 +99,28 @@ func (s *Sandbox) findImage(ctx context.Context, c *corev1.Container) (image, er
 	return img, nil
 }
 
+// platformAPIVersion is the first that can inspect one platform of an image that has several.
+const platformAPIVersion = "1.49"
+
+// inspectImage takes an image for another platform as not found.
+func (e *engine) inspectImage(ctx context.Context, ref string, wanted *Platform) (client.ImageInspectResult, error) {
+	found, err := e.ImageInspect(ctx, ref)
+	matches := func() bool {
+		return found.Architecture == wanted.Architecture && (wanted.Variant == "" || found.Variant == "" || found.Variant == wanted.Variant)
+	}
+	if err != nil || wanted == nil || matches() {
+		return found, err
+	}
+	id, arch := found.ID, found.Architecture
+	if !versions.LessThan(e.ClientVersion(), platformAPIVersion) {
+		if found, err = e.ImageInspect(ctx, ref, client.ImageInspectWithPlatform(wanted)); err == nil && matches() {
+			found.ID = id // containers are created from the whole image, and a platform
+			return found, nil
+		}
+	}
+	return found, errdefs.ErrNotFound.WithMessage("the image is for " + arch)
+}
+
 // pull pulls the image, unless another pod has done so meanwhile.
 func (n *Node) pull(ctx context.Context, ref string) error {
 	select {
@@ -88,13 +129,13 @@ func (n *Node) pull(ctx context.Context, ref string) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	if _, err := n.engine.ImageInspect(ctx, ref); err == nil {
+	if _, err := n.engine.inspectImage(ctx, ref, n.options.Platform); err == nil {
 		return nil
 	}
-	return n.engine.pull(ctx, ref, n.options.Pulling)
+	return n.engine.pull(ctx, ref, n.options.Platform, n.options.Pulling)
 }
 
-func (e *engine) pull(ctx context.Context, ref string, report func(Progress)) error {
+func (e *engine) pull(ctx context.Context, ref string, platform *Platform, report func(Progress)) error {
 	progress := Progress{Image: ref}
 	report(progress)
 	defer func() {
@@ -109,7 +150,11 @@ func (e *engine) pull(ctx context.Context, ref string, report func(Progress)) er
 		}
 		return fmt.Errorf("%s (without credentials: %w)", engineMessage(err), authErr)
 	}
-	response, err := e.ImagePull(ctx, ref, client.ImagePullOptions{RegistryAuth: auth})
+	options := client.ImagePullOptions{RegistryAuth: auth}
+	if platform != nil {
+		options.Platforms = []Platform{*platform}
+	}
+	response, err := e.ImagePull(ctx, ref, options)
 	if err != nil {
 		return explain(err)
 	}

@@ -10,20 +10,23 @@ import (
 
 	"github.com/moby/moby/api/pkg/stdcopy"
 	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/events"
 	"github.com/moby/moby/client"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sonde/sonde/internal/node/docker/agent"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/pod"
 )
 
-// An instance is one run of a container. Each is a new container of the
-// engine's, so that it has a fresh file system, as in Kubernetes.
+// An instance is one run of a container. Each is a new container in the engine,
+// so that it has a fresh file system, as in Kubernetes.
 type instance struct {
-	sandbox    *Sandbox
-	id         string
-	stopSignal string
-	privileged bool
+	sandbox                    *Sandbox
+	id                         string
+	stopSignal                 string
+	privileged, hasMemoryLimit bool
+	oomKilled                  atomic.Bool
 
 	ended chan struct{} // closed when exit and err are set
 	exit  pod.Exit
@@ -31,7 +34,7 @@ type instance struct {
 
 	strays, hookHolders atomic.Pointer[[]string]
 
-	execMu sync.Mutex // held while an exec starts, so that the new process is known to be it
+	execMu sync.Mutex // held while an exec starts, so that only one new process can be that exec
 
 	watcherMu sync.Mutex
 	watcher   *watcher
@@ -54,7 +57,7 @@ func (s *Sandbox) Start(ctx context.Context, c *corev1.Container, output io.Writ
 	s.instances[c.Name] = i
 	s.mu.Unlock()
 	if usesExec(c) {
-		s.spawn(func() { _, _ = i.watch() }) // to save time: the first exec tries again
+		s.spawn(func() { _, _ = i.watch() }) // saves time; after an error, the first exec tries again
 	}
 	return i, nil
 }
@@ -80,10 +83,17 @@ func (s *Sandbox) createInstance(ctx context.Context, c *corev1.Container) (*ins
 		return nil, err
 	}
 	i := &instance{
-		sandbox: s, stopSignal: stopSignal(c, img), privileged: host.Privileged, ended: make(chan struct{}),
+		sandbox: s, stopSignal: stopSignal(c, img), privileged: host.Privileged, hasMemoryLimit: host.Memory > 0, ended: make(chan struct{}),
 	}
+	if s.engine.podman {
+		for _, note := range adaptToPodman(config, host) {
+			s.node.note(note)
+		}
+	}
+	options := containerOptions(config, host)
+	options.Platform = img.platform
 	var err error
-	i.id, err = s.create(roleApp, c.Name, containerOptions(config, host))
+	i.id, err = s.create(roleApp, c.Name, options)
 	return i, err
 }
 
@@ -100,7 +110,9 @@ func (i *instance) start(output io.Writer) error {
 		defer close(copied)
 		copyOutput(output, output, attached.Reader)
 	}()
+	stopOOMWatch := i.killOnOOM()
 	detach := func() {
+		stopOOMWatch()
 		attached.Close()
 		<-copied
 	}
@@ -126,6 +138,27 @@ func (i *instance) start(output io.Writer) error {
 	return nil
 }
 
+// killOnOOM kills the container when the kernel kills any of its processes for lack
+// of memory. The kubelet gets that effect with memory.oom.group (calculateLinuxResources),
+// which no engine can set. Podman sends no such event.
+func (i *instance) killOnOOM() (stop func()) {
+	s := i.sandbox
+	ctx, cancel := context.WithCancel(s.alive)
+	if !i.hasMemoryLimit || s.engine.podman {
+		return cancel
+	}
+	oom := s.engine.Events(ctx, client.EventsListOptions{Filters: client.Filters{}.Add("container", i.id).Add("event", string(events.ActionOOM))})
+	s.spawn(func() {
+		select {
+		case <-oom.Messages:
+			i.oomKilled.Store(true)
+			i.Kill()
+		case <-oom.Err:
+		}
+	})
+	return cancel
+}
+
 // copyOutput reads to the end even if a writer fails, or the process would block.
 func copyOutput(stdout, stderr io.Writer, framed io.Reader) {
 	if _, err := stdcopy.StdCopy(stdout, stderr, framed); err != nil {
@@ -147,15 +180,18 @@ func (i *instance) await() (pod.Exit, error) {
 	if unlessGone(err) != nil {
 		return exit, s.lose("cannot inspect the container: " + engineMessage(err))
 	}
-	// An engine that shuts down stops the app too, which is no fault of the app's.
+	// An engine that shuts down stops the app too, which is not the app's fault.
 	if s.pause.Ping() != nil {
 		return exit, s.lose(helperStopped)
 	}
-	exit.OOMKilled = found.Container.State != nil && found.Container.State.OOMKilled
+	if i.oomKilled.Load() || (found.Container.State != nil && found.Container.State.OOMKilled) {
+		// On a node the main process dies together with its child, and cannot choose its exit code.
+		exit = pod.Exit{Code: 128 + int(agent.SIGKILL), OOMKilled: true}
+	}
 	return exit, nil
 }
 
-// remove leaves to Close what it cannot remove.
+// remove removes the instance and its watcher from the engine.
 func (i *instance) remove() {
 	i.watcherMu.Lock()
 	defer i.watcherMu.Unlock()
@@ -185,7 +221,7 @@ func (i *instance) signalLater(signal string) {
 	s.spawn(func() {
 		ctx, cancel := context.WithTimeout(s.alive, connectLimit)
 		defer cancel()
-		// Any other error means that it has ended. An engine that hangs must not hang Wait.
+		// Any other error means that the container has ended. An engine that hangs must not hang Wait.
 		if err := i.signal(ctx, signal); err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			_ = s.lose("the engine does not deliver " + signal)
 		}

@@ -19,6 +19,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -61,6 +62,12 @@ var _ node.Engine = (*Node)(nil)
 // NewNode returns the engine that the environment names. It connects on first
 // use, so that a missing engine is reported together with the faults of the pod.
 func NewNode(ctx context.Context, options Options) (*Node, error) {
+	if value := os.Getenv(platformVariable); value != "" && options.Platform == nil {
+		var err error
+		if options.Platform, err = ParsePlatform(value); err != nil {
+			return nil, text.Hint(fmt.Errorf("%s=%q: %w", platformVariable, value, err), "correct or unset the variable")
+		}
+	}
 	n := &Node{
 		options: options, run: strings.ToLower(rand.Text()[:10]), pulling: make(chan struct{}, 1),
 		noted: map[string]bool{}, sandboxes: map[netip.Addr]*Sandbox{},

@@ -5,6 +5,9 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+
+	"github.com/containerd/platforms"
+	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 )
 
 // Options are the user's choices, and where to report.
@@ -16,13 +19,31 @@ type Options struct {
 	Network string
 	Hosts   []Host
 	Ports   []Port
-	// AllowPrivileged lets the pod have what gives it power over the engine's host.
+	// Platform, if not nil, is the platform of the images to pull and run.
+	Platform *Platform
+	// AllowPrivileged allows the settings that give a pod power over the engine's host.
 	AllowPrivileged bool
 
-	// Note is told what is ignored or differs from a cluster, each thing once.
+	// Note gets each message about what is ignored or differs from a cluster, once.
 	Note func(string)
 	// Pulling follows the pull of an image.
 	Pulling func(Progress)
+}
+
+// A Platform is an operating system and a processor, such as linux/amd64.
+type Platform = ocispec.Platform
+
+// platformVariable is the default platform of the docker command.
+const platformVariable = "DOCKER_DEFAULT_PLATFORM"
+
+// ParsePlatform reads linux/ARCH[/VARIANT], or ARCH alone.
+func ParsePlatform(s string) (*Platform, error) {
+	platform, err := platforms.Parse(s)
+	if err != nil || (strings.Contains(s, "/") && platform.OS != "linux") {
+		return nil, errors.New("want linux/ARCH, such as linux/amd64")
+	}
+	platform.OS = "linux" // and not that of this machine
+	return &platform, nil
 }
 
 // hostGateway is the engine's word for the address of its host.

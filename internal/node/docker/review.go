@@ -1,11 +1,9 @@
 package docker
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -13,7 +11,7 @@ import (
 	"github.com/sonde/sonde/manifest"
 )
 
-// A review is what can be said of a pod before the engine is asked.
+// A review holds what is wrong with a pod, and what is ignored in it. It needs no engine.
 type review struct {
 	spec    *podspec.Spec
 	options Options
@@ -23,11 +21,6 @@ type review struct {
 	// ignored names the fields that bear on how the app runs, and have no effect here.
 	ignored []string
 }
-
-// harmless are the capabilities that Kubernetes' baseline Pod Security Standard
-// lets a container add, and NET_RAW. An engine grants all of them by default.
-var harmless = strings.Fields(`AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW
-	SETFCAP SETGID SETPCAP SETUID SYS_CHROOT`)
 
 func newReview(spec *podspec.Spec, options Options) *review {
 	r := &review{spec: spec, options: options}
@@ -66,6 +59,8 @@ func (r *review) pod(pod *corev1.PodSpec) {
 		r.fail(root.Key("hostNetwork"), "leave out --network and --publish", "a pod with hostNetwork has no network of its own")
 	}
 	r.ignore(pod.DNSConfig != nil, "dnsConfig")
+	r.ignore(pod.DNSPolicy == corev1.DNSNone, "dnsPolicy")
+	r.ignore(isTrue(pod.AutomountServiceAccountToken), "automountServiceAccountToken")
 	r.ignore(pod.RuntimeClassName != nil, "runtimeClassName")
 	r.ignore(pod.HostUsers != nil && !*pod.HostUsers, "hostUsers")
 	r.ignore(len(pod.ImagePullSecrets) > 0, "imagePullSecrets")
@@ -74,8 +69,14 @@ func (r *review) pod(pod *corev1.PodSpec) {
 	r.ignore(pod.Resources != nil && len(podspec.Containers(pod)) > 1, "the sharing of the pod's limits (each container gets them whole)")
 	security := podSecurity(pod)
 	r.profiles(security.SeccompProfile, security.AppArmorProfile, security.SELinuxOptions)
-	for _, sysctl := range security.Sysctls {
-		r.ignore(!appliesSysctl(pod, sysctl.Name), "sysctl "+sysctl.Name)
+	r.ignore(security.SupplementalGroupsPolicy != nil && *security.SupplementalGroupsPolicy == corev1.SupplementalGroupsPolicyStrict, "supplementalGroupsPolicy")
+	for i, sysctl := range security.Sysctls {
+		at, name := root.Key("securityContext", "sysctls").Index(i), sysctlName(sysctl.Name)
+		if !ownsSysctl(pod, name) {
+			r.fail(at, "remove it from the pod, and set it on the node", "every kubelet refuses this pod (SysctlForbidden): the sysctl %s would change the node", name)
+		} else if !slices.Contains(safeSysctls, name) && !r.options.AllowPrivileged {
+			r.fail(at, "if your kubelets list it in allowedUnsafeSysctls, pass --allow-privileged", "a default kubelet refuses this pod (SysctlForbidden): the sysctl %s is not a safe one", name)
+		}
 	}
 }
 
@@ -89,13 +90,24 @@ func (r *review) container(c *corev1.Container) {
 	}
 	security := containerSecurity(c)
 	r.privilege(isTrue(security.Privileged), at.Key("securityContext", "privileged"), "privileged")
-	added, _ := capabilities(security)
-	for i, name := range added {
-		r.privilege(!slices.Contains(harmless, name), at.Key("securityContext", "capabilities", "add").Index(i), "the capability "+name)
+	if wanted := security.Capabilities; wanted != nil {
+		added, _ := capabilities(security)
+		for i, capability := range wanted.Add {
+			name := capabilityName(capability)
+			r.privilege(slices.Contains(added, name) && !slices.Contains(defaultCapabilities, name),
+				at.Key("securityContext", "capabilities", "add").Index(i), "the capability "+name)
+		}
+		for _, capability := range slices.Concat(wanted.Add, wanted.Drop) {
+			r.ignore(capabilityName(capability) == "", fmt.Sprintf("the capability %s (containerd ignores a name that starts with CAP_)", capability))
+		}
 	}
 	r.profiles(security.SeccompProfile, security.AppArmorProfile, security.SELinuxOptions)
 	r.ignore(security.ProcMount != nil && *security.ProcMount != corev1.DefaultProcMount, "procMount")
 	r.ignore(c.TTY, "tty")
+	r.ignore(len(c.Resources.Claims) > 0, "resourceClaims")
+	for _, variable := range c.Env {
+		r.ignore(variable.ValueFrom != nil && variable.ValueFrom.FileKeyRef != nil, "fileKeyRef")
+	}
 	r.ignore(len(c.VolumeDevices) > 0, "volumeDevices")
 	r.ignore(slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.HostPort != 0 }) && !r.spec.Pod.Spec.HostNetwork, "hostPort")
 	for _, name := range slices.Sorted(maps.Keys(c.Resources.Limits)) {
@@ -103,19 +115,9 @@ func (r *review) container(c *corev1.Container) {
 	}
 }
 
-// profiles lists those that differ from the engine's defaults, which always apply.
+// profiles lists the security profiles that differ from the engine's defaults, which always apply.
 func (r *review) profiles(seccomp *corev1.SeccompProfile, appArmor *corev1.AppArmorProfile, seLinux *corev1.SELinuxOptions) {
 	r.ignore(seccomp != nil && seccomp.Type != corev1.SeccompProfileTypeRuntimeDefault, "seccompProfile")
 	r.ignore(appArmor != nil && appArmor.Type != corev1.AppArmorProfileTypeRuntimeDefault, "appArmorProfile")
 	r.ignore(seLinux != nil && *seLinux != corev1.SELinuxOptions{}, "seLinuxOptions")
 }
-
-func podSecurity(pod *corev1.PodSpec) *corev1.PodSecurityContext {
-	return cmp.Or(pod.SecurityContext, &corev1.PodSecurityContext{})
-}
-
-func containerSecurity(c *corev1.Container) *corev1.SecurityContext {
-	return cmp.Or(c.SecurityContext, &corev1.SecurityContext{})
-}
-
-func isTrue(b *bool) bool { return b != nil && *b }

@@ -2,6 +2,7 @@ package docker
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -43,29 +45,20 @@ func TestPrivilegesNeedTheFlag(t *testing.T) {
 		{"hostIPC: true", "", "pod.yaml:4:1: hostIPC"},
 		{"", "securityContext: {privileged: true}", "pod.yaml:3:19: privileged"},
 		{"initContainers: [{name: init, image: app, securityContext: {privileged: true}}]", "", "pod.yaml:4:61: privileged"},
-		{"", "securityContext: {capabilities: {add: [CHOWN, cap_sys_admin]}}", "the capability SYS_ADMIN"},
+		{"", "securityContext: {capabilities: {add: [CHOWN, sys_admin]}}", "the capability SYS_ADMIN"},
 		{"", "securityContext: {capabilities: {add: [ALL]}}", "the capability ALL"},
+		{"securityContext: {sysctls: [{name: net/core/somaxconn, value: '1'}]}", "", "the sysctl net.core.somaxconn is not a safe one"},
 		{"volumes: [{name: v, hostPath: {path: /srv}}]", mounted, `volume "v" is the path /srv`},
 	} {
 		spec := specOf(t, test.pod, test.container)
 		errs := newReview(spec, Options{}).errors
-		if len(errs) != 1 || !strings.Contains(errs[0].Error(), test.want) || !strings.Contains(hint(errs[0]), "--allow-privileged") {
+		if len(errs) != 1 || !strings.Contains(errs[0].Error(), test.want) || !strings.Contains(text.HintOf(errs[0]), "--allow-privileged") {
 			t.Errorf("%s%s: %v, want %q and the flag", test.pod, test.container, errs, test.want)
 		}
 		if errs := newReview(spec, Options{AllowPrivileged: true}).errors; len(errs) > 0 {
 			t.Errorf("%s%s: %v in spite of the flag", test.pod, test.container, errs)
 		}
 	}
-}
-
-func hint(err error) string {
-	if adviser, ok := errors.AsType[interface {
-		error
-		Advice() string
-	}](err); ok {
-		return adviser.Advice()
-	}
-	return ""
 }
 
 func TestVolumeFaults(t *testing.T) {
@@ -79,12 +72,12 @@ func TestVolumeFaults(t *testing.T) {
 		{"secret: {secretName: map}", `needs Secret "map", which is not in the input`},
 		{"configMap: {name: map, items: [{key: other, path: a}]}", `needs key "other"`},
 		{"downwardAPI: {items: [{path: a, fieldRef: {fieldPath: metadata.nom}}]}", `no field "metadata.nom"`},
-		{"persistentVolumeClaim: {claimName: c}", "has its content in a cluster"},
-		{"nfs: {server: s, path: /}", "has its content in a cluster"},
+		{"persistentVolumeClaim: {claimName: c}", "needs storage from a cluster"},
+		{"nfs: {server: s, path: /}", "needs storage from a cluster"},
 	} {
 		spec := specOf(t, "volumes: [{name: v, "+test.source+"}]", mounted)
 		err := errors.Join(newReview(spec, Options{}).errors...)
-		if (err == nil) != (test.want == "") || err != nil && (!strings.Contains(err.Error(), test.want) || !strings.Contains(hint(err), "--volume v=PATH")) {
+		if (err == nil) != (test.want == "") || err != nil && (!strings.Contains(err.Error(), test.want) || !strings.Contains(text.HintOf(err), "--volume v=PATH")) {
 			t.Errorf("%s: %v, want %q and the flag", test.source, err, test.want)
 		}
 		if errs := newReview(spec, Options{Volumes: map[string]string{"v": t.TempDir()}}).errors; len(errs) > 0 {
@@ -106,10 +99,12 @@ func TestOtherFaults(t *testing.T) {
 		{"volumes: [{name: v, configMap: {name: map, items: [{key: key, path: ../a}]}}]", mounted, Options{}, `"../a" is not the name of a file`},
 		{"initContainers: [{name: init}]", "", Options{}, `container "init" has no image`},
 		{"initContainers: [{name: init, image: '${IMAGE}'}]", "", Options{}, `"${IMAGE}" is not the name of an image`},
+		{"securityContext: {sysctls: [{name: vm.max_map_count, value: '1'}]}", "", Options{AllowPrivileged: true}, "every kubelet refuses"},
+		{"hostIPC: true, securityContext: {sysctls: [{name: kernel.shm_rmid_forced, value: '1'}]}", "", Options{AllowPrivileged: true}, "every kubelet refuses"},
 		{"hostNetwork: true", "", Options{AllowPrivileged: true, Network: "n"}, "no network of its own"},
 	} {
 		errs := newReview(specOf(t, test.pod, test.container), test.options).errors
-		if len(errs) != 1 || !strings.Contains(errs[0].Error(), test.want) || hint(errs[0]) == "" {
+		if len(errs) != 1 || !strings.Contains(errs[0].Error(), test.want) || text.HintOf(errs[0]) == "" {
 			t.Errorf("%v, want %q and a hint", errs, test.want)
 		}
 	}
@@ -117,23 +112,24 @@ func TestOtherFaults(t *testing.T) {
 
 func TestIgnoredFieldsAreListedOnce(t *testing.T) {
 	const both = "tty: true, securityContext: {seccompProfile: {type: RuntimeDefault}}, resources: {limits: {cpu: 1, nvidia.com/gpu: 1}}"
-	got := newReview(specOf(t, "securityContext: {sysctls: [{name: kernel.sem, value: '1'}]}, initContainers: [{name: init, image: app, "+both+"}]", both), Options{}).ignored
-	if want := []string{"sysctl kernel.sem", "tty", "the limit on nvidia.com/gpu"}; !slices.Equal(got, want) {
+	got := newReview(specOf(t, "initContainers: [{name: init, image: app, "+both+"}]", both), Options{}).ignored
+	if want := []string{"tty", "the limit on nvidia.com/gpu"}; !slices.Equal(got, want) {
 		t.Errorf("%q, want %q", got, want)
 	}
 }
 
 func TestUser(t *testing.T) {
 	for _, test := range []struct{ pod, container, image, want, refusal string }{
-		{"", "", "app", "", ""},
+		{"", "", "app", "app", ""},
+		{"", "", "1000:2000", "1000", ""},
 		{"runAsUser: 1", "runAsUser: 0", "app", "0", ""},
 		{"runAsUser: 1, runAsGroup: 2", "runAsGroup: 3", "", "1:3", ""},
 		{"runAsGroup: 2", "", "app:staff", "app:2", ""},
 		{"runAsGroup: 2", "", "", "0:2", ""},
-		{"runAsNonRoot: true", "", "65532:65532", "", ""},
+		{"runAsNonRoot: true", "", "65532:65532", "65532", ""},
 		{"runAsNonRoot: true", "runAsNonRoot: false", "", "", ""},
 		{"runAsNonRoot: true", "", "", "", "will run as root"},
-		{"runAsNonRoot: true", "", "node", "", "non-numeric user (node)"},
+		{"runAsNonRoot: true", "", "node", "node", "non-numeric user (node)"},
 		{"runAsNonRoot: true", "runAsUser: 0", "7", "0", "breaks non-root policy"},
 	} {
 		pod := &specOf(t, "securityContext: {"+test.pod+"}", "securityContext: {"+test.container+"}").Pod.Spec
@@ -141,6 +137,42 @@ func TestUser(t *testing.T) {
 		got, err := user(pod, &pod.Containers[0], img), checkNonRoot(pod, &pod.Containers[0], img)
 		if got != test.want || (err == nil) != (test.refusal == "") || (err != nil && !strings.Contains(err.Error(), test.refusal)) {
 			t.Errorf("%+v: %q, %v", test, got, err)
+		}
+	}
+}
+
+func TestCapabilities(t *testing.T) {
+	for spec, want := range map[string]string{
+		"add: [chown], drop: [all]":     "[CHOWN] [ALL]",
+		"add: [CAP_CHOWN], drop: [ALL]": "[] [ALL]",
+		"drop: [CAP_NET_RAW]":           "[] []",
+		"add: [KILL], drop: [KILL]":     "[] [KILL]",
+		"add: [ALL], drop: [ALL]":       "[] [ALL]",
+		"add: [ALL], drop: [KILL]":      "[ALL] [KILL]",
+	} {
+		c := specOf(t, "", "securityContext: {capabilities: {"+spec+"}}").Pod.Spec.Containers[0]
+		if got := fmt.Sprint(capabilities(c.SecurityContext)); got != want {
+			t.Errorf("%s: %s, want %s", spec, got, want)
+		}
+	}
+}
+
+func TestExtraHosts(t *testing.T) {
+	pod := specOf(t, "hostname: db-0, subdomain: db, hostAliases: [{ip: 192.0.2.1, hostnames: [flag, alias]}, {ip: '::1', hostnames: [alias]}]", "").Pod
+	var services []Host
+	for _, name := range []string{"flag", "alias", "db-0.db.default.svc.cluster.local", "db"} {
+		services = append(services, Host{name, "10.96.1.1"})
+	}
+	got := extraHosts(pod, []Host{{"flag", "192.0.2.2"}}, services)
+	if want := []string{"flag:192.0.2.2", "alias:192.0.2.1", "alias:::1", "db:10.96.1.1"}; !slices.Equal(got, want) {
+		t.Errorf("%q, want %q", got, want)
+	}
+}
+
+func TestParsePlatform(t *testing.T) {
+	for text, want := range map[string]string{"linux/amd64": "amd64", "aarch64": "arm64", "linux/arm/v7": "arm", "windows/amd64": "", "linux/": "", "pdp11": ""} {
+		if got, err := ParsePlatform(text); (err != nil) != (want == "") || (err == nil && (got.OS != "linux" || got.Architecture != want)) {
+			t.Errorf("%s: %+v, %v", text, got, err)
 		}
 	}
 }

@@ -21,9 +21,9 @@ import (
 	"github.com/sonde/sonde/manifest"
 )
 
-// Content goes in through the engine's API, which may be all that we share with
-// it. The way in is the loader: a container that mounts every volume at
-// /ITS-NAME-IN-THE-ENGINE, and never runs.
+// A volume's content goes in through the engine's API, since the engine may share
+// no file system with this machine. It is copied into the loader: a container that
+// never runs, and has each volume mounted at /NAME, with the engine's name for it.
 
 // subpathAPIVersion is the first that can mount part of a volume.
 const subpathAPIVersion = "1.45"
@@ -34,6 +34,10 @@ func (s *Sandbox) createVolumes(context.Context) (err error) {
 	var mounts []mount.Mount
 	for _, v := range s.volumes {
 		if v.hostPath != nil {
+			if v.createsFile() {
+				v.created = s.uniqueName("host")
+				mounts = append(mounts, mount.Mount{Type: mount.TypeBind, Source: path.Dir(v.hostPath.Path), Target: "/" + v.created})
+			}
 			continue
 		}
 		made, err := s.engine.VolumeCreate(ctx, client.VolumeCreateOptions{Name: s.uniqueName("volume"), Labels: s.labels(roleVolume)})
@@ -41,21 +45,38 @@ func (s *Sandbox) createVolumes(context.Context) (err error) {
 			return s.failure(err, "create volume %q", v.name)
 		}
 		v.created, v.source = made.Volume.Name, made.Volume.Mountpoint
+		if s.engine.podman {
+			// Podman copies only to a path inside a volume, so the volume's own mode cannot be set.
+			v.folder = "content"
+		}
 		mounts = append(mounts, mount.Mount{Type: mount.TypeVolume, Source: v.created, Target: "/" + v.created})
 	}
-	if len(mounts) > 0 {
-		s.loader, err = s.create(roleLoader, string(roleLoader), containerOptions(&container.Config{Image: s.node.agentImage(), Entrypoint: []string{agentPath}},
-			&container.HostConfig{Mounts: mounts, NetworkMode: "none"}))
+	if len(mounts) == 0 {
+		return nil
 	}
+	config := &container.Config{Image: s.node.agentImage(), Entrypoint: []string{agentPath}}
+	if group := podSecurity(&s.spec.Pod.Spec).FSGroup; group != nil && s.engine.podman {
+		config.User = fmt.Sprint("0:", *group) // Podman gives copied files to the container's user
+	}
+	s.loader, err = s.create(roleLoader, string(roleLoader), containerOptions(config, &container.HostConfig{Mounts: mounts, NetworkMode: "none"}))
 	return err
 }
 
+func (v *volume) createsFile() bool {
+	return v.hostPath.Type != nil && *v.hostPath.Type == corev1.HostPathFileOrCreate
+}
+
+// inLoader returns the path of the volume's content in the loader.
+func (v *volume) inLoader() string { return path.Join("/", v.created, v.folder) }
+
 func (s *Sandbox) fillVolumes(ctx context.Context) error {
 	for _, v := range s.volumes {
-		if v.hostPath != nil {
-			continue
+		var err error
+		if v.hostPath == nil {
+			err = s.load(ctx, path.Dir(v.inLoader()), func(a archive) error { return a.volume(path.Base(v.inLoader()), v) })
+		} else if v.createsFile() {
+			err = s.createHostFile(ctx, v)
 		}
-		err := s.load(ctx, "/", func(a archive) error { return a.volume(v.created, v) })
 		if local, ok := errors.AsType[*fs.PathError](err); ok {
 			return text.Hint(fmt.Errorf("--volume %s: %w", v.name, local), "give a file or folder that this user can read")
 		} else if err != nil {
@@ -63,6 +84,16 @@ func (s *Sandbox) fillVolumes(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// createHostFile creates a FileOrCreate hostPath if it is missing.
+func (s *Sandbox) createHostFile(ctx context.Context, v *volume) error {
+	name := path.Base(v.hostPath.Path)
+	_, err := s.engine.ContainerStatPath(ctx, s.loader, client.ContainerStatPathOptions{Path: path.Join(v.inLoader(), name)})
+	if !errdefs.IsNotFound(err) {
+		return err
+	}
+	return s.load(ctx, v.inLoader(), func(a archive) error { return a.file(name, file{mode: 0o644}) })
 }
 
 func (s *Sandbox) load(ctx context.Context, into string, write func(archive) error) error {
@@ -131,6 +162,9 @@ func (s *Sandbox) mount(ctx context.Context, c *corev1.Container, env []string, 
 				host.Binds = append(host.Binds, m.Source+":"+m.Target+map[bool]string{true: ":ro"}[m.ReadOnly])
 				continue
 			}
+		case s.engine.podman:
+			// Podman ignores NoCopy, and would give the volume the image's files, owner and mode.
+			m.Source = path.Join(p.source, p.folder, p.part)
 		case p.part == ".":
 			// Docker would copy into an empty volume what the image has at that place.
 			m.Type, m.Source, m.VolumeOptions = mount.TypeVolume, p.created, &mount.VolumeOptions{NoCopy: true}
@@ -144,8 +178,8 @@ func (s *Sandbox) mount(ctx context.Context, c *corev1.Container, env []string, 
 	return s.prepareMounts(ctx, placements)
 }
 
-// prepareMounts makes, as the kubelet does, each subPath that is missing, and the
-// places in a read-only volume where others are mounted.
+// prepareMounts creates each subPath that is missing, as the kubelet does. It also
+// creates the places in a read-only volume at which other volumes are mounted.
 func (s *Sandbox) prepareMounts(ctx context.Context, placements []placement) error {
 	for _, p := range placements {
 		if p.hostPath != nil {
@@ -169,7 +203,7 @@ func (s *Sandbox) prepareMounts(ctx context.Context, placements []placement) err
 // ensure makes a path in a volume if it is missing, and reports whether it is a file.
 func (s *Sandbox) ensure(ctx context.Context, v *volume, name string, asFile bool) (isFile bool, err error) {
 	for _, step := range lineage(name) {
-		full := path.Join("/", v.created, step)
+		full := path.Join(v.inLoader(), step)
 		found, err := s.engine.ContainerStatPath(ctx, s.loader, client.ContainerStatPathOptions{Path: full})
 		switch {
 		case errdefs.IsNotFound(err):

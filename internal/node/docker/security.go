@@ -1,0 +1,124 @@
+package docker
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+func podSecurity(pod *corev1.PodSpec) *corev1.PodSecurityContext {
+	return cmp.Or(pod.SecurityContext, &corev1.PodSecurityContext{})
+}
+
+func containerSecurity(c *corev1.Container) *corev1.SecurityContext {
+	return cmp.Or(c.SecurityContext, &corev1.SecurityContext{})
+}
+
+func isTrue(b *bool) bool { return b != nil && *b }
+
+// userName is the USER of the image without its group. Kubernetes drops the group
+// (containerd's getUserFromImage), and takes the one in /etc/passwd, or else 0.
+func (img image) userName() string {
+	name, _, _ := strings.Cut(img.user, ":")
+	return name
+}
+
+// user returns USER[:GROUP], or "" for root in an image that names no user.
+func user(pod *corev1.PodSpec, c *corev1.Container, img image) string {
+	name := img.userName()
+	if uid := cmp.Or(containerSecurity(c).RunAsUser, podSecurity(pod).RunAsUser); uid != nil {
+		name = fmt.Sprint(*uid)
+	}
+	if gid := cmp.Or(containerSecurity(c).RunAsGroup, podSecurity(pod).RunAsGroup); gid != nil {
+		return fmt.Sprintf("%s:%d", cmp.Or(name, "0"), *gid)
+	}
+	return name
+}
+
+// checkNonRoot has the rule and the words of the kubelet's verifyRunAsNonRoot.
+func checkNonRoot(pod *corev1.PodSpec, c *corev1.Container, img image) error {
+	if !isTrue(cmp.Or(containerSecurity(c).RunAsNonRoot, podSecurity(pod).RunAsNonRoot)) {
+		return nil
+	}
+	if uid := cmp.Or(containerSecurity(c).RunAsUser, podSecurity(pod).RunAsUser); uid != nil {
+		if *uid == 0 {
+			return errors.New("container's runAsUser breaks non-root policy")
+		}
+		return nil
+	}
+	switch uid, err := strconv.ParseInt(cmp.Or(img.userName(), "0"), 10, 64); {
+	case err != nil:
+		return fmt.Errorf("container has runAsNonRoot and image has non-numeric user (%s), cannot verify user is non-root", img.userName())
+	case uid == 0:
+		return errors.New("container has runAsNonRoot and image will run as root")
+	}
+	return nil
+}
+
+const allCapabilities = "ALL"
+
+// defaultCapabilities are those that containerd and Docker give every container.
+var defaultCapabilities = strings.Fields(`AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW
+	SETFCAP SETGID SETPCAP SETUID SYS_CHROOT`)
+
+// capabilityName returns the name in capitals, or "" if it has no effect.
+// containerd's WithCapabilities puts CAP_ before every name, even one that has it.
+func capabilityName(c corev1.Capability) string {
+	if name := strings.ToUpper(string(c)); !strings.HasPrefix(name, "CAP_") {
+		return name
+	}
+	return ""
+}
+
+// capabilities returns the lists for the engine. Where a manifest both adds and
+// drops a name, containerd drops it and Docker would add it.
+func capabilities(security *corev1.SecurityContext) (add, drop []string) {
+	wanted := cmp.Or(security.Capabilities, &corev1.Capabilities{})
+	for _, c := range wanted.Drop {
+		if name := capabilityName(c); name != "" {
+			drop = append(drop, name)
+		}
+	}
+	for _, c := range wanted.Add {
+		if name := capabilityName(c); name != "" && !slices.Contains(drop, name) {
+			add = append(add, name)
+		}
+	}
+	return add, drop
+}
+
+// unprivilegedPorts is the sysctl for the lowest port that any user may bind.
+const unprivilegedPorts = "net.ipv4.ip_unprivileged_port_start"
+
+// safeSysctls are those of the kubelet's SafeSysctlAllowlist.
+var safeSysctls = []string{
+	"kernel.shm_rmid_forced", "net.ipv4.ip_local_port_range", "net.ipv4.ip_local_reserved_ports", unprivilegedPorts,
+	"net.ipv4.ping_group_range", "net.ipv4.tcp_fin_timeout", "net.ipv4.tcp_keepalive_intvl", "net.ipv4.tcp_keepalive_probes",
+	"net.ipv4.tcp_keepalive_time", "net.ipv4.tcp_notsent_lowat", "net.ipv4.tcp_rmem", "net.ipv4.tcp_slow_start_after_idle",
+	"net.ipv4.tcp_syncookies", "net.ipv4.tcp_wmem",
+}
+
+// sysctlName turns net/ipv4/conf/eth0.1/rp_filter into net.ipv4.conf.eth0/1.rp_filter,
+// as the kubelet's NormalizeName does.
+func sysctlName(name string) string {
+	if i := strings.IndexAny(name, "./"); i < 0 || name[i] == '.' {
+		return name
+	}
+	return strings.NewReplacer("/", ".", ".", "/").Replace(name)
+}
+
+// ownsSysctl reports whether the sysctl belongs to a namespace that is the pod's
+// own. The kubelet allows no other, whatever its settings.
+func ownsSysctl(pod *corev1.PodSpec, name string) bool {
+	if strings.HasPrefix(name, "net.") {
+		return !pod.HostNetwork
+	}
+	isIPC := name == "kernel.sem" || slices.ContainsFunc([]string{"kernel.shm", "kernel.msg", "fs.mqueue."},
+		func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	return isIPC && !pod.HostIPC
+}
