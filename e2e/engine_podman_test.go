@@ -32,7 +32,7 @@ lock_type = "file"
 runtime = "runc"
 tmp_dir = "%[1]s/tmp"
 conmon_path = ["%[2]s/bin/conmon"]
-helper_binaries_dir = ["%[2]s/lib/podman"]
+helper_binaries_dir = ["%[2]s/lib/podman", "/usr/lib/podman"]
 [engine.runtimes]
 runc = ["%[2]s/bin/runc"]
 [containers]

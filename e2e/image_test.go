@@ -49,7 +49,7 @@ var imageTests = map[string]func(*testing.T){
 
 func testCommand(t *testing.T) {
 	theEngine(t).loadImage(t, "echo:1", puppetBinary(t),
-		`ENTRYPOINT ["echo", "entrypoint"]`, `CMD ["cmd"]`, "ENV KEPT=image REPLACED=image", "WORKDIR /bin", "USER 7")
+		`ENTRYPOINT ["echo", "entrypoint"]`, `CMD ["cmd"]`, "ENV KEPT=image", "ENV REPLACED=image", "WORKDIR /bin", "USER 7")
 	wantPrinted(t, `
   containers:
   - {name: neither, image: "echo:1"}
@@ -96,12 +96,13 @@ func testImageContent(t *testing.T) {
     image: grouped:1
     volumeMounts: [{name: empty, mountPath: /tmp}, {name: file, mountPath: /file}]
     securityContext: {readOnlyRootFilesystem: true}
-    command: [sh, -ec, 'echo $(id -u) $(id -g) $(stat -c "%a %u" /tmp) $(hostname) $(stat -c "%F %a" /file); touch /tmp/x; grep -c db-0.db.default.svc.cluster.local /etc/hosts']
+    command: [sh, -ec, 'echo $(id -u) $(id -g) $(stat -c "%a %u" /tmp) $(hostname) $(stat -c "%F %a" /file); touch /tmp/x; grep -o db-0.db.default.svc.cluster.local /etc/hosts || true']
   - name: hidden
     image: bare:1
     volumeMounts: [{name: empty, mountPath: /bin}, {name: tools, mountPath: /tools}]
     command: [/tools/busybox, sh, -c, '/tools/busybox test -e /bin/puppet || echo hidden']`,
-		[]string{"--allow-privileged", "--volume", "tools=" + busyboxDir(t)}, "1000 0 777 0 db-0 regular empty file 644", "1", "hidden")
+		[]string{"--allow-privileged", "--volume", "tools=" + busyboxDir(t)}, "1000 0 777 0 db-0 regular empty file 644", "hidden",
+		map[bool]string{false: "db-0.db.default.svc.cluster.local", true: "note: ignored on Podman: subdomain"}[onPodman(t)])
 }
 
 // busyboxDir returns a folder that holds only busybox.
@@ -135,9 +136,12 @@ func testLimits(t *testing.T) {
 
 func testStopSignal(t *testing.T) {
 	e := theEngine(t)
-	// No instruction of docker import can set a stop signal on every engine.
-	e.docker(t, "create", "--name", "template", "--stop-signal", "SIGUSR1", "--health-cmd", "touch /tmp/checked", "--health-interval", "10ms", "puppet:1")
-	e.docker(t, "commit", "template", "signalled:1")
+	if onPodman(t) { // its commit drops the signal
+		e.loadImage(t, "signalled:1", puppetBinary(t), "STOPSIGNAL SIGUSR1")
+	} else { // its import has no such instruction
+		e.docker(t, "create", "--name", "template", "--stop-signal", "SIGUSR1", "--health-cmd", "touch /tmp/checked", "--health-interval", "10ms", "puppet:1")
+		e.docker(t, "commit", "template", "signalled:1")
+	}
 	const command = `[sh, -c, 'for s in USR1 USR2; do trap "echo $0 got $s; ls /tmp; exit" $s; done; echo $0 waits; while :; do sleep 0.1; done', `
 	p := runImages(t, e, `
   os: {name: linux}
@@ -220,19 +224,16 @@ func testLinkAsSubPath(t *testing.T) {
 	runImages(t, theEngine(t), `
   volumes: [{name: work, emptyDir: {}}]
   initContainers:
-  - {name: init, image: "puppet:1", command: [ln, -s, `+looseDir(t)+`, /work/link], volumeMounts: [{name: work, mountPath: /work}]}
+  - {name: init, image: "puppet:1", command: [ln, -s, ., /work/link], volumeMounts: [{name: work, mountPath: /work}]}
   containers:
   - {name: app, image: "puppet:1", args: [pause], volumeMounts: [{name: work, mountPath: /work, subPath: link}]}`,
 	).await("Failed", `"link" in volume "work" is a symbolic link`)
 }
 
 func testNetwork(t *testing.T) {
-	if onPodman(t) {
-		t.Skip("conda-forge's Podman has no DNS server for its networks")
-	}
 	e := theEngine(t)
 	e.docker(t, "network", "create", "project")
-	e.docker(t, "run", "--detach", "--network", "project", "--network-alias", "db", "puppet:1", "serve", "-http", "80")
+	e.docker(t, "run", "--detach", "--pids-limit", "-1", "--network", "project", "--network-alias", "db", "puppet:1", "serve", "-http", "80")
 	wantPrinted(t, `
   hostAliases: [{ip: 192.0.2.1, hostnames: [kept, replaced]}]
   containers:

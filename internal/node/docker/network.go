@@ -113,6 +113,9 @@ func (s *Sandbox) startNetwork(ctx context.Context) error {
 		} else if !s.ip.IsValid() {
 			return text.Hint(errors.New("the engine gave the pod no address"), "create a network with `docker network create`, and name it with --network")
 		}
+		if err := s.node.addresses.checkPod(s.ip); err != nil {
+			return err
+		}
 		if reaches(ctx, s.node.helper, s.ip) {
 			s.prober = s.node.helper
 		} else if ctx.Err() == nil {
@@ -131,7 +134,12 @@ func (s *Sandbox) startPause() (err error) {
 	if s.services != nil {
 		serviceHosts = s.services.hosts()
 	}
-	config, host := pauseConfig(s.spec.Pod, s.options, serviceHosts)
+	pod := *s.spec.Pod
+	if s.engine.podman && pod.Spec.Subdomain != "" && !isTrue(pod.Spec.SetHostnameAsFQDN) {
+		s.note("ignored on Podman: subdomain")
+		pod.Spec.Subdomain = "" // so that a Service can have the pod's full name
+	}
+	config, host := pauseConfig(&pod, s.options, serviceHosts)
 	if s.services != nil {
 		host.CapAdd = []string{"NET_ADMIN"} // for the routes, in the pod's own network namespace
 	}

@@ -48,7 +48,8 @@ type Node struct {
 	pinging   sync.WaitGroup
 	closeOnce func() error
 
-	lastSerial, lastService atomic.Int32
+	addresses  serviceAddresses
+	lastSerial atomic.Int32
 	// pulling lets one image be pulled at a time, so that pods that start together pull it once.
 	pulling chan struct{}
 
@@ -136,12 +137,15 @@ func (n *Node) start(ctx context.Context) error {
 		}
 		var err error
 		// The capabilities are for the addresses and low ports of Services, in its own network namespace.
-		host := &container.HostConfig{NetworkMode: n.options.networkMode(), CapAdd: []string{"NET_ADMIN", "NET_BIND_SERVICE"}}
+		host := &container.HostConfig{NetworkMode: n.options.networkMode(), CapAdd: []string{"NET_ADMIN", "NET_BIND_SERVICE"}, Sysctls: quietARP}
 		if n.helper, err = n.runHelper(wire.Node, &container.Config{}, host); err != nil {
 			return err
 		}
 		n.endWith(n.helper)
 		if n.ip, err = n.addressOf(ctx, n.helper.id); err != nil {
+			return err
+		}
+		if err := n.findServiceAddresses(ctx); err != nil {
 			return err
 		}
 		// This comes before any pod, since a dead run may hold the ports that this one publishes.
@@ -175,11 +179,11 @@ func (n *Node) close() error {
 	if n.engine == nil {
 		return nil
 	}
-	// Once the helper has exited, another Sonde may sweep this run too, which is harmless.
+	err := n.removeAll(runLabel + "=" + n.run)
+	// This comes last, because another Sonde sweeps a run whose node helper has exited.
 	if n.helper != nil {
 		n.helper.Close()
 	}
-	err := n.removeAll(runLabel + "=" + n.run)
 	n.giveUp()
 	n.pinging.Wait()
 	_ = n.engine.Close()

@@ -169,6 +169,25 @@ func TestExtraHosts(t *testing.T) {
 	}
 }
 
+func TestServiceAddresses(t *testing.T) {
+	ip := func(last byte) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, last}) }
+	a := serviceAddresses{subnet: netip.PrefixFrom(ip(5), 28), taken: map[netip.Addr]bool{ip(1): true, ip(3): true}, used: map[netip.Addr]bool{}}
+	var got []netip.Addr
+	for next, err := a.take(); err == nil; next, err = a.take() {
+		got = append(got, next)
+	}
+	if want := []netip.Addr{ip(13), ip(14), ip(2), ip(4)}; !slices.Equal(got, want) {
+		t.Errorf("%v, want %v", got, want)
+	}
+	a.release(ip(14))
+	if a.checkPod(ip(14)) == nil || a.checkPod(ip(6)) != nil {
+		t.Error("a pod may have the address of a Service, or may not have a free one")
+	}
+	if again, err := a.take(); again != ip(14) {
+		t.Errorf("after a release: %v, %v", again, err)
+	}
+}
+
 func TestParsePlatform(t *testing.T) {
 	for text, want := range map[string]string{"linux/amd64": "amd64", "aarch64": "arm64", "linux/arm/v7": "arm", "windows/amd64": "", "linux/": "", "pdp11": ""} {
 		if got, err := ParsePlatform(text); (err != nil) != (want == "") || (err == nil && (got.OS != "linux" || got.Architecture != want)) {

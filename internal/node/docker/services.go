@@ -36,9 +36,10 @@ func (n *Node) NewServices(ctx context.Context, list []node.Service) (node.Servi
 		if err := n.start(ctx); err != nil {
 			return nil, err
 		}
-		// The addresses are in 10.96.0.0/12, which is kubeadm's range for Services.
-		i := int(n.lastService.Add(1)) - 1
-		ip := netip.AddrFrom4([4]byte{10, 96, byte(i/254 + 1), byte(i%254 + 1)})
+		ip, err := n.addresses.take()
+		if err != nil {
+			return nil, errors.Join(err, s.Close())
+		}
 		s.list = append(s.list, clusterService{service, ip})
 		for _, port := range service.Ports {
 			if err := n.helper.OpenPort(s.Address(service.Name, port)); err != nil {
@@ -106,8 +107,6 @@ func (s *services) NewSandbox(ctx context.Context, spec *podspec.Spec) (node.San
 		return s.node.NewSandbox(ctx, spec)
 	case spec.Pod.Spec.HostNetwork:
 		return nil, noServices("the pod has hostNetwork, and Sonde adds no route to the engine's host")
-	case !s.node.ip.Is4():
-		return nil, noServices("the engine's network has no IPv4")
 	}
 	return s.node.newSandbox(ctx, spec, s)
 }
@@ -153,6 +152,7 @@ func (s *services) close() (err error) {
 		for _, port := range service.Ports {
 			err = errors.Join(err, s.node.helper.ClosePort(s.Address(service.Name, port)))
 		}
+		s.node.addresses.release(service.ip)
 	}
 	if err == nil || s.node.helper.Ping() != nil {
 		return nil // a helper that has ended has no ports

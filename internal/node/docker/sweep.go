@@ -105,7 +105,7 @@ func (e *engine) listRuns(ctx context.Context, label string) (map[string]*runRes
 	return runs, errors.Join(volumesErr, imagesErr, err)
 }
 
-// sweep removes what dead runs left, and returns how many runs there were.
+// sweep removes what dead runs left, and returns how many of them had left a pod.
 func (e *engine) sweep(ctx context.Context, ownRun string) (int, error) {
 	runs, err := e.listRuns(ctx, runLabel)
 	if err != nil || runs[ownRun] == nil {
@@ -115,7 +115,10 @@ func (e *engine) sweep(ctx context.Context, ownRun string) (int, error) {
 	for name, run := range runs {
 		if name != ownRun && run.abandoned(runs[ownRun].lastCreated) {
 			err = errors.Join(err, e.remove(ctx, run))
-			swept++
+			// A run that is ending removes its node helper last, and needs no mention.
+			if len(run.containers) > 1 || len(run.volumes) > 0 {
+				swept++
+			}
 		}
 	}
 	return swept, err

@@ -1,10 +1,12 @@
 package docker
 
 import (
+	"archive/tar"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path"
 	"slices"
@@ -200,11 +202,36 @@ func (s *Sandbox) prepareMounts(ctx context.Context, placements []placement) err
 	return nil
 }
 
+// lstat returns the mode of a file in the loader, and does not follow a link.
+func (s *Sandbox) lstat(ctx context.Context, name string) (fs.FileMode, error) {
+	if !s.engine.podman {
+		found, err := s.engine.ContainerStatPath(ctx, s.loader, client.ContainerStatPathOptions{Path: name})
+		return found.Stat.Mode, err
+	}
+	// Podman's stat follows links. An archive of the folder shows them.
+	folder, err := s.engine.CopyFromContainer(ctx, s.loader, client.CopyFromContainerOptions{SourcePath: path.Dir(name)})
+	if err != nil {
+		return 0, err
+	}
+	defer folder.Content.Close()
+	wanted := path.Join(path.Base(path.Dir(name)), path.Base(name))
+	for entries := tar.NewReader(folder.Content); ; {
+		switch header, err := entries.Next(); {
+		case errors.Is(err, io.EOF):
+			return 0, errdefs.ErrNotFound
+		case err != nil:
+			return 0, err
+		case path.Clean(header.Name) == wanted:
+			return header.FileInfo().Mode(), nil
+		}
+	}
+}
+
 // ensure makes a path in a volume if it is missing, and reports whether it is a file.
 func (s *Sandbox) ensure(ctx context.Context, v *volume, name string, asFile bool) (isFile bool, err error) {
 	for _, step := range lineage(name) {
 		full := path.Join(v.inLoader(), step)
-		found, err := s.engine.ContainerStatPath(ctx, s.loader, client.ContainerStatPathOptions{Path: full})
+		mode, err := s.lstat(ctx, full)
 		switch {
 		case errdefs.IsNotFound(err):
 			isFile = asFile && step == name
@@ -214,11 +241,11 @@ func (s *Sandbox) ensure(ctx context.Context, v *volume, name string, asFile boo
 				}
 				return a.folder(path.Base(full))
 			})
-		case err == nil && found.Stat.Mode&fs.ModeSymlink != 0:
+		case err == nil && mode&fs.ModeSymlink != 0:
 			// The engine would follow it on its host, and an init container can make one.
 			return false, fmt.Errorf("%q in volume %q is a symbolic link", step, v.name)
 		default:
-			isFile = !found.Stat.Mode.IsDir()
+			isFile = !mode.IsDir()
 		}
 		if err != nil {
 			return false, s.failure(err, "prepare %q in volume %q", step, v.name)
