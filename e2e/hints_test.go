@@ -11,8 +11,10 @@ import (
 // TestHintsInImages has the faults that only an image can show.
 func TestHintsInImages(t *testing.T) {
 	const idle = `args: [pause], `
+	const lowPortsPrivileged = `
+  securityContext: {sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "1024"}]}`
 	tests := map[string]func(*testing.T){}
-	for name, tc := range map[string]struct{ container, reason, want string }{
+	for name, tc := range map[string]struct{ container, reasons, want string }{
 		"no such program": {`image: "puppet:1", ` + idle + `livenessProbe: {exec: {command: [curl, localhost]}, OFTEN}`,
 			"Unhealthy", `no such program as "curl" in the image`},
 		"no shell": {`image: "bare:1", ` + idle + `livenessProbe: {exec: {command: [sh, -c, "true"]}, OFTEN}`,
@@ -23,6 +25,8 @@ func TestHintsInImages(t *testing.T) {
 			"Probed", `"sleep" outlived it`},
 		"a kill that the engine does not explain": {`image: "puppet:1", command: [sh, -c, "exit 137"], resources: {limits: {memory: 64Mi}}`,
 			"Exited", "probably went past its memory limit of 64Mi"},
+		"a probe that needs too much memory": {`image: "puppet:1", ` + idle + `resources: {limits: {memory: 32Mi}}, livenessProbe: {exec: {command: [sh, -c, "sleep 1; dd if=/dev/zero of=/dev/null bs=64M count=1"]}, OFTEN}`,
+			"Unhealthy Exited", "liveness probe's command was killed while it ran, so it probably takes the container past its memory limit of 32Mi"},
 		"loopback only": {`image: "bare:1", args: [serve, -bind, 127.0.0.1, -http, "8080"], livenessProbe: {tcpSocket: {port: 8080}, OFTEN, failureThreshold: 1, initialDelaySeconds: 1}`,
 			"Unhealthy", "loopback only (127.0.0.1:8080)"},
 		"another port": {`image: "bare:1", args: [serve, -http, "3000"], readinessProbe: {httpGet: {port: 8080}, OFTEN}`,
@@ -33,9 +37,9 @@ func TestHintsInImages(t *testing.T) {
 			"Exited", "port 80 is privileged"},
 	} {
 		tests[name] = func(t *testing.T) {
-			p := runImages(t, theEngine(t), "\n  containers: [{name: app, "+tc.container+"}]")
+			p := runImages(t, theEngine(t), lowPortsPrivileged+"\n  containers: [{name: app, "+tc.container+"}]")
 			p.until("the hint "+tc.want, func() bool {
-				return slices.ContainsFunc(p.events(tc.reason), func(e event) bool { return strings.Contains(e.Hint, tc.want) })
+				return slices.ContainsFunc(p.events(strings.Fields(tc.reasons)...), func(e event) bool { return strings.Contains(e.Hint, tc.want) })
 			})
 			p.interrupt()
 		}

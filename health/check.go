@@ -100,7 +100,7 @@ func (c Checks) Get(kind Kind) *Check {
 // maxTries bounds the attempts of one run.
 const maxTries = 3
 
-// run repeats an error at once, and never a failure, as the kubelet's
+// run retries an error at once, and never a failure, as runProbeWithRetries in
 // pkg/kubelet/prober does.
 func run(ctx context.Context, c Check) Attempt {
 	began := time.Now()

@@ -6,7 +6,7 @@ import (
 )
 
 // MinGrace is the least time between the stop signal and SIGKILL, whatever the
-// grace period, as in the kubelet's pkg/kubelet/kuberuntime.
+// grace period, like minimumGracePeriodInSeconds in pkg/kubelet/kuberuntime.
 const MinGrace = 2 * time.Second
 
 // A Range is the earliest and the latest that something happens, over every
@@ -51,7 +51,7 @@ type Forecast struct {
 // Forecast works out the timings.
 func (p Plan) Forecast() Forecast {
 	f := Forecast{FirstProbe: map[Kind]Range{}, AttemptsPerHour: map[Kind]float64{}}
-	var started Range // when the other probes are let loose
+	var started Range // when the other probes may begin
 	if p.Checks.Startup != nil {
 		c := p.Checks.Startup.WithDefaults()
 		f.StartBudget = c.startBudget()

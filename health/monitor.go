@@ -8,9 +8,9 @@ import (
 	"github.com/sonde/sonde/probe"
 )
 
-// firstLook is when a new instance gets its extra readiness attempt. The kubelet
-// makes it on the sync that follows a start, which it polls for once a second.
-const firstLook = time.Second
+// firstReadinessDelay is when a new instance gets an extra readiness attempt. The
+// kubelet triggers one on the sync after a start, and it polls for starts once a second.
+const firstReadinessDelay = time.Second
 
 // Status is what the probes say about the current instance of a container.
 type Status struct {
@@ -18,7 +18,7 @@ type Status struct {
 	Started bool
 	// Ready is true while it is started and passes its readiness probe, if any.
 	Ready bool
-	// Failed is Startup or Liveness once that probe has condemned it, else 0.
+	// Failed is Startup or Liveness once that probe has reached its failure threshold, else 0.
 	Failed Kind
 }
 
@@ -38,7 +38,7 @@ type Attempt struct {
 }
 
 // A Monitor runs the probes of one container across its restarts, as the
-// workers of the kubelet's pkg/kubelet/prober do. Set the fields, call
+// kubelet does (worker.doProbe in pkg/kubelet/prober). Set the fields, call
 // [Monitor.Start], and report each instance with Up and Down.
 //
 // The callbacks are called one at a time, in order, and must not call the
@@ -51,20 +51,20 @@ type Monitor struct {
 	Phase float64
 	// Pacer, if set, bounds the attempts in flight across monitors.
 	Pacer *Pacer
-	// OnAttempt is told of each run, before the change that it causes.
+	// OnAttempt is called for each run, before the change that it causes.
 	OnAttempt func(Attempt)
-	// OnChange is told of each change of Status.
+	// OnChange is called for each change of Status.
 	OnChange func(Status)
 
 	runs sync.WaitGroup
 
-	mu        sync.Mutex // guards everything below, and the workers' state
-	workers   [Readiness + 1]*worker
-	instance  int // counts starts, to tell a stale result from a current one
-	running   bool
-	startedAt time.Time
-	look      *time.Timer
-	status    Status
+	mu             sync.Mutex // guards everything below, and the workers' state
+	workers        [Readiness + 1]*worker
+	instance       int // counts starts, to tell a stale result from a current one
+	running        bool
+	startedAt      time.Time
+	firstReadiness *time.Timer
+	status         Status
 }
 
 // Start starts the tickers, which keep their phase across restarts. It returns
@@ -78,7 +78,7 @@ func (m *Monitor) Start(ctx context.Context) (stop func()) {
 		}
 	}
 	return func() {
-		m.retire(Startup, Liveness, Readiness)
+		m.stopWorkers(Startup, Liveness, Readiness)
 		m.runs.Wait()
 	}
 }
@@ -90,19 +90,19 @@ func (m *Monitor) Up(startedAt time.Time) {
 	defer m.mu.Unlock()
 	m.instance++
 	m.running, m.startedAt = true, startedAt
-	// The workers' streaks stay: in the kubelet, failures before a crash count
-	// against the next instance.
+	// The streaks are not reset. worker.doProbe keeps its count across a crash, so
+	// earlier failures count against the next instance.
 	started := m.Checks.Startup == nil
 	m.setLocked(Status{Started: started, Ready: started && m.Checks.Readiness == nil})
-	m.stopLookLocked()
+	m.stopFirstReadinessLocked()
 	if w := m.workers[Readiness]; w != nil && started {
 		instance := m.instance
-		wait := firstLook + spread(m.Phase, w.check.Period)
-		m.look = time.AfterFunc(wait, func() {
+		wait := firstReadinessDelay + spread(m.Phase, w.check.Period)
+		m.firstReadiness = time.AfterFunc(wait, func() {
 			m.mu.Lock()
 			defer m.mu.Unlock()
 			if instance == m.instance {
-				m.nudgeLocked()
+				m.triggerReadinessLocked()
 			}
 		})
 	}
@@ -115,13 +115,13 @@ func (m *Monitor) Down() {
 	defer m.mu.Unlock()
 	m.instance++
 	m.running = false
-	m.stopLookLocked()
+	m.stopFirstReadinessLocked()
 	m.setLocked(Status{})
 }
 
 // Terminating stops the startup and liveness probes for good, as the kubelet
-// does when a pod is deleted. Readiness goes on.
-func (m *Monitor) Terminating() { m.retire(Startup, Liveness) }
+// does when a pod is deleted (StopLivenessAndStartup). Readiness continues.
+func (m *Monitor) Terminating() { m.stopWorkers(Startup, Liveness) }
 
 // Status returns the current verdicts.
 func (m *Monitor) Status() Status {
@@ -130,7 +130,7 @@ func (m *Monitor) Status() Status {
 	return m.status
 }
 
-func (m *Monitor) retire(kinds ...Kind) {
+func (m *Monitor) stopWorkers(kinds ...Kind) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, kind := range kinds {
@@ -141,14 +141,14 @@ func (m *Monitor) retire(kinds ...Kind) {
 	}
 }
 
-func (m *Monitor) stopLookLocked() {
-	if m.look != nil {
-		m.look.Stop()
-		m.look = nil
+func (m *Monitor) stopFirstReadinessLocked() {
+	if m.firstReadiness != nil {
+		m.firstReadiness.Stop()
+		m.firstReadiness = nil
 	}
 }
 
-// dueLocked reports whether the worker's turn makes a run, or is skipped.
+// dueLocked reports whether the worker probes at this tick, or skips it.
 func (m *Monitor) dueLocked(w *worker) bool {
 	// No timer marks the end of the delay: the first attempt is the next tick.
 	return m.running && m.status.Failed != w.kind && m.status.Started != (w.kind == Startup) &&
@@ -163,11 +163,11 @@ func (m *Monitor) recordLocked(w *worker, attempt *Attempt) {
 		m.OnAttempt(*attempt)
 	}
 	if attempt.Streak > 0 && attempt.Streak >= attempt.Threshold {
-		m.concludeLocked(w, attempt.Result.Outcome.Passed())
+		m.applyVerdictLocked(w, attempt.Result.Outcome.Passed())
 	}
 }
 
-func (m *Monitor) concludeLocked(w *worker, passed bool) {
+func (m *Monitor) applyVerdictLocked(w *worker, passed bool) {
 	next := m.status
 	switch {
 	case w.kind == Readiness:
@@ -178,7 +178,7 @@ func (m *Monitor) concludeLocked(w *worker, passed bool) {
 		next.Started, next.Ready, w.streak = true, m.Checks.Readiness == nil, 0
 	}
 	if m.setLocked(next) && next.Failed != w.kind {
-		m.nudgeLocked()
+		m.triggerReadinessLocked()
 	}
 }
 
@@ -193,11 +193,11 @@ func (m *Monitor) setLocked(next Status) (changed bool) {
 	return true
 }
 
-// nudgeLocked gives a started but unready container an extra readiness turn,
-// as the kubelet's pkg/kubelet/prober does on a sync.
-func (m *Monitor) nudgeLocked() {
+// triggerReadinessLocked gives a started but unready container an extra readiness
+// attempt, as manager.UpdatePodStatus in pkg/kubelet/prober does on each sync.
+func (m *Monitor) triggerReadinessLocked() {
 	if w := m.workers[Readiness]; w != nil && m.status.Started && !m.status.Ready {
-		w.nudged = true
+		w.triggered = true
 		w.armLocked()
 	}
 }

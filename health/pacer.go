@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// lease is how long an attempt may hold a slot. One that takes longer is
-// waiting on its target, and costs this machine nothing meanwhile.
+// lease is how long an attempt may hold a slot. An attempt that takes longer is
+// only waiting for its target, and uses no CPU.
 const lease = 100 * time.Millisecond
 
 // A lane keeps targets that were slow last time from queueing with the others.
@@ -21,14 +21,14 @@ const (
 // make. A timeout starts when its attempt does, so under overload attempts run
 // late (see [Attempt.Late]) and healthy targets still pass. Targets that hang
 // queue apart from those that answer. A run that used up its timeout while this
-// process stood still is made again. A nil Pacer lets everything through.
+// process was suspended is repeated. A nil Pacer lets everything through.
 type Pacer struct {
 	start  time.Time
 	lanes  [2]chan struct{}
-	stalls stallWatch
+	stalls stallDetector
 }
 
-// NewPacer returns a Pacer that has up to n attempts at work at a time, and as
+// NewPacer returns a Pacer that has up to n attempts running at a time, and as
 // many again for slow targets. The phases of its monitors count from start.
 func NewPacer(n int, start time.Time) *Pacer {
 	n = max(n, 1)
@@ -43,8 +43,8 @@ func (p *Pacer) origin() time.Time {
 	return p.start
 }
 
-// run makes one run of a check. One that a stall took past its timeout says
-// nothing of the target, whatever its outcome. Stall after stall, the last counts.
+// run runs a check. If that timed out while this process was suspended, it retries,
+// up to three runs in all.
 func (p *Pacer) run(ctx context.Context, check Check) Attempt {
 	if p == nil {
 		return run(ctx, check)

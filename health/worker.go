@@ -2,15 +2,14 @@ package health
 
 import (
 	"context"
-	"runtime"
 	"time"
 )
 
-// phaseStep is the grain of phases. Tickers that share a step wake the process
+// phaseStep is what phases are rounded to. Tickers that share a step wake the process
 // once, which costs far less than a wake-up each.
 const phaseStep = 10 * time.Millisecond
 
-// A worker takes the turns of one probe. Its runs never overlap. Between them it
+// A worker runs one probe at each tick. Its runs never overlap. Between them it
 // is only a timer: thousands of sleeping goroutines would cost their stacks, and
 // lengthen every garbage collection.
 type worker struct {
@@ -21,19 +20,19 @@ type worker struct {
 	cancel  context.CancelFunc
 
 	// The monitor's lock guards these.
-	timer   *time.Timer
-	next    time.Time // the next tick
-	rested  time.Time // the end of the last run
-	busy    bool
-	nudged  bool
-	lane    lane
-	passing bool
-	streak  int
+	timer     *time.Timer
+	next      time.Time // the next tick
+	lastEnd   time.Time // the end of the last run
+	busy      bool
+	triggered bool
+	lane      lane
+	passing   bool
+	streak    int
 }
 
 func startWorker(ctx context.Context, m *Monitor, kind Kind, check Check) *worker {
-	// The kubelet's first turn comes before the container exists, so the first
-	// that counts is a period later.
+	// In worker.run in pkg/kubelet/prober, the first tick comes before the container
+	// exists. So the first attempt is a period later.
 	w := &worker{monitor: m, kind: kind, check: check, next: time.Now().Add(check.Period)}
 	if m.Phase > 0 {
 		// Monitors start one after another, and would bunch up without a common origin.
@@ -42,9 +41,9 @@ func startWorker(ctx context.Context, m *Monitor, kind Kind, check Check) *worke
 			w.tickPast(now)
 		}
 	}
-	// A context each, so that thousands of attempts do not share one lock.
+	// Each worker has its own context, so that thousands of attempts do not share one lock.
 	w.ctx, w.cancel = context.WithCancel(ctx)
-	w.timer = time.AfterFunc(check.Period, w.turn)
+	w.timer = time.AfterFunc(check.Period, w.tick)
 	w.armLocked()
 	return w
 }
@@ -61,7 +60,7 @@ type claim struct {
 	lane     lane
 }
 
-func (w *worker) turn() {
+func (w *worker) tick() {
 	m := w.monitor
 	c, ok := w.claim()
 	if !ok {
@@ -72,7 +71,6 @@ func (w *worker) turn() {
 	if !ok {
 		return
 	}
-	growStack()
 	attempt := m.Pacer.run(w.ctx, w.check)
 	attempt.Kind, attempt.Late = w.kind, attempt.Began.Sub(c.due)
 	lane := slot.release()
@@ -82,20 +80,11 @@ func (w *worker) turn() {
 	if c.instance == m.instance && w.ctx.Err() == nil {
 		m.recordLocked(w, &attempt)
 	}
-	w.busy, w.rested, w.lane = false, time.Now(), lane
+	w.busy, w.lastEnd, w.lane = false, time.Now(), lane
 	w.armLocked()
 }
 
-// growStack takes at once the stack that a dial needs. Growing in steps, from deep
-// inside it, adds about 4% to an HTTP probe's cost.
-//
-//go:noinline
-func growStack() {
-	var frame [6 << 10]byte
-	runtime.KeepAlive(&frame)
-}
-
-// claim moves the ticker on, and reports whether this turn makes a run.
+// claim moves the ticker on, and reports whether this tick makes a run.
 func (w *worker) claim() (claim, bool) {
 	m := w.monitor
 	m.mu.Lock()
@@ -105,14 +94,14 @@ func (w *worker) claim() (claim, bool) {
 	switch {
 	case w.busy || w.ctx.Err() != nil:
 		return c, false
-	case w.nudged:
-		// An extra turn resets the ticker, as in the kubelet's pkg/kubelet/prober.
-		w.nudged, w.next = false, now.Add(w.check.Period)
+	case w.triggered:
+		// An extra attempt resets the ticker, as in worker.run in pkg/kubelet/prober.
+		w.triggered, w.next = false, now.Add(w.check.Period)
 	case now.Before(w.next):
-		return c, false // a tick and a nudge came together, and have had their turn
+		return c, false // a tick and a trigger came together, and one run has served both
 	default:
-		if c.due = w.next; w.rested.After(c.due) {
-			c.due = w.rested
+		if c.due = w.next; w.lastEnd.After(c.due) {
+			c.due = w.lastEnd
 		}
 		w.tickPast(now)
 	}
@@ -129,19 +118,20 @@ func (w *worker) tickPast(now time.Time) {
 	w.next = w.next.Add((now.Sub(w.next)/w.check.Period + 1) * w.check.Period)
 }
 
-// armLocked sets the timer for the next turn. A run does that when it ends.
+// armLocked sets the timer for the next tick. During a run it does nothing, and the run
+// calls it at its end.
 func (w *worker) armLocked() {
 	if w.busy || w.ctx.Err() != nil {
 		return
 	}
-	if wait := time.Until(w.next); wait > 0 && !w.nudged {
+	if wait := time.Until(w.next); wait > 0 && !w.triggered {
 		w.timer.Reset(wait)
 		return
 	}
-	// Not Reset(0): under testing/synctest, a timer that is due at once runs beside
-	// the others on one state of the race detector, which can crash it.
+	// Avoid Reset(0): under testing/synctest, a timer that is due at once can crash
+	// the race detector.
 	w.timer.Stop()
-	go w.turn()
+	go w.tick()
 }
 
 // count adds a verdict to the streak, and returns it with its threshold.

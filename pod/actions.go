@@ -10,27 +10,29 @@ import (
 	"github.com/sonde/sonde/manifest"
 )
 
-// actions are what one sync will do, decided from one look at the pod, like
+// actions are what one sync will do, decided from one snapshot of the pod, like
 // computePodActions in the kubelet's pkg/kubelet/kuberuntime.
 type actions struct {
 	kills  []kill
 	starts []start
-	// over is true if no container that counts would be left running or starting.
+	// over is true if the pod has ended: no app container will run again, or an init
+	// container has failed for good.
 	over       bool
 	restartAll bool
 }
 
 type kill struct {
 	*container
-	victim  *instance
-	cause   health.Kind
-	restart bool
+	instance *instance
+	cause    health.Kind
+	restart  bool
 }
 
 type start struct {
 	*container
 	// lastExit is what back-off counts from, or zero. After a probe's kill it is
-	// the exit before the victim's, because the kubelet still sees the victim run.
+	// the previous instance's exit, because doBackOff in pkg/kubelet/kuberuntime still
+	// sees the killed instance as running.
 	lastExit time.Time
 }
 
@@ -44,18 +46,18 @@ func (r *Runner) decide() (a actions) {
 	for _, c := range r.containers {
 		switch c.role {
 		case plainInit:
-			c.cleared = c.cleared || c.succeeded()
-			if !c.cleared && !r.tend(c, &a) {
+			c.initialized = c.initialized || c.succeeded()
+			if !c.initialized && !r.planContainer(c, &a) {
 				a.over = true
 			}
 		case sidecar:
-			c.cleared = c.cleared || c.verdicts.Started
-			r.tend(c, &a)
+			c.initialized = c.initialized || c.verdicts.Started
+			r.planContainer(c, &a)
 		case regular:
-			alive = r.tend(c, &a) || alive
+			alive = r.planContainer(c, &a) || alive
 			continue
 		}
-		if !c.cleared {
+		if !c.initialized {
 			return a
 		}
 	}
@@ -63,15 +65,15 @@ func (r *Runner) decide() (a actions) {
 	return a
 }
 
-// tend adds what the container needs, and reports whether it will go on running.
-func (r *Runner) tend(c *container, a *actions) bool {
+// planContainer adds what the container needs, and reports whether it will keep running.
+func (r *Runner) planContainer(c *container, a *actions) bool {
 	policy := manifest.RestartPolicy(&r.Pod.Spec, c.spec)
 	again := c.due
 	switch {
 	case c.current != nil && c.verdicts.Failed == 0:
 		return true
 	case c.current != nil:
-		// Neither the exit code nor the restart rules have a say after a probe's kill.
+		// After a probe's kill, computePodActions ignores the exit code and the restart rules.
 		again = policy != corev1.RestartPolicyNever
 		a.kills = append(a.kills, kill{c, c.current, c.verdicts.Failed, again})
 	case !c.due:

@@ -9,8 +9,8 @@ const (
 	forgetAfter = 2 * maxDelay
 )
 
-// A backoff spaces a container's restarts as client-go's util/flowcontrol does
-// for the kubelet: 0, 10, 20, 40 … 300 s.
+// A backoff spaces a container's restarts as doBackOff in pkg/kubelet/kuberuntime
+// does, with client-go's flowcontrol.Backoff: 0, 10, 20, 40 … 300 s.
 type backoff struct {
 	delay       time.Duration
 	lastRestart time.Time

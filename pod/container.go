@@ -43,18 +43,18 @@ type container struct {
 	starts       int
 	// due is true until its first start, and again when the whole pod restarts.
 	due bool
-	// cleared is true once an init container no longer holds back those after it.
-	cleared  bool
-	verdicts health.Status
-	backoff  backoff
-	// held is true while back-off keeps it from starting.
-	held bool
+	// initialized is true once an init container no longer blocks those after it.
+	initialized bool
+	verdicts    health.Status
+	backoff     backoff
+	// inBackOff is true while back-off delays its restart.
+	inBackOff bool
 }
 
 type instance struct {
 	Instance
 	startedAt time.Time
-	// alive ends when the instance has, and its exit is on record.
+	// alive ends once the instance has exited and its exit is recorded.
 	alive  context.Context
 	killed sync.Once
 
@@ -62,10 +62,10 @@ type instance struct {
 	creating bool
 
 	// Only the sync uses these.
-	stopping  bool        // a kill is under way
-	condemned health.Kind // the probe for whose sake the pod is stopped
+	stopping bool        // a kill is under way
+	killedBy health.Kind // the probe that caused the pod to be stopped
 
-	mu    sync.Mutex // keeps the monitor's Up from coming after its Down
+	mu    sync.Mutex // makes sure that the monitor's Up never follows its Down
 	ended bool
 }
 
@@ -124,7 +124,7 @@ func (r *Runner) running(c *container) *instance {
 	return c.current
 }
 
-// report tells of an attempt in the words of the kubelet's pkg/kubelet/prober.
+// report emits an attempt's events, with the messages of prober.probe in pkg/kubelet/prober.
 func (r *Runner) report(c *container, a *health.Attempt) {
 	e := Event{Container: c.spec.Name, Reason: Probed, Attempt: a}
 	r.emit(e)
@@ -164,7 +164,7 @@ func (r *Runner) start(ctx context.Context, c *container) *instance {
 	inst := &instance{Instance: started, startedAt: time.Now(), alive: alive, creating: c.postStart() != nil}
 	r.update(func() {
 		c.begin(inst)
-		r.outbox = append(r.outbox, Event{Container: name, Reason: Started, Message: "Started container " + name})
+		r.pendingEvents = append(r.pendingEvents, Event{Container: name, Reason: Started, Message: "Started container " + name})
 	})
 	r.watchers.Go(func() {
 		defer r.requestSync()
@@ -182,24 +182,25 @@ func (c *container) postStart() *corev1.LifecycleHandler {
 }
 
 func (c *container) begin(inst *instance) {
-	c.current, c.due, c.held = inst, false, false
+	c.current, c.due, c.inBackOff = inst, false, false
 	c.starts++
 }
 
 func (r *Runner) startFailed(ctx context.Context, c *container, err error) {
-	if r.abandon(err) || ctx.Err() != nil {
+	if r.abortOnLocalError(err) || ctx.Err() != nil {
 		return
 	}
 	r.update(func() {
 		c.begin(nil)
 		c.end(corev1.ContainerStateTerminated{ExitCode: startErrorCode, Reason: "StartError", Message: err.Error()})
-		r.outbox = append(r.outbox, Event{Container: c.spec.Name, Reason: Failed, Message: "Error: " + err.Error(), Err: err})
+		r.pendingEvents = append(r.pendingEvents, Event{Container: c.spec.Name, Reason: Failed, Message: "Error: " + err.Error(), Err: err})
 	})
 	r.requestSync()
 }
 
-// abandon ends the run if err is no fault of the pod's, which must not be blamed for it.
-func (r *Runner) abandon(err error) bool {
+// abortOnLocalError ends the run if err comes from Sonde or its runtime, so that the pod
+// is not blamed.
+func (r *Runner) abortOnLocalError(err error) bool {
 	ours := errors.Is(err, ErrRuntimeLost) || errors.Is(err, probe.ErrLocal)
 	if ours {
 		r.force(err)
@@ -241,8 +242,8 @@ func (c *container) end(state corev1.ContainerStateTerminated) {
 	c.current, c.last, c.before = nil, &state, c.last
 }
 
-// release lets the probes at an instance, unless it has already ended.
-func (c *container) release(inst *instance) {
+// startProbes starts probing the instance, unless it has exited.
+func (c *container) startProbes(inst *instance) {
 	inst.mu.Lock()
 	defer inst.mu.Unlock()
 	if !inst.ended && c.role != plainInit {

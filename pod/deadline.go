@@ -22,7 +22,7 @@ func (r *Runner) superviseUntilDeadline(ctx context.Context) {
 	if errors.Is(context.Cause(ctx), errDeadline) {
 		r.update(func() {
 			r.state.pastDeadline = true
-			r.outbox = append(r.outbox, Event{Reason: DeadlineExceeded, Message: errDeadline.Error()})
+			r.pendingEvents = append(r.pendingEvents, Event{Reason: DeadlineExceeded, Message: errDeadline.Error()})
 		})
 	}
 }

@@ -31,7 +31,7 @@ const (
 	Signalled Reason = "Signalled" // the stop signal was sent
 	Killed    Reason = "Killed"    // SIGKILL was sent, because time ran out
 	Exited    Reason = "Exited"    // an instance ended
-	SlowHook  Reason = "SlowHook"  // a postStart hook is still running, 5 s on
+	SlowHook  Reason = "SlowHook"  // a postStart hook is still running after 5 s
 )
 
 // Type is the severity of an [Event].
@@ -59,7 +59,7 @@ type Event struct {
 	// Container is empty for an event about the whole pod.
 	Container string
 	Reason    Reason
-	// Message has the kubelet's words, where it has any. It can hold text that
+	// Message is the kubelet's message, if the kubelet has such an event. It can hold text that
 	// the app chose. It is empty for Probed.
 	Message string
 	// Attempt is set for Probed, Unhealthy and ProbeWarning.

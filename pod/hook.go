@@ -15,7 +15,7 @@ import (
 	"github.com/sonde/sonde/probe"
 )
 
-// runHook runs a hook as the kubelet's pkg/kubelet/lifecycle does: with no
+// runHook runs a hook as handlerRunner.Run in pkg/kubelet/lifecycle does: with no
 // timeout of its own, and no $(VAR) expansion.
 func (r *Runner) runHook(ctx context.Context, c *container, inst *instance, handler *corev1.LifecycleHandler) error {
 	switch {

@@ -12,14 +12,14 @@ import (
 	"github.com/sonde/sonde/manifest"
 )
 
-// observe stands in for supervise when the containers are someone else's.
+// observe replaces supervise for containers that Sonde did not start.
 func (r *Runner) observe(ctx context.Context) error {
 	for _, c := range r.containers {
 		attached, err := r.Runtime.Start(ctx, c.spec, io.Discard)
 		if err != nil {
 			return err
 		}
-		r.renew(c, attached)
+		r.attach(c, attached)
 	}
 	for {
 		select {
@@ -29,28 +29,28 @@ func (r *Runner) observe(ctx context.Context) error {
 		}
 		for _, c := range r.containers {
 			if cause := c.monitor.Status().Failed; cause != 0 {
-				r.pretendToKill(c, cause)
+				r.reportKill(c, cause)
 			}
 		}
 	}
 }
 
-func (r *Runner) pretendToKill(c *container, cause health.Kind) {
-	fate := "restarted"
+func (r *Runner) reportKill(c *container, cause health.Kind) {
+	action := "restarted"
 	if manifest.RestartPolicy(&r.Pod.Spec, c.spec) == corev1.RestartPolicyNever {
-		fate = "stopped"
+		action = "stopped"
 	}
-	message := fmt.Sprintf("Container %s failed %s probe, would be %s", c.spec.Name, cause, fate)
+	message := fmt.Sprintf("Container %s failed %s probe, would be %s", c.spec.Name, cause, action)
 	r.emit(Event{Container: c.spec.Name, Reason: Killing, Message: message, Cause: cause})
-	r.renew(c, r.running(c).Instance)
+	r.attach(c, r.running(c).Instance)
 }
 
-// renew treats what runs there as a new instance.
-func (r *Runner) renew(c *container, attached Instance) {
+// attach treats the running container as a new instance.
+func (r *Runner) attach(c *container, attached Instance) {
 	inst := &instance{Instance: attached, startedAt: time.Now()}
 	r.update(func() {
 		c.begin(inst)
-		c.cleared = true
+		c.initialized = true
 	})
-	c.release(inst)
+	c.startProbes(inst)
 }

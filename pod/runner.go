@@ -1,7 +1,7 @@
 // Package pod runs a pod's lifecycle as the kubelet does: init containers,
 // sidecars, hooks, probes, kills, restarts, back-off and conditions.
 //
-// Containers are run by a [Runtime], and all that happens is told as an [Event].
+// Containers are run by a [Runtime], and all that happens is reported as an [Event].
 package pod
 
 import (
@@ -41,15 +41,15 @@ type Runner struct {
 	once       sync.Once
 	containers []*container // in the order in which they start
 	wake       chan struct{}
-	forced     context.Context // ends when nothing is to be waited for any more
+	forced     context.Context // ends on Kill or a fatal error, and cancels every wait
 	force      context.CancelCauseFunc
 	watchers   sync.WaitGroup
 
 	// Locks nest in this order: a monitor's, emitting, mu.
-	emitting sync.Mutex // keeps events in the order of their changes
-	mu       sync.Mutex // guards what follows, and the containers' state
-	outbox   []Event
-	state    podState
+	emitting      sync.Mutex // keeps events in the order of their changes
+	mu            sync.Mutex // guards what follows, and the containers' state
+	pendingEvents []Event
+	state         podState
 }
 
 func (r *Runner) init() {
@@ -72,8 +72,8 @@ func (r *Runner) init() {
 
 // Run runs the pod until it has finished by itself, or until ctx ends, which
 // deletes it: preStop hooks, the stop signal, and SIGKILL after the grace period.
-// When Run returns, every instance has ended. Its error is the Runtime's; how the
-// pod fared is in Status.
+// When Run returns, every instance has ended. Its error is the Runtime's; the pod's
+// own result is in Status.
 func (r *Runner) Run(ctx context.Context) error {
 	r.once.Do(r.init)
 	defer r.force(nil)
@@ -81,7 +81,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(r.forced, cancel)()
 
-	// The tickers start with the pod, and readiness outlives its deletion.
+	// The tickers start with the pod, and readiness is still probed during its deletion.
 	for _, c := range r.containers {
 		c.monitor.Checks = r.checks(c)
 		defer c.monitor.Start(r.forced)()
@@ -105,7 +105,7 @@ func (r *Runner) Kill() {
 
 // supervise syncs the pod whenever something changes, until it is over.
 func (r *Runner) supervise(ctx context.Context) {
-	// ctx follows forced only in a moment, in which a lost container would be restarted.
+	// Check forced too: ctx ends slightly later, and a lost container would be restarted meanwhile.
 	for ctx.Err() == nil && r.forced.Err() == nil {
 		retry, over := r.sync(ctx)
 		if over {
@@ -137,8 +137,8 @@ func (r *Runner) update(change func()) {
 	r.mu.Lock()
 	change()
 	r.refreshLocked()
-	events := r.outbox
-	r.outbox = nil
+	events := r.pendingEvents
+	r.pendingEvents = nil
 	r.mu.Unlock()
 	for _, e := range events {
 		r.deliver(e)

@@ -32,7 +32,7 @@ type Instance interface {
 	// leaves running ends with the attempt.
 	Exec(ctx context.Context, argv []string, stdout, stderr io.Writer) (wait func() (int, error), err error)
 	// ExecHook is Exec for a lifecycle hook. Whatever the command leaves running
-	// lives as long as the instance, and holds up the hook while it has its output.
+	// lives as long as the instance, and the hook lasts until that closes its output.
 	ExecHook(ctx context.Context, argv []string, stdout, stderr io.Writer) (wait func() (int, error), err error)
 	// Stop sends the stop signal, and does not wait.
 	Stop()

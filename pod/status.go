@@ -54,7 +54,7 @@ func (r *Runner) containerStatusLocked(c *container) corev1.ContainerStatus {
 		status.State.Waiting = &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}
 	case c.current != nil:
 		status.State.Running = &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(c.current.startedAt)}
-	case c.held && !r.state.finished:
+	case c.inBackOff && !r.state.finished:
 		status.State.Waiting = &corev1.ContainerStateWaiting{
 			Reason:  "CrashLoopBackOff",
 			Message: fmt.Sprintf("back-off %v restarting failed container=%s pod=%s", c.backoff.delay, c.spec.Name, r.podID()),
@@ -81,7 +81,7 @@ func (c *container) ready() bool {
 	return c.verdicts.Ready
 }
 
-// phaseLocked follows the kubelet's pkg/kubelet: sidecars and readiness do not count.
+// phaseLocked follows getPhase in pkg/kubelet: sidecars and readiness do not count.
 func (r *Runner) phaseLocked() corev1.PodPhase {
 	waiting, failed := false, false
 	for _, c := range r.containers {
@@ -100,8 +100,8 @@ func (r *Runner) phaseLocked() corev1.PodPhase {
 	return corev1.PodRunning
 }
 
-// refreshLocked derives the conditions, in the words of the kubelet's
-// pkg/kubelet/status, and queues an event if Ready flips.
+// refreshLocked derives the conditions, with the messages of GeneratePodReadyCondition
+// and its neighbours in pkg/kubelet/status, and queues an event if Ready flips.
 func (r *Runner) refreshLocked() {
 	var incomplete, unready []string
 	appStarted := false
@@ -139,20 +139,20 @@ func (r *Runner) refreshLocked() {
 		if next.Status != before.Status {
 			next.LastTransitionTime = metav1.Now()
 			if next.Type == corev1.PodReady && before.Status != "" {
-				r.outbox = append(r.outbox, readyEvent(next))
+				r.pendingEvents = append(r.pendingEvents, readyEvent(next))
 			}
 		}
 		r.state.conditions[i] = next
 	}
 }
 
-func condition(kind corev1.PodConditionType, reason, adjective string, culprits []string) corev1.PodCondition {
-	if len(culprits) == 0 {
+func condition(kind corev1.PodConditionType, reason, adjective string, containers []string) corev1.PodCondition {
+	if len(containers) == 0 {
 		return corev1.PodCondition{Type: kind, Status: corev1.ConditionTrue}
 	}
 	return corev1.PodCondition{
 		Type: kind, Status: corev1.ConditionFalse, Reason: reason,
-		Message: "containers with " + adjective + " status: [" + strings.Join(culprits, " ") + "]",
+		Message: "containers with " + adjective + " status: [" + strings.Join(containers, " ") + "]",
 	}
 }
 

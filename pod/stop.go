@@ -24,8 +24,8 @@ func (r *Runner) terminate() {
 }
 
 // stopAll runs every preStop hook at once, and signals the containers together.
-// A sidecar is signalled only after all that started later, as in the kubelet's
-// pkg/kubelet/kuberuntime.
+// A sidecar is signalled only after all that started later, as
+// terminationOrdering.waitForTurn in pkg/kubelet/kuberuntime arranges.
 func (r *Runner) stopAll(grace time.Duration) {
 	var wg sync.WaitGroup
 	var later []*instance
@@ -40,18 +40,18 @@ func (r *Runner) stopAll(grace time.Duration) {
 		}
 		later = append(later, inst)
 		if inst.stopping {
-			// A probe's kill is under way, and may not take longer than the pod has.
+			// A probe's kill is under way, and must end within the pod's grace period.
 			wg.Go(func() { r.killAfter(c, inst, max(grace, health.MinGrace)) })
 			continue
 		}
 		inst.stopping = true
-		killing := Event{Message: "Stopping container " + c.spec.Name, Cause: inst.condemned, Delay: grace}
+		killing := Event{Message: "Stopping container " + c.spec.Name, Cause: inst.killedBy, Delay: grace}
 		wg.Go(func() { r.stop(c, inst, killing, after) })
 	}
 	wg.Wait()
 }
 
-// stopAndWait kills one instance. If ctx ends first, the kill goes on.
+// stopAndWait kills one instance. If ctx ends first, the kill continues.
 func (r *Runner) stopAndWait(ctx context.Context, c *container, inst *instance, killing Event) {
 	inst.stopping = true
 	r.watchers.Go(func() { r.stop(c, inst, killing, nil) })
@@ -61,8 +61,8 @@ func (r *Runner) stopAndWait(ctx context.Context, c *container, inst *instance, 
 	}
 }
 
-// stop is the kill sequence. killing.Delay is its grace period, from which the
-// kubelet subtracts only whole seconds.
+// stop follows killContainer in pkg/kubelet/kuberuntime: preStop, the stop signal, and
+// SIGKILL. killing.Delay is the grace period. Only whole seconds are subtracted from it.
 func (r *Runner) stop(c *container, inst *instance, killing Event, after []*instance) {
 	if inst.alive.Err() != nil {
 		return
@@ -70,7 +70,7 @@ func (r *Runner) stop(c *container, inst *instance, killing Event, after []*inst
 	killing.Container, killing.Reason = c.spec.Name, Killing
 	r.emit(killing)
 	grace := killing.Delay
-	spend := func(step func(ctx context.Context)) {
+	withinGrace := func(step func(ctx context.Context)) {
 		if grace <= 0 || r.forced.Err() != nil {
 			return
 		}
@@ -81,8 +81,8 @@ func (r *Runner) stop(c *container, inst *instance, killing Event, after []*inst
 		step(ctx)
 		grace -= time.Since(began).Truncate(time.Second)
 	}
-	spend(func(ctx context.Context) { r.preStop(ctx, c, inst) })
-	spend(func(ctx context.Context) {
+	withinGrace(func(ctx context.Context) { r.preStop(ctx, c, inst) })
+	withinGrace(func(ctx context.Context) {
 		for _, other := range after {
 			select {
 			case <-other.alive.Done():
@@ -103,7 +103,7 @@ func (r *Runner) preStop(ctx context.Context, c *container, inst *instance) {
 	if c.spec.Lifecycle == nil || c.spec.Lifecycle.PreStop == nil {
 		return
 	}
-	if err := r.runHook(ctx, c, inst, c.spec.Lifecycle.PreStop); err != nil && ctx.Err() == nil && !r.abandon(err) {
+	if err := r.runHook(ctx, c, inst, c.spec.Lifecycle.PreStop); err != nil && ctx.Err() == nil && !r.abortOnLocalError(err) {
 		r.emit(Event{Container: c.spec.Name, Reason: FailedPreStopHook, Message: "PreStopHook failed", Err: err})
 	}
 }

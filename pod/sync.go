@@ -8,9 +8,9 @@ import (
 	"github.com/sonde/sonde/manifest"
 )
 
-// sync makes one pass over the pod, and returns when to try again what back-off
-// refused. As in the kubelet, its steps block one another: a slow shutdown or
-// postStart hook holds up the pod's other containers.
+// sync makes one pass over the pod, and returns the time until the next back-off
+// ends. As in SyncPod in pkg/kubelet/kuberuntime, its steps run one after another, so
+// a slow shutdown or postStart hook delays the pod's other containers.
 func (r *Runner) sync(ctx context.Context) (retry time.Duration, over bool) {
 	a := r.decide()
 	switch {
@@ -18,23 +18,23 @@ func (r *Runner) sync(ctx context.Context) (retry time.Duration, over bool) {
 		r.restartAll()
 		return 0, false
 	case a.over:
-		// The kubelet stops the whole pod in place of killing its last container,
-		// so the pod's grace period applies, and not the probe's.
+		// computePodActions stops the whole pod instead of killing its last container.
+		// So the pod's grace period applies, and not the probe's.
 		for _, k := range a.kills {
-			k.victim.condemned = k.cause
+			k.instance.killedBy = k.cause
 		}
 		return 0, true
 	}
 	for _, k := range a.kills {
 		grace := manifest.Grace(&r.Pod.Spec, manifest.ProbeOf(k.spec, k.cause))
-		r.stopAndWait(ctx, k.container, k.victim, Event{Message: k.message(), Cause: k.cause, Delay: grace})
+		r.stopAndWait(ctx, k.container, k.instance, Event{Message: k.message(), Cause: k.cause, Delay: grace})
 	}
 	started := map[*container]*instance{}
 	for _, s := range a.starts {
 		if ctx.Err() != nil {
 			break
 		}
-		if wait := r.holdBack(s); wait > 0 {
+		if wait := r.backOffWait(s); wait > 0 {
 			if retry == 0 || wait < retry {
 				retry = wait
 			}
@@ -45,13 +45,13 @@ func (r *Runner) sync(ctx context.Context) (retry time.Duration, over bool) {
 	// The kubelet's probes learn of new instances only when the sync is over.
 	for _, s := range a.starts {
 		if inst := started[s.container]; inst != nil {
-			s.release(inst)
+			s.startProbes(inst)
 		}
 	}
 	return retry, false
 }
 
-// message has the kubelet's words.
+// message is that of computePodActions.
 func (k kill) message() string {
 	if k.role == sidecar {
 		return fmt.Sprintf("Init container %s failed %s probe", k.spec.Name, k.cause)
@@ -63,8 +63,8 @@ func (k kill) message() string {
 	return message
 }
 
-// holdBack returns how long back-off refuses the start, or 0 if it may go ahead.
-func (r *Runner) holdBack(s start) (wait time.Duration) {
+// backOffWait returns how long back-off delays the start, or 0 if it may go ahead.
+func (r *Runner) backOffWait(s start) (wait time.Duration) {
 	if s.lastExit.IsZero() {
 		return 0
 	}
@@ -73,12 +73,12 @@ func (r *Runner) holdBack(s start) (wait time.Duration) {
 			s.backoff.restarted(s.lastExit)
 			return
 		}
-		// Later syncs count from the newest exit, and may find it forgotten.
+		// Later syncs count from the newest exit, which may reset the back-off.
 		wait = max(s.backoff.wait(s.last.FinishedAt.Time), time.Nanosecond)
-		if !s.held {
-			s.held = true
+		if !s.inBackOff {
+			s.inBackOff = true
 			message := fmt.Sprintf("Back-off restarting failed container %s in pod %s", s.spec.Name, r.podID())
-			r.outbox = append(r.outbox, Event{Container: s.spec.Name, Reason: BackOff, Message: message, Delay: wait})
+			r.pendingEvents = append(r.pendingEvents, Event{Container: s.spec.Name, Reason: BackOff, Message: message, Delay: wait})
 		}
 	})
 	return wait
@@ -88,8 +88,8 @@ func (r *Runner) podID() string {
 	return fmt.Sprintf("%s_%s(%s)", r.Pod.Name, r.Pod.Namespace, r.Pod.UID)
 }
 
-// slowHook is how long a postStart hook may hold up the pod without a word. The
-// kubelet says nothing, and waits for ever.
+// slowHook is how long a postStart hook may run before Sonde reports it. The kubelet
+// (startContainer in pkg/kubelet/kuberuntime) waits without limit, and reports nothing.
 const slowHook = 5 * time.Second
 
 // postStart runs the hook, if any, and kills the instance if it fails.
@@ -114,7 +114,7 @@ func (r *Runner) postStart(ctx context.Context, c *container, inst *instance) bo
 		<-ended
 	}
 	r.update(func() { inst.creating = false })
-	if err != nil && !r.abandon(err) && ctx.Err() == nil {
+	if err != nil && !r.abortOnLocalError(err) && ctx.Err() == nil {
 		r.emit(Event{Container: c.spec.Name, Reason: FailedPostStartHook, Message: "PostStartHook failed", Err: err})
 		r.stopAndWait(ctx, c, inst, Event{Message: string(FailedPostStartHook), Delay: manifest.Grace(&r.Pod.Spec, nil)})
 	}
@@ -127,7 +127,7 @@ func (r *Runner) restartAll() {
 	r.stopAll(0)
 	r.update(func() {
 		for _, c := range r.containers {
-			c.due, c.cleared = true, false
+			c.due, c.initialized = true, false
 		}
 	})
 	r.requestSync()

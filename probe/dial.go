@@ -21,7 +21,7 @@ func (d DialFunc) DialContext(ctx context.Context, network, address string) (net
 	return d.until(ctx, time.Time{}, network, address)
 }
 
-// until dials with a deadline, and without the cost of a context for it.
+// until dials with a deadline. The default dialer needs no context for that, which is cheaper.
 func (d DialFunc) until(ctx context.Context, deadline time.Time, network, address string) (conn net.Conn, err error) {
 	if d == nil {
 		// A probe's connection is too short-lived for keep-alives, which cost four system calls.

@@ -12,10 +12,10 @@ import (
 // startLimit is the kubelet's timeout for a request to its container runtime.
 const startLimit = 2 * time.Minute
 
-// ErrOutputHeld says that a command ended in time, and left a child that still had
-// its output open at the timeout. containerd would go on waiting for that child,
-// and the kubelet would fail the probe if it lasted another two minutes. An [Exec]
-// gives the verdict of the exit code, with this as its [Result.Err].
+// ErrOutputHeld means that a command ended in time, but one of its children still had
+// its output open at the timeout. containerd would keep waiting for that child, and
+// the kubelet would fail the probe after another two minutes. [Exec] judges by the
+// exit code, and sets [Result.Err] to this error.
 var ErrOutputHeld = errors.New("a child of the command holds its output open")
 
 // ExecFunc starts a command with no shell and no standard input, and returns
@@ -53,9 +53,9 @@ func (p *Exec) attempt(ctx context.Context, timeout time.Duration) Result {
 	defer kill()
 
 	var stdout, stderr cappedBuffer
-	stuck := time.AfterFunc(startLimit, kill)
+	startTimer := time.AfterFunc(startLimit, kill)
 	wait, err := p.Start(ctx, p.Command, &stdout, &stderr)
-	stuck.Stop()
+	startTimer.Stop()
 	if err != nil {
 		if outOfResources(err) {
 			err = fmt.Errorf("%w: %w", ErrLocal, err)
@@ -79,7 +79,7 @@ func (p *Exec) attempt(ctx context.Context, timeout time.Duration) Result {
 		return errored(err)
 	}
 
-	// The kubelet's pkg/kubelet/kuberuntime puts all of stdout before stderr.
+	// RunInContainer in pkg/kubelet/kuberuntime puts all of stdout before stderr.
 	_, _ = stdout.Write(stderr.kept)
 	result := Result{Outcome: Failure, Message: string(stdout.kept), Err: err, Code: code, Truncated: len(stdout.kept) == maxOutput}
 	if code == 0 {
@@ -88,7 +88,7 @@ func (p *Exec) attempt(ctx context.Context, timeout time.Duration) Result {
 	return result
 }
 
-// A cappedBuffer goes on accepting what it drops, or the command would block.
+// A cappedBuffer discards what is past the cap. Refusing it would block the command.
 type cappedBuffer struct{ kept []byte }
 
 func (b *cappedBuffer) Write(p []byte) (int, error) {

@@ -100,8 +100,8 @@ func (p *GRPC) attempt(ctx context.Context, timeout time.Duration, watch *stopwa
 	return judgeHealth(reply, err, timeout)
 }
 
-// awaitReady blocks like the dial in the kubelet's pkg/probe/grpc, so a closed
-// port uses up the whole timeout, and a server that comes up meanwhile passes.
+// awaitReady blocks like the dial in grpcProber.Probe in pkg/probe/grpc. So a closed
+// port uses up the whole timeout, and a server that starts meanwhile passes.
 func awaitReady(ctx context.Context, client *grpc.ClientConn) bool {
 	for {
 		state := client.GetState()

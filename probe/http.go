@@ -51,7 +51,7 @@ type HTTP struct {
 	address string
 }
 
-// These are net/http's words for a Client.Timeout, which the kubelet passes on.
+// These are net/http's messages for a Client.Timeout, which the kubelet repeats.
 var (
 	errHeaderTimeout = fmt.Errorf("%w (Client.Timeout exceeded while awaiting headers)", context.DeadlineExceeded)
 	errBodyTimeout   = fmt.Errorf("%w (Client.Timeout or context cancellation while reading body)", context.DeadlineExceeded)
@@ -119,8 +119,8 @@ func (a *httpAttempt) judge(ctx context.Context, resp *http.Response) Result {
 	case err != nil && ctx.Err() != nil:
 		result = errored(ctx.Err())
 	case err != nil:
-		// A body that stalls or breaks is an error whatever the status, so the
-		// kubelet's pkg/kubelet/prober discards it and liveness never fires.
+		// DoHTTPProbe in pkg/probe/http returns an error for a body that stalls or breaks,
+		// whatever the status. The kubelet discards errors, so liveness never fires.
 		if passed(a.deadline) {
 			err = errBodyTimeout
 		}
@@ -138,7 +138,7 @@ func (a *httpAttempt) judge(ctx context.Context, resp *http.Response) Result {
 
 func isRedirect(code int) bool { return code >= 300 && code < 400 }
 
-// readBody stops at the cap without waiting for the rest, as the kubelet's
+// readBody stops at the cap without waiting for the rest, as DoHTTPProbe in
 // pkg/probe/http does.
 func readBody(resp *http.Response) ([]byte, error) {
 	if resp.Body == http.NoBody {

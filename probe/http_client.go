@@ -12,7 +12,8 @@ import (
 
 const (
 	maxRequests = 10
-	// handshakeLimit applies even under a longer timeout, as in apimachinery's pkg/util/net.
+	// handshakeLimit applies even under a longer timeout, as SetTransportDefaults in
+	// apimachinery's pkg/util/net sets it.
 	handshakeLimit = 10 * time.Second
 )
 
@@ -63,7 +64,7 @@ func (a *httpAttempt) viaClient(parent context.Context, first *http.Response) Re
 	return a.judge(parent, resp)
 }
 
-// transport has the settings of the kubelet's pkg/probe/http.
+// transport has the settings of NewWithTLSConfig in pkg/probe/http.
 func (a *httpAttempt) transport(ctx context.Context, conns *connSet) *http.Transport {
 	t := &http.Transport{
 		DisableKeepAlives:  true,
@@ -92,7 +93,7 @@ func tlsOrUnverified(config *tls.Config) *tls.Config {
 
 // checkRedirect compares host names as text, so port and scheme may change. A
 // redirect elsewhere is the final response, and passes with a warning, as in
-// the kubelet's pkg/probe/http.
+// RedirectChecker in pkg/probe/http.
 func (p *HTTP) checkRedirect(req *http.Request, via []*http.Request) error {
 	if p.StopAtRedirect || req.URL.Hostname() != via[0].URL.Hostname() {
 		return http.ErrUseLastResponse

@@ -19,8 +19,8 @@ const maxHeaderBytes = 10 << 20
 var readers = sync.Pool{New: func() any { return bufio.NewReader(nil) }}
 
 // A directConn carries one clear-text HTTP/1.1 request without a Transport,
-// whose pool and goroutines are a third of a probe's cost. A test holds its
-// results and its bytes to those of a Transport.
+// whose pool and goroutines are a third of a probe's cost. A test checks that
+// its results and its bytes equal those of a Transport.
 type directConn struct {
 	conn     net.Conn
 	limited  io.LimitedReader
@@ -86,7 +86,7 @@ func (d *directConn) release() {
 	readers.Put(d.buffered)
 }
 
-// directBody hangs up on Close, where ReadResponse's body would read to its end.
+// directBody closes the connection on Close. ReadResponse's body would first read to its end.
 type directBody struct {
 	io.Reader
 	io.Closer

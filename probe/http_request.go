@@ -14,7 +14,7 @@ import (
 
 // URL returns the address that the probe requests.
 //
-// The kubelet's pkg/probe/http parses the path as a URL and then overwrites
+// The kubelet (formatURL in pkg/probe/http) parses the path as a URL, and then overwrites
 // scheme and host. So "//healthz" requests "/", and a whole URL loses its host.
 func (p *HTTP) URL() *url.URL {
 	path := p.Path
@@ -32,7 +32,8 @@ func (p *HTTP) URL() *url.URL {
 	return u
 }
 
-// prepare leaves an error to the attempt, which builds the request again.
+// prepare serializes the request once. It ignores an error, because the attempt then
+// builds the request again and reports it.
 func (p *HTTP) prepare() {
 	if p.Scheme != Plain {
 		return

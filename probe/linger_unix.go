@@ -4,7 +4,7 @@ package probe
 
 import "syscall"
 
-// linger sets SO_LINGER to one second and ignores a refusal, as the kubelet's
+// linger sets SO_LINGER to one second and ignores a refusal, as ProbeDialer in
 // pkg/probe does.
 func linger(_, _ string, c syscall.RawConn) error {
 	return c.Control(func(fd uintptr) {

@@ -44,8 +44,8 @@ func (f Func) Probe(ctx context.Context, timeout time.Duration) Result { return 
 type Outcome uint8
 
 const (
-	// Error means that nothing was learnt: the kubelet retries, then discards
-	// the run. It is the zero value, so that an empty Result never passes.
+	// Error means that there is no verdict: the kubelet retries, and then discards
+	// the result. It is the zero value, so that an empty Result never passes.
 	Error Outcome = iota
 	// Failure counts towards the failure threshold.
 	Failure

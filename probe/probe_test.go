@@ -96,6 +96,9 @@ func TestOurOwnTroubleIsNeverTheTargetsFailure(t *testing.T) {
 	probers["lookup"] = &TCP{Dial: func(context.Context, string, string) (net.Conn, error) {
 		return nil, &net.DNSError{Name: "pod.test", Err: exhausted.Error()}
 	}}
+	probers["bind"] = &TCP{Dial: func(context.Context, string, string) (net.Conn, error) {
+		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: os.NewSyscallError("bind", syscall.EADDRINUSE)}
+	}}
 	probers["exec"] = &Exec{Command: []string{"x"}, Start: func(context.Context, []string, io.Writer, io.Writer) (func() (int, error), error) {
 		return nil, exhausted
 	}}

@@ -15,8 +15,8 @@ const (
 	phaseCount
 )
 
-// A stopwatch charges time to the phase that an attempt is in. Transports
-// report progress from their own goroutines, hence the lock.
+// A stopwatch measures the time that an attempt spends in each phase. It has a lock
+// because transports report progress from their own goroutines.
 type stopwatch struct {
 	mu      sync.Mutex
 	began   time.Time

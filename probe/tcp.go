@@ -19,7 +19,7 @@ func (p *TCP) Probe(ctx context.Context, timeout time.Duration) Result {
 	if err != nil {
 		return watch.stamp(unreached(ctx, err))
 	}
-	// The kubelet's pkg/probe/tcp passes even if closing fails.
+	// DoTCPProbe in pkg/probe/tcp passes even if closing fails.
 	_ = conn.Close()
 	return watch.stamp(Result{Outcome: Success})
 }

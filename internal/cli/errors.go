@@ -20,7 +20,7 @@ func (s *Streams) PrintError(err error) {
 	s.print(output.Palette(s.Err).Bad("error:"), err.Error(), text.HintOf(err))
 }
 
-// isJoin tells errors.Join from fmt.Errorf with several %w, whose own words matter.
+// isJoin is false for fmt.Errorf with several %w, whose own text must be printed.
 func isJoin(err error, parts []error) bool {
 	return len(parts) > 0 && err.Error() == errors.Join(parts...).Error()
 }

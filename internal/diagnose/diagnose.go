@@ -1,7 +1,7 @@
-// Package diagnose says why an attempt at a probe went as it did, and how to fix
-// that. It never has a say in a verdict.
+// Package diagnose finds the cause of a failed or suspicious probe attempt, and says how
+// to fix it. It never changes a verdict.
 //
-// [Case.Symptom] sorts an attempt at no cost, and [Case.Explain] looks into it.
+// [Case.Symptom] classifies an attempt at no cost, and [Case.Explain] investigates it.
 // This package imports nothing from k8s.io, because sondelet uses it too; package
 // pods applies it to the events of a pod.
 package diagnose
@@ -29,14 +29,14 @@ const (
 	InImage                // in its container
 )
 
-// A Case is one attempt, and what is known of its surroundings.
+// A Case is one attempt, and what is known about the app.
 type Case struct {
 	// Prober made the attempt. Extra requests use its address and its dialer.
 	Prober  probe.Prober
 	Result  probe.Result
 	Timeout time.Duration
-	// Kind is the probe's part in a manifest, whose fields a fix then names. It
-	// is 0 for a target of the check command, and a fix names flags and schemes.
+	// Kind is set for a probe from a manifest, and fixes then name manifest fields. It
+	// is 0 for a target of the check command, and fixes then name flags and URL schemes.
 	Kind  health.Kind
 	Place Place
 	// Listeners returns the TCP addresses that the app's pod listens on, or for
@@ -63,8 +63,8 @@ type Finding struct {
 	Cause string
 	// Hint is the cause in full, and the fix.
 	Hint string
-	// Provisional is true if an app that is only still starting looks the same, so
-	// that a later look may find something else.
+	// Provisional is true if the app may only be starting, so that a later
+	// investigation may find another cause.
 	Provisional bool
 	// Class says whether waiting can help.
 	Class Class
@@ -96,7 +96,7 @@ func (f Finding) as(class Class) Finding {
 	return f
 }
 
-// Explain looks into the attempt. It is free unless the symptom says otherwise.
+// Explain investigates the attempt. [Symptom.Cost] says what that takes.
 func (c Case) Explain(ctx context.Context) Finding {
 	symptom := c.Symptom()
 	if symptom.Cost() != Free {
@@ -104,7 +104,7 @@ func (c Case) Explain(ctx context.Context) Finding {
 		ctx, cancel = context.WithTimeout(ctx, Limit+maxRequests*c.Latency)
 		defer cancel()
 	}
-	switch symptom.class {
+	switch symptom.kind {
 	case localError:
 		return c.localError()
 	case unresolved:

@@ -35,16 +35,16 @@ func (c Case) execSymptom(p *probe.Exec) Symptom {
 	case len(c.Strays) > 0:
 		return Symptom{strays, int(r.Outcome)}
 	case timedOut(r.Err):
-		return Symptom{class: tooSlow}
+		return Symptom{kind: tooSlow}
 	case r.Outcome == probe.Failure && echoedVariable(p.Command, r.Message) != "":
-		return Symptom{class: unexpanded}
+		return Symptom{kind: unexpanded}
 	case r.Outcome == probe.Failure && refusedIPv6Port(p, r) != 0:
 		return Symptom{refusedOnIPv6, refusedIPv6Port(p, r)}
 	}
 	return Symptom{}
 }
 
-// A container engine gives only the text of its runtime's error.
+// mentions searches the message, because an engine gives only the text of an error.
 func mentions(r *probe.Result, phrases ...string) bool {
 	message := strings.ToLower(r.Message)
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(message, phrase) })
@@ -58,14 +58,14 @@ func notExecutable(r *probe.Result) bool {
 	return errors.Is(r.Err, fs.ErrPermission) || mentions(r, "permission denied", "exec format error", "is a directory")
 }
 
-// lacksInterpreter recognises an execve that failed on a file that exists. runc
-// reports that as the command's own output, and so does Sonde's shim as its error.
+// lacksInterpreter recognises an execve that failed on a file that exists. runc and
+// Sonde's shim report that as the command's own output.
 func lacksInterpreter(p *probe.Exec, r *probe.Result) bool {
 	rest, ok := strings.CutPrefix(strings.TrimSpace(r.Message), "exec ")
 	return ok && strings.HasSuffix(rest, path.Base(p.Command[0])+": no such file or directory")
 }
 
-// notRun never quotes an argument, nor a whole line, which may hold a password.
+// notRun never quotes an argument or a whole line, because either may hold a password.
 func (c Case) notRun() Finding {
 	p, _ := c.Prober.(*probe.Exec)
 	r, program := &c.Result, p.Command[0]
@@ -85,10 +85,10 @@ func (c Case) notRun() Finding {
 		return found("a program that the command calls cannot be run (exit 126)",
 			"exit 126 means that a program that the command calls is not executable; chmod +x it, for the user that the app runs as")
 	case quirk.IsShellLine(program) && missing(r):
-		f = found("its command is a whole shell line in one argument", "the first argument is a whole shell line, which is neither split nor given to a shell; %s",
+		f = found("the probe's command is a whole shell line in one argument", "the first argument is a whole shell line, which is neither split nor given to a shell; %s",
 			c.wording(quirk.ShellLineFix, "leave out the quotes, or write -- sh -c 'THE LINE'"))
 	case quirk.IsComposeWord(program):
-		f = found("its command starts with Compose's "+program, "%s is Compose's word, and is taken for the program; %s", program, quirk.ComposeWordFix)
+		f = found("the probe's command starts with Compose's "+program, "%s is Compose's word, and is taken for the program; %s", program, quirk.ComposeWordFix)
 	case !missing(r):
 		f = found(quote(program)+" is not executable", "%s cannot be executed; chmod +x it for the app's user, give a script a #! line, and build a binary for this platform", quote(program))
 	case shell.Is(program):
@@ -127,7 +127,7 @@ func (c Case) unexpanded() Finding {
 		"write -- sh -c 'THE LINE'"))
 }
 
-// children words a list of processes, which is empty where they cannot be seen.
+// children describes a list of processes. The list is empty where Sonde cannot see them.
 func children(names []string) string {
 	switch len(names) {
 	case 0:
@@ -155,7 +155,8 @@ func (c Case) heldOutput() Finding {
 			"and the kubelet would fail the probe two minutes later; make the command wait for all that it starts", children(c.Strays)))
 }
 
-// notTheCause keeps a finding from passing for the reason why a command failed.
+// notTheCause clears the Cause if the command failed, because a leftover child is not
+// why it failed.
 func (c Case) notTheCause(f Finding) Finding {
 	if !c.Result.Outcome.Passed() {
 		f.Cause = ""
@@ -168,6 +169,6 @@ func HeldHook(holders []string) Finding {
 	if len(holders) == 0 {
 		return Finding{}
 	}
-	return found("a child of its hook holds the hook's output open",
+	return found("a child of the hook holds the hook's output open",
 		"the hook's command has ended, but %s holds its output open, and containerd waits for that; start it with >/dev/null 2>&1 before the &", children(holders))
 }

@@ -29,9 +29,9 @@ func TestExecFaults(t *testing.T) {
 		timeout time.Duration
 		want    string
 	}{
-		{"no such program", []string{"no-such-program", secret}, 0, `no such program as "no-such-program" on this host|this liveness probe can never fire`},
+		{"no such program", []string{"no-such-program", secret}, 0, `no such program as "no-such-program" on this host|a hung container is never restarted`},
 		{"no shell", []string{dir + "/bash", "-c", "true"}, 0, "no shell"},
-		{"a whole line", []string{"redis-cli -a " + secret + " ping"}, 0, `whole shell line|["sh", "-c"|never fire`},
+		{"a whole line", []string{"redis-cli -a " + secret + " ping"}, 0, `whole shell line|["sh", "-c"|never restarted`},
 		{"a whole line with a path", []string{"cat /tmp/" + secret}, 0, "whole shell line"},
 		{"from Compose", []string{"CMD", "true"}, 0, "Compose"},
 		{"not executable", []string{script("plain", "#!/bin/sh\n", 0o600)}, 0, "chmod +x"},
@@ -39,7 +39,7 @@ func TestExecFaults(t *testing.T) {
 		{"missing behind a shell", []string{"sh", "-c", "no-such-program"}, 0, "exit 127"},
 		{"not executable behind a shell", []string{"sh", "-c", dir + "/plain"}, 0, "exit 126"},
 		{"a variable with no shell", []string{"ls", "/${DATA_DIR}/ok"}, 0, "as written"},
-		{"slow", []string{"sleep", "60"}, brief, "did not end within 700 ms|timeoutSeconds"},
+		{"slow", []string{"sleep", "60"}, brief, "did not finish within 700 ms|timeoutSeconds"},
 		{"a child left behind", []string{"sh", "-c", "sleep 60 >/dev/null 2>&1 &"}, 0, "child|outlived it"},
 		{"a child that holds the output", []string{"sh", "-c", "sleep 60 &"}, 2 * time.Second, `child "sleep" still held its output|two minutes`},
 		{"a child left at a timeout", []string{"sh", "-c", "sleep 60; true"}, 2 * time.Second, `timed out|child "sleep"|with exec`},

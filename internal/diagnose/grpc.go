@@ -13,7 +13,7 @@ import (
 func (c Case) unknownService(ctx context.Context) Finding {
 	p, _ := c.Prober.(*probe.GRPC)
 	if p.Service == "" {
-		return found("its health service has no status for the whole server",
+		return found("the gRPC health service has no status for the whole server",
 			"the health service has no status for the server as a whole; register one under the empty name, or name a service %s",
 			c.wording("in grpc.service", "as grpc://HOST:PORT/SERVICE"))
 	}
@@ -32,10 +32,10 @@ func (c Case) failedCall() Finding {
 		return found(fmt.Sprintf("port %d speaks HTTP, and not gRPC", to.port),
 			"port %d answers as an HTTP/2 server that is not gRPC; check the port, or %s", to.port, c.protocolFix(protocol{scheme: to.scheme})).asMismatch()
 	case status.Code(c.Result.Err) == codes.Unimplemented:
-		return found("it has no gRPC health service",
+		return found("the app has no gRPC health service",
 			"the gRPC server has no health service; register grpc.health.v1.Health, which gRPC's libraries provide, or %s to test only that it accepts connections",
 			c.wording("use tcpSocket", "use tcp://"))
 	}
-	return found("its gRPC health service needs authentication",
+	return found("the gRPC health service needs authentication",
 		"the server wants credentials, and a gRPC probe cannot send any; exempt grpc.health.v1.Health from authentication")
 }

@@ -19,10 +19,10 @@ const maxQuoted = 80
 
 func quote(s string) string { return strconv.Quote(text.Shorten(s, maxQuoted)) }
 
-// requested returns the path that goes out, less its query.
+// requested returns the path that goes out, without its query.
 func (c Case) requested() string { return "/" + strings.TrimPrefix(c.endpoint().path, "/") }
 
-// rejected explains a status that blames the request.
+// rejected explains a status which says that the request is wrong.
 func (c Case) rejected(ctx context.Context) Finding {
 	p, _ := c.Prober.(*probe.HTTP)
 	var f Finding
@@ -59,7 +59,7 @@ func (c Case) wrongHost(ctx context.Context, p *probe.HTTP) Finding {
 	if own != "" {
 		sent = "the probe's own"
 	}
-	return found("it rejects the probe's Host header",
+	return found("the app rejects the probe's Host header",
 		"the app rejects the Host header, which is %s, and accepts localhost; %s, or exempt this path from the app's check of hosts",
 		sent, c.hostHeaderFix("localhost")).as(Permanent)
 }
@@ -70,22 +70,22 @@ func (c Case) hostHeaderFix(name string) string {
 
 func hostname(hostPort string) string { return strings.ToLower((&url.URL{Host: hostPort}).Hostname()) }
 
-// byStatus says what the status means for a probe, where that is more than it says itself.
+// byStatus says what the status means for a probe, or finds nothing if the status is clear.
 func (c Case) byStatus() Finding {
 	path, code := quote(c.requested()), c.Result.Code
 	header := c.wording("in httpHeaders, where they cannot come from a Secret", "with -H")
 	switch code {
 	case http.StatusBadRequest:
-		return found("it answers 400", "400 to a bare GET often means a Host header that the app does not know, as with Django's ALLOWED_HOSTS; see its log, and if so %s", c.hostHeaderFix("NAME"))
+		return found("the app answers 400", "400 to a bare GET often means a Host header that the app does not know, as with Django's ALLOWED_HOSTS; see its log, and if so %s", c.hostHeaderFix("NAME"))
 	case http.StatusMisdirectedRequest:
-		return found("it rejects the probe's Host header", "421 means that the app rejects the Host header; %s with a name that it serves", c.hostHeaderFix("NAME"))
+		return found("the app rejects the probe's Host header", "421 means that the app rejects the Host header; %s with a name that it serves", c.hostHeaderFix("NAME"))
 	case http.StatusUnauthorized:
 		return found(path+" needs authentication (401)", "%s needs authentication (401), and a probe has no valid credentials; exempt this path, or send them %s", path, header)
 	case http.StatusForbidden:
 		return found(path+" is forbidden (403)",
 			"%s is forbidden (403) to the probe, which comes from the node's address and does not log in; exempt this path from authentication and from lists of allowed addresses and hosts", path)
 	case http.StatusNotFound:
-		return found("it has no path "+path+" (404)", "the app has no path %s (404); %s", path, c.missingPath())
+		return found("the app has no path "+path+" (404)", "the app has no path %s (404); %s", path, c.missingPath())
 	case http.StatusTooManyRequests:
 		return Finding{Cause: path + " is rate-limited (429)", Hint: "the app rate-limits " + path +
 			" (429), and the kubelet counts that as a failure; all probes come from one address, the node's, so exempt this path from the limit"}
@@ -128,24 +128,25 @@ func (c Case) redirected() Finding {
 	const fix = "probe a path that answers by itself, or exempt this one from the redirect"
 	r := &c.Result
 	if len(r.Redirects) == 0 {
-		return found("it answers with a redirect that leads nowhere",
+		return found("the app answers with a redirect that has no Location",
 			"status %d has no Location to follow, and passes whatever the app's health; %s", r.Code, fix)
 	}
 	p, _ := c.Prober.(*probe.HTTP)
 	last, err := url.Parse(r.Redirects[len(r.Redirects)-1])
 	switch {
 	case err != nil:
-		return found("it redirects to a broken address", "the app redirects to something that is not a URL; %s", fix)
+		return found("the app redirects to a broken address", "the app redirects to something that is not a URL; %s", fix)
 	case r.Outcome == probe.Warning:
-		return found("it redirects, and that is not followed",
+		return found("the app redirects, and that is not followed",
 			"the kubelet does not follow this redirect to %s, and passes it whatever the app's health; %s", destination(p, last), fix)
 	case strings.HasSuffix(r.Message, "redirects"):
-		return found("it redirects in a loop", "the app redirects in a loop, as one may that waits for a cookie or for X-Forwarded-Proto: https; %s", fix)
+		return found("the app redirects in a loop", "the app redirects in a loop, as one may that waits for a cookie or for X-Forwarded-Proto: https; %s", fix)
 	}
-	return found("it redirects, and the probe fails there", "the app redirects to %s, which the kubelet follows, and the probe fails there; %s", destination(p, last), fix)
+	return found("the app redirects, and the probe fails there", "the app redirects to %s, which the kubelet follows, and the probe fails there; %s", destination(p, last), fix)
 }
 
-// destination leaves out the query, and a name that the app took from the Host header.
+// destination describes a redirect's target. It leaves out the query and the value of the
+// Host header, which may be secret.
 func destination(p *probe.HTTP, to *url.URL) string {
 	if own := p.Header.Get("Host"); own != "" && hostname(own) == hostname(to.Host) {
 		return "the name in the probe's Host header"
@@ -158,11 +159,11 @@ func (c Case) brokenBody() Finding {
 	if timedOut(c.Result.Err) {
 		what = "stalls in the body"
 	}
-	return found("it sends a status and then "+what,
+	return found("the app sends a status and then "+what,
 		"the app sends a status and then %s; %s; make the handler finish its checks before it writes, and send a short, whole body", what, quirk.Discarded(c.Kind))
 }
 
 func (c Case) cutBody() Finding {
-	return found("its body was cut at 10 KiB",
-		"the kubelet reads 10 KiB of the body of %s and hangs up, so this passes even if the rest never comes; probe a path with a short body", quote(c.requested()))
+	return found("the response body was cut at 10 KiB",
+		"the kubelet reads 10 KiB of the body of %s and closes the connection, so this passes even if the rest never comes; probe a path with a short body", quote(c.requested()))
 }

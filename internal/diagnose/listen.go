@@ -51,7 +51,8 @@ func (c Case) refused(ctx context.Context) Finding {
 
 func (c Case) forbidden(port int) bool { return c.Forbidden != nil && c.Forbidden(port) }
 
-// dialled returns the address that refused, which for a name only the error knows.
+// dialled returns the address that refused. If the probe has a host name, only the error
+// has that address.
 func (c Case) dialled(to endpoint) netip.Addr {
 	addr, err := netip.ParseAddr(to.host)
 	var opErr *net.OpError
@@ -87,23 +88,23 @@ func (c Case) wrongAddress(ctx context.Context, to endpoint, dialled netip.Addr,
 	if c.Place != Elsewhere {
 		dials = "the kubelet dials the pod's IP"
 	}
-	return found(fmt.Sprintf("it listens on loopback only (%s)", where),
+	return found(fmt.Sprintf("the app listens on loopback only (%s)", where),
 		"the app listens on loopback only (%s), and %s; make it listen on 0.0.0.0:%d", where, dials, to.port).as(PermanentOnceStarted)
 }
 
 func (c Case) otherPort(port int, others []netip.AddrPort) Finding {
 	where := listAddresses(others)
-	fix := "aim the probe's port at the right one"
+	fix := "correct the probe's port"
 	if c.Place == OnHost {
 		fix += fmt.Sprintf(", or add --port %d=%d if it differs only on this host", port, slices.MinFunc(others, byPort).Port())
 	}
-	doubt := "; unless it opens that one later, "
+	caveat := "; unless it opens that one later, "
 	if c.forbidden(port) {
-		doubt = ", which its user may not bind; "
+		caveat = ", which its user may not bind; "
 	}
 	return Finding{
-		Cause: fmt.Sprintf("it listens on %s, and not on port %d", where, port), Provisional: true, Class: PermanentOnceStarted,
-		Hint: fmt.Sprintf("the app listens on another port, %s, and not on %d%s%s", where, port, doubt, fix),
+		Cause: fmt.Sprintf("the app listens on %s, and not on port %d", where, port), Provisional: true, Class: PermanentOnceStarted,
+		Hint: fmt.Sprintf("the app listens on another port, %s, and not on %d%s%s", where, port, caveat, fix),
 	}
 }
 
@@ -115,13 +116,13 @@ func ClosedPort(port int, mayHaveBeenOpen bool) string {
 	return fmt.Sprintf("port %d had not opened yet", port)
 }
 
-// notListening hedges unless the table of listeners was seen.
+// notListening adds other possible causes if the listening ports could not be read.
 func (c Case) notListening(port int, seen bool) Finding {
 	f := Finding{Cause: ClosedPort(port, false), Provisional: true}
 	fix := [...]string{
 		0:                "start it, or give it time with --wait 30s",
 		health.Startup:   "if it is only slow to start, raise the startupProbe's failureThreshold",
-		health.Liveness:  "if it is only slow to start, add a startupProbe, which holds liveness off until then",
+		health.Liveness:  "if it is only slow to start, add a startupProbe, which delays liveness until the app has started",
 		health.Readiness: "that is harmless while it starts, and otherwise check the probe's port",
 	}[c.Kind]
 	if c.Place == Elsewhere && c.Kind != 0 {
@@ -140,7 +141,7 @@ func (p Place) MayNotBind(port int) Finding {
 	if p == InImage {
 		fix = "use a port above 1023, or lower net.ipv4.ip_unprivileged_port_start in the pod's securityContext.sysctls, or on the node with hostNetwork"
 	}
-	return found(fmt.Sprintf("its user may not bind port %d", port),
+	return found(fmt.Sprintf("the app's user may not bind port %d", port),
 		"port %d is privileged, and the app's user may not bind it without CAP_NET_BIND_SERVICE; %s", port, fix).as(PermanentOnceStarted)
 }
 
@@ -164,7 +165,7 @@ func shortList(items []string) string {
 }
 
 func (c Case) unresolved() Finding {
-	return found("its host name does not resolve", "the host name does not resolve; %s", c.wording(
+	return found("the probe's host name does not resolve", "the host name does not resolve; %s", c.wording(
 		"remove host, since the default is the pod's IP: the kubelet asks the node's resolver, which knows no Service names",
 		"check its spelling, or give the address and pass the name with -H 'Host: NAME'"))
 }

@@ -16,11 +16,11 @@ import (
 	"github.com/sonde/sonde/internal/node/proc"
 )
 
-// freshFor is how long one reading of the table serves. It is less than the
+// freshFor is how long one reading of the listening ports is reused. It is less than the
 // shortest period, so that no probe gets the same reading twice.
 const freshFor = 500 * time.Millisecond
 
-// A Machine tells what listens on this machine. Many targets that fail together
+// A Machine reports what listens on this machine. Many targets that fail together
 // share one reading. The zero value is ready to use.
 type Machine struct {
 	mu        sync.Mutex

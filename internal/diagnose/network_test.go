@@ -75,6 +75,7 @@ func TestNetworkFaults(t *testing.T) {
 		manifest, check string
 	}{
 		{"plain to TLS", "http", puppet.ServeHTTPS, 0, "over TLS|httpGet.scheme: HTTPS", "use https://"},
+		{"a rate limit", "http /status/429", puppet.ServeHTTP, 0, "rate-limits|exempt this path", ""},
 		{"TLS to plain", "https", puppet.ServeHTTP, 0, "HTTP/1.1 in plain text|httpGet.scheme: HTTP", "use http://"},
 		{"h2c only", "http", puppet.ServeH2C, 0, "only HTTP/2|h2c|protocol: HTTP2|sonde inject", "use h2c://"},
 		{"TLS to h2c", "https", puppet.ServeH2C, 0, "remove httpGet.scheme, and set protocol: HTTP2", "use h2c://"},
@@ -97,7 +98,7 @@ func TestNetworkFaults(t *testing.T) {
 
 		{"unknown service", "grpc shop.Cart", grpcApp(stockHealth), 0, `"shop.Cart" is not registered|grpc.service|leave the name out`, "not registered"},
 		{"no status for the server", "grpc", grpcApp(healthByNameOnly), 0, "the empty name|grpc.service", "PORT/SERVICE"},
-		{"frozen gRPC", "grpc", frozen, brief, "no HTTP/2 connection", ""},
+		{"frozen gRPC", "grpc", frozen, brief, "could not connect with HTTP/2", ""},
 		{"no health service", "grpc", grpcApp(noServices), 0, "no health service|tcpSocket", "tcp://"},
 		{"gRPC login", "grpc", grpcWithLogin, 0, "credentials", ""},
 
@@ -127,13 +128,13 @@ func TestNetworkFaults(t *testing.T) {
 		{"redirect to nowhere", "http /status/304", puppet.ServeHTTP, 0, "no Location", ""},
 		{"redirect loop", "http /hops/20", puppet.ServeHTTP, 0, "in a loop", ""},
 		{"redirect to a login", "http /redirect?to=/status/401", puppet.ServeHTTP, 0, `redirects to "/status/401"|fails there`, ""},
-		{"stalled body", "http /stall", puppet.ServeHTTP, brief, "stalls in the body|this liveness probe can never fire", "never fire"},
-		{"short body", "http /short", puppet.ServeHTTP, 0, "breaks off the body|never fire", ""},
+		{"stalled body", "http /stall", puppet.ServeHTTP, brief, "stalls in the body|a hung container is never restarted", "never fire"},
+		{"short body", "http /short", puppet.ServeHTTP, 0, "breaks off the body|never restarted", "never fire"},
 		{"endless body", "http /endless", puppet.ServeHTTP, 0, "10 KiB", ""},
 
 		{"slow handler", "http /sleep/1m", puppet.ServeHTTP, brief, "first byte|700 ms|timeoutSeconds", "--timeout"},
 		{"slow gRPC handler", "grpc slow", puppet.ServeGRPC, brief, "first byte", ""},
-		{"frozen in the handshake", "https", frozen, brief, "TLS handshake did not end", ""},
+		{"frozen in the handshake", "https", frozen, brief, "TLS handshake did not finish", ""},
 
 		{"sound HTTP", "http /healthz?full=1", puppet.ServeHTTP, 0, "", ""},
 		{"sound HTTPS", "https", puppet.ServeHTTPS, 0, "", ""},
@@ -224,7 +225,7 @@ func TestDialsThatFail(t *testing.T) {
 	for want, dial := range map[string]probe.DialFunc{
 		"on Sonde's side|ulimit": func(context.Context, string, string) (net.Conn, error) { return nil, syscall.EMFILE },
 		"does not resolve":       func(context.Context, string, string) (net.Conn, error) { return nil, &net.DNSError{IsNotFound: true} },
-		"no connection came about": func(ctx context.Context, _, _ string) (net.Conn, error) {
+		"could not connect": func(ctx context.Context, _, _ string) (net.Conn, error) {
 			<-ctx.Done()
 			return nil, ctx.Err()
 		},

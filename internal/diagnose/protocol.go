@@ -38,7 +38,7 @@ func (c Case) wrongProtocol(ctx context.Context) Finding {
 	case timedOut(c.Result.Err) && isHTTP:
 		return c.tooSlow()
 	case isHTTP:
-		return c.wrongHost(ctx, p) // some servers hang up on a name that they do not know
+		return c.wrongHost(ctx, p) // some servers close the connection for a name that they do not know
 	}
 	return Finding{}
 }
@@ -48,7 +48,7 @@ func (c Case) otherProtocol(ctx context.Context, to endpoint) Finding {
 	var fallback Finding
 	switch {
 	case to.isGRPC:
-		// The kubelet's message hides why the dial failed, so do as it did.
+		// The kubelet's message hides why the dial failed, so repeat the dial.
 		var settled bool
 		if fallback, settled = c.grpcDial(to, to.get(ctx, to.scheme)); settled {
 			return fallback
@@ -79,7 +79,7 @@ func (c Case) otherProtocol(ctx context.Context, to endpoint) Finding {
 	return fallback
 }
 
-// try reports whether the port does better in another scheme, and if so what it speaks.
+// try reports whether the port answers in another scheme, and if so what it speaks.
 func (c Case) try(ctx context.Context, to endpoint, scheme probe.Scheme) (spoken protocol, ok bool) {
 	r := to.get(ctx, scheme)
 	switch {
@@ -93,8 +93,8 @@ func (c Case) try(ctx context.Context, to endpoint, scheme probe.Scheme) (spoken
 	return protocol{scheme, isGRPC}, ok || isGRPC
 }
 
-// streamReset recognises how some gRPC servers turn down a GET. net/http keeps
-// the error's type to itself.
+// streamReset recognises how some gRPC servers turn down a GET. net/http does not
+// export the error's type.
 func streamReset(err error) bool { return err != nil && strings.Contains(err.Error(), "stream error") }
 
 func (r reply) overHTTP2(scheme probe.Scheme) bool {
@@ -102,7 +102,7 @@ func (r reply) overHTTP2(scheme probe.Scheme) bool {
 }
 
 // grpcDial explains a gRPC probe that never connected, from a GET in its own
-// scheme. It settles the matter unless the port may speak something else.
+// scheme. settled is false if the port may speak another protocol.
 func (c Case) grpcDial(to endpoint, r reply) (f Finding, settled bool) {
 	switch {
 	case tlsFaultOf(r.err) != noTLSFault:
@@ -113,9 +113,9 @@ func (c Case) grpcDial(to endpoint, r reply) (f Finding, settled bool) {
 		return found(fmt.Sprintf("port %d does not offer HTTP/2", to.port),
 			"port %d speaks TLS but does not offer h2 by ALPN, which gRPC needs; turn that on, or %s", to.port, c.protocolFix(protocol{scheme: probe.HTTPS})).asMismatch(), true
 	case r.code != 0, r.handshake != nil, streamReset(r.err), Refused(r.err):
-		return Finding{}, true // it has come up, or gone, since the attempt
+		return Finding{}, true // the server has started or stopped since the attempt
 	case timedOut(r.err):
-		return c.slow("no HTTP/2 connection came about", "the app is frozen or overloaded, or the port is not gRPC's"), false
+		return c.slow("could not connect with HTTP/2", "the app is frozen or overloaded, or the port is not gRPC's"), false
 	}
 	return Finding{}, false
 }
@@ -137,8 +137,8 @@ func answersGRPC(r probe.Result) bool {
 	}
 }
 
-// notGRPC recognises grpc-go's words for a reply from a mere HTTP server, to
-// which it gives a gRPC code of its own choosing.
+// notGRPC recognises grpc-go's error for a reply from a plain HTTP server. Its gRPC
+// code is made up by grpc-go, so only the text shows the cause.
 func notGRPC(err error) bool {
 	return err != nil && (strings.Contains(err.Error(), "unexpected HTTP status code") || strings.Contains(err.Error(), "content-type"))
 }

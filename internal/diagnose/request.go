@@ -77,8 +77,8 @@ func endpointOf(prober probe.Prober) endpoint {
 // Port returns the port that a prober dials, or 0.
 func Port(p probe.Prober) int { return endpointOf(p).port }
 
-// dialOnce keeps a redirect or a reconnection from making more of one request,
-// or from taking it elsewhere.
+// dialOnce allows one connection, so that an extra request cannot follow a redirect
+// or reconnect.
 func (e endpoint) dialOnce() probe.DialFunc {
 	var used atomic.Bool
 	return func(ctx context.Context, network, address string) (net.Conn, error) {

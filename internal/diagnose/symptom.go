@@ -14,17 +14,17 @@ import (
 	"github.com/sonde/sonde/probe"
 )
 
-type class uint8
+type symptomKind uint8
 
 const (
-	none class = iota
+	none symptomKind = iota
 	localError
 	unresolved
 	refused
 	tooSlow
 	wrongProtocol // connected, and got no answer in the probe's protocol
 	badTLS
-	rejected // a status that blames the request
+	rejected // a status such as 404, which says that the request is wrong
 	misreadPath
 	redirected
 	brokenBody
@@ -39,10 +39,10 @@ const (
 )
 
 // A Symptom is a kind of trouble. Attempts of one probe with equal symptoms need
-// only one look. The zero value means that there is nothing to explain.
+// only one investigation. The zero value means that there is nothing to explain.
 type Symptom struct {
-	class class
-	// detail is the status, exit code or phase that sets it apart within its class.
+	kind symptomKind
+	// detail is the status, exit code or phase that sets it apart within its kind.
 	detail int
 }
 
@@ -51,14 +51,14 @@ type Cost uint8
 
 // The costs.
 const (
-	Free    Cost = iota // the attempt says it all
-	Passive             // a look at the table of listeners
+	Free    Cost = iota // only the attempt's result
+	Passive             // reading the listening ports
 	Active              // extra requests to the target
 )
 
 // Cost returns what it takes to explain s.
 func (s Symptom) Cost() Cost {
-	switch s.class {
+	switch s.kind {
 	case refused, refusedOnIPv6:
 		return Passive
 	case wrongProtocol, rejected, unknownService:
@@ -68,12 +68,12 @@ func (s Symptom) Cost() Cost {
 	}
 }
 
-// Symptom sorts the attempt. That of a passing attempt is always Free.
+// Symptom classifies the attempt. The symptom of a passing attempt is always Free.
 func (c Case) Symptom() Symptom {
 	r := &c.Result
 	switch {
 	case errors.Is(r.Err, probe.ErrLocal):
-		return Symptom{class: localError}
+		return Symptom{kind: localError}
 	case errors.Is(r.Err, context.Canceled):
 		return Symptom{}
 	}
@@ -105,9 +105,9 @@ func dialSymptom(err error) Symptom {
 	var dnsErr *net.DNSError
 	switch {
 	case Refused(err):
-		return Symptom{class: refused}
+		return Symptom{kind: refused}
 	case errors.As(err, &dnsErr):
-		return Symptom{class: unresolved}
+		return Symptom{kind: unresolved}
 	case timedOut(err):
 		return Symptom{tooSlow, int(connecting)}
 	}
@@ -121,13 +121,13 @@ func httpSymptom(p *probe.HTTP, r *probe.Result) Symptom {
 	_, misread := quirk.Path(p.Path)
 	switch {
 	case r.Outcome == probe.Error && r.Code != 0:
-		return Symptom{class: brokenBody}
+		return Symptom{kind: brokenBody}
 	case r.Outcome == probe.Error:
 		return Symptom{}
 	case r.Code < http.StatusInternalServerError && (r.Code != 0 || p.URL().Opaque != "") && misread:
-		return Symptom{class: misreadPath}
+		return Symptom{kind: misreadPath}
 	case r.Outcome == probe.Success && r.Truncated:
-		return Symptom{class: cutBody}
+		return Symptom{kind: cutBody}
 	case r.Outcome == probe.Success, r.Code >= http.StatusInternalServerError && r.Code != http.StatusHTTPVersionNotSupported:
 		return Symptom{}
 	case r.Outcome == probe.Warning:
@@ -143,7 +143,7 @@ func httpSymptom(p *probe.HTTP, r *probe.Result) Symptom {
 	case tlsFaultOf(r.Err) != noTLSFault:
 		return Symptom{badTLS, int(tlsFaultOf(r.Err))}
 	}
-	return Symptom{class: wrongProtocol}
+	return Symptom{kind: wrongProtocol}
 }
 
 func statusSymptom(code int) Symptom {
@@ -161,16 +161,16 @@ func grpcSymptom(r *probe.Result) Symptom {
 		return Symptom{}
 	case r.Phases.FirstByte == 0:
 		// The dial blocks until the timeout, whatever went wrong.
-		if s := dialSymptom(r.Err); s.class != tooSlow {
+		if s := dialSymptom(r.Err); s.kind != tooSlow {
 			return s
 		}
-		return Symptom{class: wrongProtocol}
+		return Symptom{kind: wrongProtocol}
 	case timedOut(r.Err):
 		return Symptom{tooSlow, int(awaiting)}
 	case notGRPC(r.Err), code == codes.Unimplemented, code == codes.Unauthenticated, code == codes.PermissionDenied:
 		return Symptom{failedCall, int(code)}
 	case code == codes.NotFound:
-		return Symptom{class: unknownService}
+		return Symptom{kind: unknownService}
 	}
 	return Symptom{}
 }

@@ -26,13 +26,13 @@ func slowest(p probe.Phases) phase {
 
 func (c Case) tooSlow() Finding {
 	if _, isExec := c.Prober.(*probe.Exec); isExec {
-		return c.slow("the command did not end", "its own start counts too, and any time limit inside it should be shorter")
+		return c.slow("the command did not finish", "the time to start the command counts too, and any time limit inside the command should be shorter")
 	}
 	switch slowest(c.Result.Phases) {
 	case connecting:
-		return c.slow("no connection came about", "the app's queue of connections is full, or the address is wrong or behind a firewall")
+		return c.slow("could not connect", "the app's queue of connections is full, or the address is wrong or behind a firewall")
 	case handshaking:
-		return c.slow("the TLS handshake did not end", "the app is frozen or short of CPU, or the port does not speak TLS")
+		return c.slow("the TLS handshake did not finish", "the app is frozen or short of CPU, or the port does not speak TLS")
 	default:
 		return c.slow("the app accepted the connection, but the first byte of its answer did not come",
 			"the handler is slow, or waits for a dependency or a free worker, or the app is frozen")

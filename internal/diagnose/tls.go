@@ -28,7 +28,7 @@ func tlsFaultOf(err error) tlsFault {
 	case errors.As(err, &verification):
 		return untrusted
 	}
-	// crypto/tls keeps the type of an alert to itself.
+	// crypto/tls does not export the type of an alert.
 	_, alert, isAlert := strings.Cut(err.Error(), "remote error: tls: ")
 	switch {
 	case !isAlert:

@@ -66,16 +66,19 @@ func UnknownPortFix(declared []string) string {
 func ErrorEffect(kind health.Kind) string {
 	switch kind {
 	case health.Startup:
-		return "the container never counts as started, and is never restarted"
+		return "the container never counts as started, and the pod is never Ready"
 	case health.Liveness:
-		return "this liveness probe can never fire"
+		return "a hung container is never restarted"
 	case health.Readiness:
-		return "readiness stays as it was, and a new pod is never ready"
+		return "the pod is never Ready"
 	}
 	return "a liveness probe can never fire on it, and no other probe passes"
 }
 
-// Discarded is [ErrorEffect] with its reason.
+// Discarded is [ErrorEffect] with its reason, for a pod that may already be running.
 func Discarded(kind health.Kind) string {
+	if kind == health.Readiness {
+		return "the kubelet discards such an attempt, so readiness stays as it was, and a new pod is never ready"
+	}
 	return "the kubelet discards such an attempt, so " + ErrorEffect(kind)
 }

@@ -16,7 +16,7 @@ func (p Palette) Good(s string) string { return p.paint("32", s) }
 // Bad is for what failed.
 func (p Palette) Bad(s string) string { return p.paint("31", s) }
 
-// Warn is for what needs a look.
+// Warn is for what needs attention.
 func (p Palette) Warn(s string) string { return p.paint("33", s) }
 
 // Hint is for Sonde's advice.

@@ -35,7 +35,7 @@ func Shorten(s string, limit int) string {
 	return s
 }
 
-// Seconds writes a duration with the precision that its size deserves:
+// Seconds writes a duration with fewer decimals the longer it is:
 // "0.4 ms", "85 ms", "2.5 s", "30 s".
 func Seconds(d time.Duration) string {
 	switch {

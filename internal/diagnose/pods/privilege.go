@@ -12,8 +12,8 @@ import (
 	"github.com/sonde/sonde/internal/podspec"
 )
 
-// explainCrash blames a port that the instance never opened, and had no right
-// to. denied is true if the app said so itself.
+// explainCrash looks for a port that the instance never opened, and was not allowed to
+// bind. denied is true if the app's output showed such an error.
 func (c *container) explainCrash(open []int, denied bool) diagnose.Finding {
 	ports := c.probedPorts(c.spec)
 	switch {
@@ -123,7 +123,7 @@ func (w *denialWatch) sawDenial() bool {
 	return w.seen
 }
 
-// namesSocket knows the words of C, Node.js, Go and Java.
+// namesSocket recognises the socket errors of C, Node.js, Go and Java.
 func namesSocket(text []byte) bool {
 	return slices.ContainsFunc([]string{"bind", "listen eacces", "listen tcp", "socketexception"}, func(word string) bool {
 		return bytes.Contains(text, []byte(word))

@@ -12,7 +12,7 @@ import (
 const (
 	// maxQueued bounds the entries that wait to be shown, and maxQueuedLines the
 	// part of them that is app output. An app that floods its output is slowed
-	// down, as by a container's log, and leaves room for the probes' events.
+	// down, so that the probes' events still find room.
 	maxQueued      = 4096
 	maxQueuedLines = 256
 	// maxLine is where a line of output is split, as container runtimes do.

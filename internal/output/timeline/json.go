@@ -16,7 +16,7 @@ import (
 const nanoseconds = "2006-01-02T15:04:05.000000000Z07:00"
 
 // JSONLines is a Sink that writes each event as one line of JSON, and the app's
-// output apart. It merges and drops nothing.
+// output to another writer. It merges and drops nothing.
 type JSONLines struct {
 	events, output *bufio.Writer
 	encoder        *json.Encoder
@@ -86,6 +86,6 @@ func (j *JSONLines) Output(_ *Pod, _ string, _ time.Time, line string) {
 
 // Flush implements Sink.
 func (j *JSONLines) Flush(bool) error {
-	_ = j.output.Flush() // the events matter, and can go on without it
+	_ = j.output.Flush() // the events can still be written
 	return j.events.Flush()
 }

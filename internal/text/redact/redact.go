@@ -8,7 +8,7 @@ import (
 )
 
 // Each alternative ends where a header's or a Secret's value may begin: after a
-// key, a flag or a telling word.
+// key, a flag or a word such as "password".
 var sensitive = sync.OnceValue(func() *regexp.Regexp {
 	return regexp.MustCompile(`(?i:\b(?:value|data|stringData|env|(?:http_?)?headers?|annotations)["']?\s*:` +
 		`|(?:authorization|cookie|bearer|pass(?:word|wd)?|pwd|token|secret|auth|key)["']?[:= ])` +
