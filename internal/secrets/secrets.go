@@ -2,7 +2,6 @@
 package secrets
 
 import (
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,37 +22,44 @@ const minOverride = 8
 // --env-file, and of the headers of the pods' probes and hooks. It also cuts the
 // command of a probe or hook where an argument may be a password.
 //
-// A value that is also the name of a pod or container, or a port number, is not
-// hidden. Charts often keep such values in Secrets, and Sonde must print them.
+// Port numbers and the names of workloads, Services and containers are never hidden.
+// Charts often keep such values in Secrets, and Sonde must print them.
 func Redactor(specs ...*podspec.Spec) *redact.Redactor {
-	values, commands, sets := map[string]bool{}, map[string]bool{}, map[*manifest.Set]bool{nil: true}
+	var rules redact.Rules
+	seen := map[*manifest.Set]bool{nil: true}
 	for _, spec := range specs {
-		if !sets[spec.Set] { // thousands of pods may share one input
-			sets[spec.Set] = true
-			for _, secret := range spec.Set.Secrets {
-				for _, value := range secret.Data {
-					values[strings.TrimSpace(string(value))] = true
-				}
-			}
+		if !seen[spec.Set] { // thousands of pods may share one input
+			seen[spec.Set] = true
+			addInput(&rules, spec.Set)
 		}
 		for _, variable := range spec.Overrides {
 			if len(variable.Value) >= minOverride {
-				values[variable.Value] = true
+				rules.Values = append(rules.Values, variable.Value)
 			}
 		}
-		for _, value := range HeaderValues(&spec.Pod.Spec) {
-			values[value] = true
-		}
-		for _, line := range commandLines(&spec.Pod.Spec) {
-			commands[line] = true
+		rules.Values = append(rules.Values, HeaderValues(&spec.Pod.Spec)...)
+		rules.Commands = append(rules.Commands, commandLines(&spec.Pod.Spec)...)
+		rules.Public = append(rules.Public, publicNames(spec.Pod)...)
+	}
+	for _, list := range []*[]string{&rules.Values, &rules.Commands, &rules.Public} {
+		slices.Sort(*list)
+		*list = slices.Compact(*list)
+	}
+	return rules.Redactor()
+}
+
+func addInput(rules *redact.Rules, set *manifest.Set) {
+	for _, secret := range set.Secrets {
+		for _, value := range secret.Data {
+			rules.Values = append(rules.Values, string(value))
 		}
 	}
-	for _, spec := range specs {
-		for _, name := range publicNames(spec.Pod) {
-			delete(values, name)
-		}
+	for _, w := range set.Workloads {
+		rules.Public = append(rules.Public, w.Name)
 	}
-	return redact.NewWithCommands(slices.Collect(maps.Keys(values)), slices.Collect(maps.Keys(commands)))
+	for _, service := range set.Services {
+		rules.Public = append(rules.Public, service.Name)
+	}
 }
 
 // commandLines returns the commands of the pod's probes and hooks, as the kubelet's

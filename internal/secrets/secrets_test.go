@@ -9,7 +9,9 @@ import (
 
 func TestRedactor(t *testing.T) {
 	set := manifest.Parse("in.yaml", []byte(`
-{apiVersion: v1, kind: Secret, metadata: {name: s}, data: {a: aHVudGVyMg==}, stringData: {b: swordfish, user: postgres, port: "5432"}}
+{apiVersion: v1, kind: Secret, metadata: {name: s}, data: {a: aHVudGVyMg==}, stringData: {b: swordfish, user: postgres, role: admin, pw: postgres-pw, port: "5432"}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: shop-admin}}
 ---
 apiVersion: v1
 kind: Pod
@@ -22,8 +24,8 @@ spec:
 `))
 	w := set.Workloads[0]
 	r := Redactor(&podspec.Spec{Pod: w.Pod, Workload: w, Set: set, Overrides: []manifest.Variable{{Name: "A", Value: "from-a-flag"}, {Name: "B", Value: "true"}}})
-	const public = " postgres 5432 https true"
-	if got, want := r.String("hunter2 swordfish t0ken from-a-flag"+public), "[hidden] [hidden] [hidden] [hidden]"+public; got != want {
+	const public = " shop-admin postgres 5432 https true"
+	if got, want := r.String("admin postgres-pw hunter2 swordfish t0ken from-a-flag"+public), "[hidden] [hidden] [hidden] [hidden] [hidden] [hidden]"+public; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

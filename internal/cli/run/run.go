@@ -14,7 +14,6 @@ import (
 	"github.com/sonde/sonde/internal/cli/podflags"
 	"github.com/sonde/sonde/internal/cli/project"
 	"github.com/sonde/sonde/internal/diagnose/pods"
-	"github.com/sonde/sonde/internal/secrets"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -77,7 +76,6 @@ end, nothing restarted, and no probe errored.`,
 		if len(planned.Specs) == 0 {
 			return text.Hint(errors.New("no workload is left to run"), "name one with --workload")
 		}
-		streams.Redactor = secrets.Redactor(planned.Specs...)
 		stop, kill, release := podflags.Interruptible(cmd.Context())
 		defer release()
 		s := &session{options: o, streams: streams, plan: planned}

@@ -39,13 +39,23 @@ type Redactor struct {
 // New returns a Redactor for the values. It also hides their secret parts, such as
 // a token without "Bearer " or the password in a URL, and the JSON-escaped,
 // URL-escaped and base64 forms of each. Values shorter than 4 bytes are ignored.
-func New(values ...string) *Redactor { return NewWithCommands(values, nil) }
+func New(values ...string) *Redactor { return Rules{Values: values}.Redactor() }
 
-// NewWithCommands is [New], and also cuts each of these command lines as [Tail] does.
-// The kubelet's messages quote commands, and an argument may be a password.
-func NewWithCommands(values, commands []string) *Redactor {
+// Rules say what a [Redactor] hides.
+type Rules struct {
+	// Values are as for [New].
+	Values []string
+	// Commands are command lines, which are cut as by [Tail]. The kubelet's messages
+	// quote commands, and an argument may be a password.
+	Commands []string
+	// Public words stay visible, even if they are or contain one of the Values.
+	Public []string
+}
+
+// Redactor returns a Redactor for the rules.
+func (r Rules) Redactor() *Redactor {
 	var forms []string
-	for _, value := range values {
+	for _, value := range r.Values {
 		for _, part := range secretParts(value) {
 			if len(part) >= minValue {
 				forms = append(forms, encodedForms(part)...)
@@ -56,8 +66,14 @@ func NewWithCommands(values, commands []string) *Redactor {
 	for _, form := range forms {
 		replacements[form] = Hidden
 	}
+	onlySecrets := newReplacer(replacements)
+	for _, word := range r.Public {
+		if onlySecrets.Replace(word) != word {
+			replacements[word] = word
+		}
+	}
 	withoutValues := newReplacer(replacements)
-	for _, command := range commands {
+	for _, command := range r.Commands {
 		if cut := Tail(command); cut != command {
 			cut = withoutValues.Replace(cut)
 			replacements[command], replacements[goEscaped(command)] = cut, goEscaped(cut)
