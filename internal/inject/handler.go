@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
-	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/quirk"
 	"github.com/sonde/sonde/internal/relay"
@@ -65,10 +64,8 @@ func handlers(spec *corev1.PodSpec) (all []*handler) {
 				path: containerPath(spec, i).Key(each.Field...), route: relay.HookRoute(c.Name, each.Name()),
 				container: c, written: each.ProbeHandler, original: each.ProbeHandler,
 			}
-			for _, kind := range health.Kinds() {
-				if each.Name() == kind.String()+"Probe" {
-					h.probe, h.route = manifest.ProbeOf(c, kind), relay.ProbeRoute(c.Name, kind)
-				}
+			if !each.Hook {
+				h.probe, h.route = manifest.ProbeOf(c, each.Kind), relay.ProbeRoute(c.Name, each.Kind)
 			}
 			all = append(all, h)
 		}
@@ -90,7 +87,7 @@ func containerPath(spec *corev1.PodSpec, i int) manifest.Path {
 func (p *pod) networkHandlers() (found []*handler) {
 	for _, h := range handlers(&p.Pod.Spec) {
 		h.written = corev1.ProbeHandler{}
-		if json.Unmarshal(p.get(h.path), &h.written) != nil || actionKey(h.written) == "" {
+		if json.Unmarshal(p.get(h.path), &h.written) != nil || actionKey(h.written) == "" || h.written.Exec != nil {
 			continue
 		}
 		h.original = h.written
@@ -118,28 +115,10 @@ func isH2C(get *corev1.HTTPGetAction) bool {
 	return get != nil && valueOf(get.Protocol) == string(corev1.HTTPProtocolHTTP2)
 }
 
-// actionKey returns the YAML key of a network action, or "" for any other.
-func actionKey(h corev1.ProbeHandler) string {
-	switch {
-	case h.HTTPGet != nil:
-		return "httpGet"
-	case h.TCPSocket != nil:
-		return "tcpSocket"
-	case h.GRPC != nil:
-		return "grpc"
-	}
-	return ""
-}
+func actionKey(h corev1.ProbeHandler) string { return podspec.Handler{ProbeHandler: h}.Action() }
 
-// portField returns a network action's port as it is written: a name or a number.
 func portField(h corev1.ProbeHandler) intstr.IntOrString {
-	switch {
-	case h.HTTPGet != nil:
-		return h.HTTPGet.Port
-	case h.TCPSocket != nil:
-		return h.TCPSocket.Port
-	}
-	return intstr.FromInt32(h.GRPC.Port)
+	return podspec.Handler{ProbeHandler: h}.WrittenPort()
 }
 
 // checkPort refuses a port that the relay could not dial. With such a port in
