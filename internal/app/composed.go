@@ -55,7 +55,7 @@ func (a *App) startComposed(ctx context.Context, composed []*dependency) error {
 	}
 	for _, d := range composed {
 		if containers[d.ComposeService].IP == "" && !d.Implied {
-			return d.CannotRun(text.Hint(errors.New("it has exited, or has a network_mode of its own"),
+			return d.CannotRun(text.Hint(errors.New("the service has exited, or has a network_mode of its own"),
 				"run it yourself, and name it with --dependency %s=HOST:PORT", d.Name))
 		}
 	}

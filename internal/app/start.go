@@ -117,7 +117,7 @@ func (a *App) connectExternal(ctx context.Context, d *dependency) error {
 	for _, address := range d.addresses(at) {
 		conn, err := dial(ctx, "tcp", address)
 		if err != nil {
-			return text.Hint(fmt.Errorf("--dependency %s: %w", d.Name, err), "start it first, and give an address that this machine reaches")
+			return text.Hint(fmt.Errorf("--dependency %s: %w", d.Name, err), "start it first, and give an address that this machine can reach")
 		}
 		_ = conn.Close()
 	}
@@ -169,7 +169,7 @@ func (d *dependency) awaitListening(ctx context.Context, at location) error {
 		_, port, _ := net.SplitHostPort(address)
 		ports = append(ports, port)
 	}
-	return fmt.Errorf("it runs, but after %s nothing listens on its port %s", text.Seconds(listenLimit), text.List(ports))
+	return fmt.Errorf("the dependency runs, but after %s nothing listens on its port %s", text.Seconds(listenLimit), text.List(ports))
 }
 
 // runningPods are the pods of the dependencies.

@@ -60,7 +60,7 @@ func (p *Plan) chooseOne(workloads []*manifest.Workload) (*manifest.Workload, er
 	}
 	probed := keep(workloads, hasProbes)
 	if len(probed) == 1 {
-		p.note("running %s, the only one of %d workloads with probes", listWorkloads(probed), len(workloads))
+		p.note("running %s, the only workload with probes, out of %d", listWorkloads(probed), len(workloads))
 		return probed[0], nil
 	}
 	hint := "choose with --workload: " + listWorkloads(workloads)

@@ -38,6 +38,7 @@ func (p *Plan) link(set *manifest.Set) error {
 	if err := errors.Join(l.completePorts(), l.checkChosen()); err != nil {
 		return err
 	}
+	l.noteUnused()
 	l.order()
 	l.promote()
 	p.links = map[podKey]Links{}
@@ -221,6 +222,22 @@ func (l *linker) checkChosen() error {
 			"choose with --with NAME; the file has %s", listNames(names)))
 	}
 	return errors.Join(errs...)
+}
+
+// noteUnused tells the user of a dependency that they named and that no pod refers
+// to. The app may reach it at another address, where no fault has an effect.
+func (l *linker) noteUnused() {
+	used := map[*Dependency]bool{}
+	for _, mentions := range l.found {
+		for _, m := range mentions {
+			used[m.dependency] = true
+		}
+	}
+	for _, d := range l.plan.Dependencies {
+		if d.Asked && !used[d] && len(d.Routes) > 0 && (d.Kind == External || l.plan.Mode != Images) {
+			l.plan.note("no variable or argument has the host name %s; only connections to that name pass through Sonde", d.Routes[0].Name)
+		}
+	}
 }
 
 // ownRoutes returns the routes to the pod itself, if it uses one of them.

@@ -116,6 +116,10 @@ func TestDependencies(t *testing.T) {
 			input: strings.Replace(web("db"), "containers:", "hostNetwork: true, containers:", 1) + db,
 			want:  "web names db, and a pod with hostNetwork cannot reach Services here",
 		},
+		"--dependency that the app does not use": {
+			input: web("localhost:1"), options: Options{External: []string{"db=localhost:1"}},
+			want: "db[1>localhost1] no variable or argument has the host name db; only connections to that name pass through Sonde",
+		},
 		"--dependency": {input: web("db") + db, options: Options{External: []string{"db=h:1"}}, want: "db[80>h1]"},
 		"--dependency outside the input": {
 			input: web("pg://db.example.com:5432"), options: Options{External: []string{"db.example.com=h:1"}}, want: "db.example.com[5432>h1]",

@@ -171,7 +171,7 @@ func (p *Plan) prepare(spec *podspec.Spec, ports *portMap) error {
 	p.Warnings = append(p.Warnings, spec.Workload.Warnings...)
 	if len(spec.Pod.Spec.ReadinessGates) > 0 {
 		p.warnOnce("gates", spec.Errorf(manifest.Path{}.Key("readinessGates"),
-			"in a cluster the pod also waits for a controller to set them", "readiness gates are not evaluated"))
+			"in a cluster the pod also waits for a controller to set its readiness gates", "readiness gates are not evaluated"))
 	}
 	return errors.Join(errs...)
 }

@@ -102,7 +102,7 @@ func Load(ctx context.Context, path string) (*File, error) {
 	}
 	f, err := parse(config)
 	if err != nil {
-		return nil, text.Hint(fmt.Errorf("%s: cannot read what docker compose made of it: %w", path, err), "use Docker Compose 2 or later")
+		return nil, text.Hint(fmt.Errorf("%s: cannot parse the output of docker compose config: %w", path, err), "use Docker Compose 2 or later")
 	}
 	f.dir, err = filepath.Abs(filepath.Dir(path))
 	return f, err

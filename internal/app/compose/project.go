@@ -44,7 +44,7 @@ func NewProject(ctx context.Context) (*Project, error) {
 	}
 	p := &Project{name: projectPrefix + strings.ToLower(rand.Text()[:10]), program: program}
 	if p.record, err = newRecord(p.name); err != nil {
-		return nil, text.Hint(fmt.Errorf("--compose: %w", err), "Sonde notes there what it must remove; set XDG_CACHE_HOME to a folder that it can write")
+		return nil, text.Hint(fmt.Errorf("--compose: %w", err), "Sonde records there which Compose projects it must remove; set XDG_CACHE_HOME to a writable folder")
 	}
 	return p, nil
 }

@@ -64,7 +64,7 @@ func AddFlags(cmd *cobra.Command) *Flags {
 	set.StringArrayVar(&f.images, "image", nil, "run another image, as `[CONTAINER=]REF` (repeatable)")
 	set.StringArrayVar(&f.env, "env", nil, "set a variable in every container, as `NAME=VALUE` (repeatable)")
 	set.StringArrayVar(&f.envFiles, "env-file", nil, "read variables from a `file` of NAME=VALUE lines (repeatable)")
-	set.StringSliceVar(&f.ports, "port", nil, "aim probes at another port, as `MANIFEST=ACTUAL` (repeatable)")
+	set.StringSliceVar(&f.ports, "port", nil, "send probes to another port, as `MANIFEST=ACTUAL` (repeatable)")
 	set.StringSliceVar(&f.allowHosts, "allow-host", nil, "let probes dial this `host`, which the manifest names (repeatable)")
 	set.StringToStringVar(&f.gates, "feature-gates", nil, "act like a cluster without an alpha gate, as `GATE=false`: "+strings.Join(podspec.Gates(), ", "))
 	f.image.add(set)

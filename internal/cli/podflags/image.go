@@ -23,20 +23,21 @@ import (
 // imageFlags are the flags that apply only to images.
 type imageFlags struct {
 	volumes, hosts, ports []string
-	network               string
+	network, platform     string
 	allowPrivileged       bool
 }
 
 func (f *imageFlags) add(set *pflag.FlagSet) {
 	set.StringArrayVar(&f.volumes, "volume", nil, "fill a volume with a copy of a file or folder, as `NAME=PATH`; NAME= leaves it empty (repeatable)")
-	set.StringVar(&f.network, "network", "", "join this `network` of the engine's, such as a Compose project's")
+	set.StringVar(&f.network, "network", "", "join this Docker `network`, such as a Compose project's")
 	set.StringArrayVar(&f.hosts, "add-host", nil, "add a name to the pod's /etc/hosts, as `NAME=IP` (repeatable)")
-	set.StringArrayVar(&f.ports, "publish", nil, "open a port of the pod to you, as `[[IP:]HOSTPORT:]PORT` (repeatable)")
-	set.BoolVar(&f.allowPrivileged, "allow-privileged", false, "let the pod have hostPath, privileged, further capabilities and the host's namespaces")
+	set.StringArrayVar(&f.ports, "publish", nil, "publish a port of the pod on this machine, as `[[IP:]HOSTPORT:]PORT` (repeatable)")
+	set.StringVar(&f.platform, "platform", "", "pull and run the images for this `platform`, such as linux/amd64 (default $DOCKER_DEFAULT_PLATFORM)")
+	set.BoolVar(&f.allowPrivileged, "allow-privileged", false, "let the pod have hostPath, privileged, further capabilities, unsafe sysctls and the host's namespaces")
 }
 
 func (*imageFlags) names() []string {
-	return []string{"volume", "network", "add-host", "publish", "allow-privileged"}
+	return []string{"volume", "network", "add-host", "publish", "platform", "allow-privileged"}
 }
 
 func (f *imageFlags) open(ctx context.Context, streams *cli.Streams, note func(string)) (node.Node, error) {
@@ -76,6 +77,11 @@ func (f *imageFlags) options() (docker.Options, error) {
 		port, err := docker.ParsePort(value)
 		check("publish", value, "8080:80", err)
 		options.Ports = append(options.Ports, port)
+	}
+	if f.platform != "" {
+		var err error
+		options.Platform, err = docker.ParsePlatform(f.platform)
+		check("platform", f.platform, "linux/amd64", err)
 	}
 	return options, errors.Join(errs...)
 }

@@ -97,7 +97,7 @@ func (f *Flags) plan(ctx context.Context, in *source.Input, files []string, opti
 		return nil, err
 	}
 	if f.together && len(p.Specs) > 1 && len(f.image.ports) > 0 {
-		return nil, text.Hint(fmt.Errorf("--publish opens a port of one pod, and %d run", len(p.Specs)),
+		return nil, text.Hint(fmt.Errorf("--publish needs a single pod, but %d would run", len(p.Specs)),
 			"choose one with --workload, and start the others with --with")
 	}
 	return &Run{Plan: p, Input: in, flags: f, compose: composeFile, command: options.Command, streams: streams}, nil

@@ -20,7 +20,7 @@ import (
 // host has no cluster DNS, and Sonde does not change the host's /etc/hosts.
 type rewriter struct {
 	services []*service
-	// replaced lists the places of each replacement, such as "db:5432 by 127.1.2.3:5432".
+	// replaced lists the places of each replacement, such as "db:5432 with 127.1.2.3:5432".
 	replaced map[string][]string
 	errs     []error
 }
@@ -137,7 +137,7 @@ func (r *rewriter) record(from, to, where string) {
 	if r.replaced == nil {
 		r.replaced = map[string][]string{}
 	}
-	if key := from + " by " + to; from != to && !slices.Contains(r.replaced[key], where) {
+	if key := from + " with " + to; from != to && !slices.Contains(r.replaced[key], where) {
 		r.replaced[key] = append(r.replaced[key], where)
 	}
 }
