@@ -3,17 +3,18 @@
 package drill
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"net"
 	"os"
-	"slices"
 	"strconv"
+	"sync"
 	"time"
 
+	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/node/spawn"
-	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -24,29 +25,13 @@ const commandLimit = time.Minute
 func Shell(line string) []string { return []string{"/bin/sh", "-c", line} }
 
 // environment tells the user's commands where the pod is.
-func (s *session) environment() []string {
-	ip := s.stage.box.IP()
+func (r *podRun) environment() []string {
+	ip := r.sandbox.IP()
 	env := append(os.Environ(), "SONDE_POD_IP="+ip)
-	if port := s.mainPort(); port != 0 {
+	if port := traffic.MainPort(&r.spec.Pod.Spec); port != 0 {
 		env = append(env, "SONDE_POD_PORT="+strconv.Itoa(port), "SONDE_POD_ADDR="+net.JoinHostPort(ip, strconv.Itoa(port)))
 	}
 	return env
-}
-
-// mainPort is the first that is declared or probed, with sidecars last.
-func (s *session) mainPort() int {
-	spec := &s.spec.Pod.Spec
-	for _, c := range slices.Concat(spec.Containers, spec.InitContainers) {
-		if len(c.Ports) > 0 {
-			return int(c.Ports[0].ContainerPort)
-		}
-		for _, h := range podspec.Handlers(&c) {
-			if port := h.Port(&c); port != 0 {
-				return port
-			}
-		}
-	}
-	return 0
 }
 
 // A commandError is a command of the user's that did not succeed.
@@ -59,8 +44,8 @@ func (e *commandError) Error() string { return e.flag + " " + e.what }
 
 // shell runs a command until it and all that it started have ended, or ctx has.
 // The end of ctx is no error.
-func (s *session) shell(ctx context.Context, flag string, c spawn.Command) *commandError {
-	c.Env = s.environment()
+func (r *podRun) shell(ctx context.Context, flag string, c spawn.Command) *commandError {
+	c.Env = r.environment()
 	p, err := spawn.Start(c)
 	if err != nil {
 		return &commandError{flag: flag, what: "could not be run: " + err.Error()}
@@ -72,19 +57,37 @@ func (s *session) shell(ctx context.Context, flag string, c spawn.Command) *comm
 	return nil
 }
 
-// generate runs the load, of which nothing is left when it returns.
-func (s *session) generate(ctx context.Context) *commandError {
-	var output tail
-	failure := s.shell(ctx, "--load", spawn.Command{Argv: Shell(s.Load), Stdout: &output, Stderr: &output, Linger: true})
-	if failure != nil {
-		failure.output = output.lines(s.hide)
+// startLoad runs --load, again and again, until stop is called or --load-for has
+// passed. Nothing of the load is left when stop returns. A load that fails is not
+// started again.
+func (r *podRun) startLoad(ctx context.Context) (stop func() *commandError) {
+	if r.Load == "" {
+		return func() *commandError { return nil }
 	}
-	return failure
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(r.LoadFor, forever))
+	ended := make(chan *commandError, 1)
+	go func() {
+		for {
+			var output tail
+			failure := r.shell(ctx, "--load", spawn.Command{Argv: Shell(r.Load), Stdout: &output, Stderr: &output, Linger: true})
+			if failure != nil {
+				failure.output = output.lines(r.hide)
+			}
+			if failure != nil || !sleep(ctx, recheck) {
+				ended <- failure
+				return
+			}
+		}
+	}()
+	return sync.OnceValue(func() *commandError {
+		cancel()
+		return <-ended
+	})
 }
 
-// toggle runs a command that begins or ends an outage. A daemon that it starts
+// switchOutage runs a command that begins or ends an outage. A daemon that it starts
 // lives on, and writes to a file that has no name, so that nothing breaks with us.
-func (s *session) toggle(outer context.Context, flag, line string) *commandError {
+func (r *podRun) switchOutage(outer context.Context, flag, line string) *commandError {
 	c := spawn.Command{Argv: Shell(line), Disown: true}
 	log, err := os.CreateTemp("", "sonde-outage-")
 	if err == nil { // without one, the command still has to run
@@ -94,7 +97,7 @@ func (s *session) toggle(outer context.Context, flag, line string) *commandError
 	}
 	ctx, cancel := context.WithTimeout(outer, commandLimit)
 	defer cancel()
-	failure := s.shell(ctx, flag, c)
+	failure := r.shell(ctx, flag, c)
 	if ctx.Err() != nil && outer.Err() == nil {
 		failure = &commandError{flag: flag, what: "was still running after " + text.Seconds(commandLimit) + "; put a server in the background with &"}
 	}
@@ -102,7 +105,7 @@ func (s *session) toggle(outer context.Context, flag, line string) *commandError
 		var output tail
 		size, _ := log.Seek(0, io.SeekEnd)
 		_, _ = io.Copy(&output, io.NewSectionReader(log, 0, size)) // the failure stands without its output
-		failure.output = output.lines(s.hide)
+		failure.output = output.lines(r.hide)
 	}
 	return failure
 }

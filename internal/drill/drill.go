@@ -5,210 +5,282 @@ package drill
 import (
 	"context"
 	"errors"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/node"
+	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/secrets"
+	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
 )
 
-// Options say which drills run, and for how long.
-type Options struct {
-	Drills []Name
-	// Starts is the number of cold starts.
-	Starts int
-	// Load, OutageBegin and OutageEnd are the user's shell commands, or empty.
-	Load, OutageBegin, OutageEnd string
-	// StartLimit bounds each start; 0 works it out from the start budget.
-	StartLimit time.Duration
-	// LoadFor and HangFor bound the load and the freeze. OutageFor is the length
-	// of the outage, and RecoverLimit how soon after it readiness must be back.
-	LoadFor, HangFor, OutageFor, RecoverLimit, ShutdownLimit time.Duration
-	// Compiles is true if the app's command builds it first, as go run does.
-	Compiles bool
-
-	// Open returns a new sandbox. Each cold start has its own, with empty volumes.
-	Open func(context.Context) (node.Sandbox, error)
-	// Diagnose allows a few extra requests, to say why a probe does not pass.
-	Diagnose bool
-	// Progress, if set, is told what is going on, from any goroutine.
-	Progress func(Progress)
-}
-
-// Progress is a step of a drill, or news of the current step.
-type Progress struct {
-	Drill Name
-	// Step is empty if it has not changed.
-	Step, News string
-}
-
-// Subjects returns the containers that drills judge: those with probes, or if
-// there are none, the regular ones.
-func Subjects(spec *corev1.PodSpec) (subjects []*corev1.Container, probed bool) {
-	all := podspec.Containers(spec)
-	subjects = slices.DeleteFunc(slices.Clone(all), func(c *corev1.Container) bool { return len(kindsOf(c)) == 0 })
-	if len(subjects) == 0 {
-		return all[len(spec.InitContainers):], false
-	}
-	return subjects, true
-}
-
-func kindsOf(c *corev1.Container) (kinds []health.Kind) {
-	for _, kind := range health.Kinds() {
-		if manifest.ProbeOf(c, kind) != nil {
-			kinds = append(kinds, kind)
-		}
-	}
-	return kinds
-}
-
-// A session is one run of the drills.
+// A session is one run of the drills on one workload.
 type session struct {
 	Options
-	spec     *podspec.Spec
-	subjects []*corev1.Container
-	hide     func(string) string
+	spec    *podspec.Spec
+	target  Target
+	traffic traffic.Plan
+	hide    func(string) string
+	pauses  *pauseWatch
 
-	current Name
-	stage   *stage // the pod that runs now, or nil
-	results []*Result
-	// bystanders holds the first instance to fall of each container that has no probes.
-	bystanders []*bystander
-	errs       []error // what went wrong in cleaning up
+	// starts holds the timed starts. Every drill builds on the first.
+	starts []*timedStart
+	// starting has room for the pods that may start at the same time.
+	starting chan struct{}
+	// podSlots has room for the pods that may run at the same time.
+	podSlots chan struct{}
+
+	// results holds all results, and applying those of each drill that are not
+	// skipped from the beginning. Each drill writes only its own.
+	results  []*Result
+	applying map[Name][]*Result
+
+	mu   sync.Mutex // guards the rest
+	took map[Name]time.Duration
+	// spare is a pod that an earlier drill left in good order, or nil. It is kept
+	// only where drills run one after another, to save a start.
+	spare *podRun
+	// alone holds the work that must wait until no other pod runs.
+	alone []func(context.Context) error
+	// cleanupErrs is what went wrong in cleaning up.
+	cleanupErrs []error
+	findings    findings
 }
 
-// Run runs the drills, and returns one result for each drill and subject. If ctx
+// findings are what one drill has learnt, and another's verdict needs.
+type findings struct {
+	// livenessNeedsDependency holds the containers whose liveness probe asks a dependency.
+	livenessNeedsDependency []string
+	// failsUndisturbed is true if the pod restarted or turned unready with no fault.
+	failsUndisturbed bool
+	// exitAfter is how long each container took to shut down.
+	exitAfter map[string]time.Duration
+}
+
+// Run runs the drills, and returns their results by drill and container. If ctx
 // ends, or there is an error, those that were not judged are blocked. By the time
-// it returns, the app is thawed and stopped, and an outage is over.
-func Run(ctx context.Context, spec *podspec.Spec, options Options) (results []*Result, err error) {
-	s := &session{Options: options, spec: spec, hide: hider(spec)}
-	s.subjects, _ = Subjects(&spec.Pod.Spec)
-	defer func() {
-		s.strike()
-		err = errors.Join(append(s.errs, err)...)
-	}()
-	for _, name := range Names() {
-		if slices.Contains(s.Drills, name) {
-			err = s.run(ctx, name, err)
-		}
+// Run returns, the app is thawed and stopped, and an outage is over.
+func Run(ctx context.Context, spec *podspec.Spec, target Target, options Options) ([]*Result, error) {
+	s := &session{
+		Options: options.withDefaults(), spec: spec, target: target, hide: secrets.Redactor(spec).String,
+		applying: map[Name][]*Result{}, took: map[Name]time.Duration{},
+		traffic: traffic.NewPlan(spec, options.Traffic), findings: findings{exitAfter: map[string]time.Duration{}},
 	}
-	s.reconcile()
-	for _, r := range s.results {
-		if r.Suggestion != nil {
-			r.Suggestion.Container = r.Container
-		}
+	if !target.Traits().OwnAddress || spec.Pod.Spec.HostNetwork {
+		s.Jobs = 1
 	}
-	return s.results, err
+	s.podSlots, s.starting = make(chan struct{}, s.Jobs), make(chan struct{}, max(runtime.NumCPU()/2, 1))
+	s.pauses = watchPauses()
+	defer s.pauses.stop()
+	s.planResults()
+
+	err := s.runDrills(ctx)
+	s.dropSpare()
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+		err = nil
+	}
+	s.finish(ctx)
+	return s.results, errors.Join(append(s.cleanupErrs, err)...)
 }
 
-// A verdicts holds one drill's results for the containers to which it applies.
-type verdicts map[string]*Result
-
-// run runs one drill, unless an earlier one ended in an error.
-func (s *session) run(ctx context.Context, name Name, err error) error {
-	s.current = name
-	open := verdicts{}
-	for _, c := range s.subjects {
-		r := &Result{Drill: name, Container: c.Name, Measurements: map[string]float64{}}
-		s.results = append(s.results, r)
-		if s.applies(r, c) {
-			open[c.Name] = r
-		}
-	}
-	began := time.Now()
-	if len(open) > 0 && err == nil && ctx.Err() == nil {
-		err = map[Name]func(context.Context, verdicts) error{
-			Start: s.start, Latency: s.latency, Hang: s.hang, Outage: s.outage, Shutdown: s.shutdown,
-		}[name](ctx, open)
-		if s.stage != nil {
-			err = errors.Join(err, s.stage.lost())
-			s.judgeBystanders(open)
-		}
-	}
-	for _, r := range open {
-		// What was cut short may have been judged on half of the evidence.
-		if ctx.Err() != nil || err != nil {
-			*r = Result{Drill: name, Container: r.Container, Measurements: map[string]float64{}}
-			r.block("an error stopped the drills")
-		}
-		if ctx.Err() != nil {
-			r.block("interrupted")
-		}
-		r.Took = time.Since(began)
-	}
-	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+func (s *session) runDrills(ctx context.Context) error {
+	if len(s.applying) == 0 {
 		return nil
+	}
+	if err := s.timed(Start, s.timeStarts)(ctx); err != nil {
+		return err
+	}
+	// In this order, each drill can take over the pod of the one before it.
+	err := s.together(ctx,
+		s.timed(Start, s.watch), s.timed(Hang, s.hang), s.timed(Outage, s.outage),
+		s.timed(Shutdown, s.shutdown), s.timed(Rollout, s.rollout))
+	for i := 0; err == nil && i < len(s.alone); i++ {
+		err = s.alone[i](ctx)
 	}
 	return err
 }
 
-// applies skips a drill that has nothing to judge in this container.
-func (s *session) applies(r *Result, c *corev1.Container) bool {
-	switch {
-	case r.Drill == Shutdown:
-	case len(kindsOf(c)) == 0:
-		r.skip("it has no probe")
-	case r.Drill == Hang && c.LivenessProbe == nil:
-		r.skip("it has no liveness probe, so nothing would restart it if it hung")
-	case r.Drill == Outage && s.OutageBegin == "":
-		r.skip("it needs --outage-begin and --outage-end, to take a dependency away and bring it back")
-	case r.Drill == Outage && c.LivenessProbe == nil && c.ReadinessProbe == nil:
-		r.skip("it has no liveness or readiness probe")
-	}
-	return r.Outcome != Skipped
-}
-
-// reconcile settles what takes more than one drill to know.
-func (s *session) reconcile() {
-	for _, c := range s.subjects {
-		start, latency := s.result(Start, c.Name), s.result(Latency, c.Name)
-		if start != nil && start.onlyLate && latency != nil && latency.Outcome == Fail && latency.Suggestion != nil {
-			// One fault fails one drill.
-			start.block("it cannot be timed while a probe outlasts its timeout: see latency")
-			start.Suggestion, start.Hints, start.Output = nil, nil, nil
-		}
-		hang, shutdown := s.result(Hang, c.Name), s.result(Shutdown, c.Name)
-		if hang == nil || hang.Outcome != Pass || c.LivenessProbe.TerminationGracePeriodSeconds != nil {
-			continue
-		}
-		if shutdown == nil {
-			hang.Suggestion = ownGrace(manifest.Plan(&s.spec.Pod.Spec, c), 0)
-		} else if shutdown.Outcome == Pass {
-			hang.Suggestion = ownGrace(manifest.Plan(&s.spec.Pod.Spec, c), time.Duration(shutdown.Measurements["exitSeconds"]*float64(time.Second)))
+// together runs the work side by side, or in order if only one pod may run. The
+// first error ends all of it.
+func (s *session) together(ctx context.Context, work ...func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	run := func(f func(context.Context) error) {
+		if ctx.Err() == nil {
+			if err := f(ctx); err != nil {
+				cancel(err)
+			}
 		}
 	}
+	var wg sync.WaitGroup
+	for _, f := range work {
+		if s.Jobs == 1 {
+			run(f)
+		} else {
+			wg.Go(func() { run(f) })
+		}
+	}
+	wg.Wait()
+	if err := context.Cause(ctx); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return ctx.Err()
 }
 
-func (s *session) result(name Name, container string) *Result {
-	for _, r := range s.results {
-		if r.Drill == name && r.Container == container {
+// later queues work for the time when no other pod runs.
+func (s *session) later(drill Name, work func(context.Context) error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.alone = append(s.alone, s.timed(drill, work))
+}
+
+// timed adds the time that the work takes to the drill's results.
+func (s *session) timed(drill Name, work func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		began := time.Now()
+		err := work(ctx)
+		s.tell(Progress{Drill: drill, Done: true})
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.took[drill] += time.Since(began)
+		return err
+	}
+}
+
+func (s *session) tell(p Progress) {
+	if s.Progress != nil {
+		p.Step, p.News, p.Cause = s.hide(p.Step), s.hide(p.News), s.hide(p.Cause)
+		s.Progress(p)
+	}
+}
+
+// open reports whether the result is yet to be judged.
+func (r *Result) open() bool { return r.Outcome == "" }
+
+// result returns nil if the drill does not apply to the container.
+func (s *session) result(drill Name, container string) *Result {
+	for _, r := range s.applying[drill] {
+		if r.Container == container {
 			return r
 		}
 	}
 	return nil
 }
 
-func (s *session) step(step string) { s.tell(Progress{Step: step}) }
+func (s *session) runs(drill Name) bool { return len(s.applying[drill]) > 0 }
 
-func (s *session) tell(p Progress) {
-	if s.Progress != nil {
-		p.Drill = s.current
-		s.Progress(p)
+// judge runs take, which returns new results, as often as it takes to trust them.
+// doubtful says which results may be due to a shortened initial delay.
+func (s *session) judge(ctx context.Context, drill Name, doubtful func(*Result) bool, take func(context.Context, delays) ([]*Result, error)) ([]*Result, error) {
+	with := func(d delays) ([]*Result, error) {
+		return measure(ctx, s, drill, func(ctx context.Context) ([]*Result, error) {
+			began := time.Now()
+			results, err := take(ctx, d)
+			s.excuseDependencyTrouble(results, began)
+			return results, err
+		})
+	}
+	results, err := with(shortDelays)
+	if err == nil && s.shortensDelays() && slices.ContainsFunc(results, doubtful) {
+		s.dropSpare()
+		s.tell(Progress{Drill: drill, Step: "confirming with the full initial delays"})
+		return with(fullDelays)
+	}
+	return results, err
+}
+
+// excuseDependencyTrouble takes back a failure that came while a dependency was
+// itself in trouble.
+func (s *session) excuseDependencyTrouble(results []*Result, since time.Time) {
+	for _, r := range results {
+		if r.Outcome != Fail {
+			continue
+		}
+		if err := s.target.DependencyTrouble(since); err != nil {
+			r.block("%v, so the app cannot be blamed for this: %s", err, r.Message)
+			r.Suggestion = nil
+		}
 	}
 }
 
-// each calls f for every actor at once, and waits.
-func each(actors []*actor, f func(*actor)) {
-	var wg sync.WaitGroup
-	for _, a := range actors {
-		wg.Go(func() { f(a) })
+// excuseMissingDependency takes back the failure of an app that lacks a dependency.
+func (s *session) excuseMissingDependency(r *Result) {
+	if r.Outcome != Fail {
+		return
 	}
-	wg.Wait()
+	hint, err := s.target.Missing()
+	if err != nil {
+		r.block("%v, so the app cannot be blamed for this: %s", err, r.Message)
+		r.Suggestion, r.Hints = nil, nil
+		r.hint(text.HintOf(err))
+	}
+	if !s.starts[len(s.starts)-1].allPassed() {
+		r.hint(hint)
+	}
+}
+
+// accept makes the results those of the session.
+func (s *session) accept(results []*Result) {
+	for _, r := range results {
+		s.result(r.Drill, r.Container).replaceWith(r)
+	}
+}
+
+func isBlocked(r *Result) bool { return r.Blocked }
+
+func isFailedOrBlocked(r *Result) bool { return r.Outcome == Fail || r.Blocked }
+
+// finish settles what takes more than one drill to know, and blocks what was cut short.
+func (s *session) finish(ctx context.Context) {
+	for _, r := range s.results {
+		switch {
+		case r.open() && ctx.Err() != nil:
+			r.block("interrupted")
+		case r.open():
+			r.block("an error stopped the drills")
+		case r.Drill == Start:
+			s.excuseMissingDependency(r)
+			s.warnOfCopiedHandler(r)
+		case r.Drill == Latency:
+			s.excuseMissingDependency(r)
+		case r.Drill == Hang:
+			s.suggestProbeGrace(r)
+		case r.Drill == Outage && r.Outcome == Fail && s.findings.failsUndisturbed:
+			r.block("the pod also fails without an outage: see the start drill")
+			r.Hints, r.Output, r.Computed = nil, nil, ""
+		}
+		if slices.Contains(s.applying[r.Drill], r) {
+			r.Took = s.took[r.Drill]
+		}
+		if r.Suggestion != nil {
+			r.Suggestion.Container = r.Container
+		}
+		r.Message = s.hide(r.Message)
+		for i, hint := range r.Hints {
+			r.Hints[i] = s.hide(hint)
+		}
+	}
+}
+
+func (s *session) container(name string) *corev1.Container {
+	return podspec.Container(&s.spec.Pod.Spec, name)
+}
+
+func (s *session) isInit(c *corev1.Container) bool {
+	return slices.ContainsFunc(s.spec.Pod.Spec.InitContainers, func(init corev1.Container) bool { return init.Name == c.Name })
+}
+
+// isPlainInit reports whether the container must finish before the next one starts.
+func (s *session) isPlainInit(c *corev1.Container) bool { return s.isInit(c) && !manifest.IsSidecar(c) }
+
+// longRunning returns the sidecars and the regular containers.
+func (s *session) longRunning() []*corev1.Container {
+	return slices.DeleteFunc(podspec.Containers(&s.spec.Pod.Spec), s.isPlainInit)
 }
 
 // sleep reports whether it slept the whole time.

@@ -4,254 +4,171 @@ package drill_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/drill"
-	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/internal/node"
-	"github.com/sonde/sonde/internal/node/proc"
-	"github.com/sonde/sonde/internal/podspec"
-	"github.com/sonde/sonde/manifest"
-	"github.com/sonde/sonde/probe"
 )
 
-const (
-	s      = time.Second
-	both   = "livenessProbe: {LIVE}, readinessProbe: {READY}"
-	hooked = ", lifecycle: {postStart: {exec: {command: [setup]}}}"
-)
+const sleeps = ", lifecycle: {preStop: {sleep: {seconds: 5}}}"
 
-// two is a pod whose second container has no probes, and these fields.
-func two(fields string) string {
-	return "  containers: [{name: app, image: x, " + both + "}, {name: logs, image: x" + fields + "}]\n"
+func TestAllDrills(t *testing.T) {
+	db := []string{"db"}
+	runCases(t, map[string]testCase{
+		"a sound app takes under 90 s": {flags: "-drain", fields: bothProbes + sleeps, service: toPort8080, want: "pass pass pass skipped pass pass", within: 45 * s},
+		"and with a dependency under 150 s": {flags: "-drain", fields: bothProbes + sleeps, service: toPort8080, node: &fakeNode{dependencies: db},
+			want: "pass pass pass pass pass pass", within: 80 * s},
+		"one at a time": {flags: "-drain", fields: bothProbes + sleeps, service: toPort8080, node: &fakeNode{traits: onHost, dependencies: db}, want: "pass pass pass pass pass pass"},
+		"a slow start hides no other fault": {flags: "-delay=25s -live-db -pid1=npm", fields: bothProbes, service: toPort8080, node: &fakeNode{dependencies: db},
+			want: "fail pass pass fail fail fail", says: "this copies a handler that needs a dependency", fixable: true, staysUnsettled: true},
+		"an app that never starts fails one drill": {flags: "-delay=1h", fields: bothProbes, service: toPort8080, want: "fail blocked blocked skipped blocked blocked", within: 65 * s},
+		"an app that is unwell alone is not blamed in the outage": {flags: "-bad=25s-1h", fields: bothProbes, node: &fakeNode{dependencies: db},
+			want: "fail pass pass blocked pass skipped", says: "also fails without an outage"},
+		"a Job": {kind: "Job", flags: "-crash-after=1200ms -exit-code=0", fields: bothProbes, pod: "restartPolicy: Never", service: toPort8080,
+			want: "pass pass skipped skipped skipped skipped", says: "completes its work"},
+	})
 }
 
-var (
-	wrapped   = []proc.Process{{PID: 1, Name: "sh"}, {PID: 2, Parent: 1, Name: "app", Handled: ^uint64(0)}}
-	unhandled = []proc.Process{{PID: 1, Name: "python"}}
-	underInit = []proc.Process{{PID: 1, Name: "tini"}, {PID: 2, Parent: 1, Name: "app", Handled: ^uint64(0)}}
-	local     = &node.Traits{OwnCommand: true}
-)
+func TestHang(t *testing.T) {
+	const heartbeat = "livenessProbe: {exec: {command: [puppet, fresh, /beat, %s]}, initialDelaySeconds: 2}"
+	runCases(t, map[string]testCase{
+		"noticed":                        {fields: bothProbes, want: "pass", says: "restarts it within 61 s", within: 40 * s},
+		"no liveness":                    {fields: "readinessProbe: {READY}", want: "skipped"},
+		"tcpSocket":                      {fields: "livenessProbe: {tcpSocket: {port: 8080}}", want: "fail", says: "the kernel accepts connections", within: 40 * s},
+		"a blind command":                {fields: "livenessProbe: {exec: {command: ['true']}}", want: "fail", says: "still passed 50 s after SIGSTOP"},
+		"a heartbeat":                    {flags: "-heartbeat=x", fields: fmt.Sprintf(heartbeat, "35s"), want: "pass", says: "from 40 s on"},
+		"a slow heartbeat":               {flags: "-heartbeat=x", fields: fmt.Sprintf(heartbeat, "2m"), want: "pass"},
+		"only errors":                    {fields: "livenessProbe: {exec: {command: [missing]}}", want: "fail", says: "only errors"},
+		"a long period":                  {fields: "livenessProbe: {LIVE, periodSeconds: 300}", want: "pass", says: "Sonde made these attempts itself", within: 10 * s},
+		"a long period, blind":           {fields: "livenessProbe: {exec: {command: ['true']}, periodSeconds: 300}", want: "fail"},
+		"the flag bounds a long timeout": {fields: "livenessProbe: {LIVE, periodSeconds: 1, timeoutSeconds: 20}", options: drill.Options{HangFor: 2 * s}, want: "pass", within: 8 * s},
+		"failing before the freeze":      {flags: "-bad=2s-1h", fields: bothProbes, want: "blocked"},
+		"a long grace period": {flags: "-linger=20s", fields: bothProbes, pod: "terminationGracePeriodSeconds: 600", options: drill.Options{Drills: []drill.Name{drill.Hang, drill.Shutdown}},
+			want: "pass pass", says: "set livenessProbe.terminationGracePeriodSeconds to 40", fixable: true},
+	}, drill.Hang)
+}
 
-func TestVerdicts(t *testing.T) {
-	tests := map[string]struct {
-		spec     string
-		app      app
-		others   map[string]app
-		traits   *node.Traits
-		drills   []drill.Name
-		diagnose bool
-		// want has an outcome for each of start, latency, hang, outage and shutdown.
-		want, says string
-		// mended is true if no drill fails once the suggestions are taken.
-		mended bool
-		within time.Duration
-	}{
-		"sound":        {spec: one(both), want: "pass pass pass skipped pass", says: "restarts it within 61 s", within: 15 * s},
-		"long budgets": {spec: one("startupProbe: {UP, failureThreshold: 30}, livenessProbe: {LIVE, initialDelaySeconds: 600, periodSeconds: 60}"), want: "pass pass pass skipped pass", says: "budget of 290 s", within: 15 * s},
-		"slow start": {spec: one(both), app: app{startAfter: 25 * s}, want: "fail pass pass skipped pass", mended: true,
-			says: "add a startupProbe like the livenessProbe, with periodSeconds 1"},
-		"one slow start of three": {spec: one(both), app: app{startAfter: 25 * s, slowStart: 2}, want: "fail pass pass skipped pass", says: "can kill it after 20 s", mended: true},
-		"start far past the budget": {spec: one("startupProbe: {UP, periodSeconds: 1}"), app: app{startAfter: 50 * s}, want: "fail pass skipped skipped pass",
-			says: "raise startupProbe.failureThreshold from 3 to 10", mended: true},
-		"startup passes too soon": {spec: one("startupProbe: {UP, failureThreshold: 30}, " + both), want: "fail pass pass skipped pass", mended: true,
-			app: app{passes: func(word string, age time.Duration) bool { return word == "up" || age > 25*s }}, says: "raise livenessProbe.initialDelaySeconds from 0 to"},
-		"liveness is back in time": {spec: one("startupProbe: {UP}, " + both), want: "pass pass pass skipped pass",
-			app: app{passes: func(word string, age time.Duration) bool { return age > 10*s && (word == "up" || age > 28*s) }}},
-		"liveness lapses before ready": {spec: one(both), want: "fail pass pass skipped pass", says: "passes at first, and then fails", mended: true,
-			app: app{passes: func(word string, age time.Duration) bool { return age > 30*s || (word == "live" && age < s) }}},
-		"slow to be ready": {spec: one(both), want: "pass pass pass skipped pass",
-			app: app{passes: func(word string, age time.Duration) bool { return word == "live" || age > 45*s }}},
-		"never ready": {spec: one(both), want: "fail blocked pass skipped pass", says: "its readiness probe never passed in 60 s",
-			app: app{passes: func(word string, _ time.Duration) bool { return word == "live" }}},
-		"never up":               {spec: one(both), app: app{startAfter: never, says: "waiting for db"}, want: "fail blocked blocked skipped blocked", says: "waiting for db", within: 65 * s},
-		"never up, latency only": {spec: one(both), app: app{startAfter: never}, drills: []drill.Name{drill.Latency}, want: "fail"},
-		"crash":                  {spec: one(both), app: app{startAfter: never, exitAfter: 2 * s, exitCode: 3, says: "no config"}, want: "fail blocked blocked skipped blocked", says: "exited with code 3 after 2 s |  |  [] [no config]", within: 5 * s},
-		"crash just after start": {spec: one(both), app: app{exitAfter: s / 4, exitCode: 1}, want: "fail blocked blocked skipped blocked"},
-		"crash later":            {spec: one(both), app: app{exitAfter: 2 * s, exitCode: 1}, drills: []drill.Name{drill.Latency, drill.Shutdown}, want: "fail pass", says: "while its probes were timed"},
-		"liveness errors":        {spec: one("livenessProbe: {exec: {command: [missing]}, initialDelaySeconds: 300}, readinessProbe: {READY}"), want: "fail blocked fail skipped pass", says: "only errors", within: 10 * s},
+func TestOutage(t *testing.T) {
+	db, two := &fakeNode{dependencies: []string{"db"}}, &fakeNode{dependencies: []string{"cache", "db"}}
+	slow := drill.Options{Faults: []drill.Fault{{Dependency: "db", Fault: node.Fault{Kind: node.FaultSlow, Delay: 2 * s}}}}
+	runCases(t, map[string]testCase{
+		"no dependency":        {fields: bothProbes, want: "skipped", says: "--with"},
+		"readiness alone":      {fields: bothProbes, node: db, want: "pass", says: "Ready again afterwards"},
+		"nothing notices":      {flags: "-ready-db=false", fields: bothProbes, node: db, want: "pass", says: "outage pass nothing noticed the outage"},
+		"only requests do":     {flags: "-ready-db=false", fields: bothProbes, service: toPort8080, node: db, want: "pass", says: "the pod stays Ready"},
+		"liveness asks":        {flags: "-live-db", fields: bothProbes, node: db, want: "fail", says: "the liveness probe needs the dependency"},
+		"which one":            {flags: "-live-db", fields: bothProbes, node: two, want: "fail", says: `it is the loss of "db" that does this, and not of "cache"`},
+		"a long threshold":     {flags: "-live-db", fields: "livenessProbe: {LIVE, failureThreshold: 60}", node: db, want: "fail", says: "a longer outage restarts it", within: 2 * time.Minute},
+		"a long period":        {flags: "-live-db", fields: "livenessProbe: {LIVE, periodSeconds: 300}", node: db, want: "fail", says: "600 to", within: 2 * time.Minute},
+		"a slow heartbeat":     {flags: "-live-db -heartbeat=x", fields: "livenessProbe: {exec: {command: [puppet, fresh, /beat, 2m]}}", node: db, want: "fail"},
+		"blocked workers":      {flags: "-workers=2 -db-timeout=0 -ready-db=false", fields: bothProbes, service: toPort8080, node: db, want: "fail", says: "wait for it in every worker"},
+		"liveness waits":       {flags: "-live-db -db-timeout=0", fields: bothProbes, node: db, options: slow, want: "fail", says: "the liveness probe needs the dependency"},
+		"slow, and harmless":   {flags: "-db-timeout=0", fields: bothProbes, node: db, options: slow, want: "pass", says: `"db" is slower by 2 s`},
+		"never reconnects":     {flags: "-no-reconnect", fields: bothProbes, node: db, want: "fail", says: "never reconnects"},
+		"nor says so":          {flags: "-no-reconnect -ready-db=false", fields: bothProbes, service: toPort8080, node: db, want: "fail", says: "requests to port 8080 still failed"},
+		"exits":                {flags: "-exit-on-db", fields: bothProbes, node: db, want: "fail", says: "handle the error"},
+		"gives up at start":    {flags: "-db-at-start=give-up", fields: bothProbes, node: db, want: "fail", says: "never tries again"},
+		"exits at start":       {flags: "-db-at-start=exit", fields: bothProbes, node: db, want: "pass", says: "it recovered, but"},
+		"starts slowly":        {flags: "-delay=40s", fields: bothProbes, node: db, want: "pass"},
+		"the dependency fails": {flags: "-live-db", fields: bothProbes, node: &fakeNode{dependencies: []string{"db"}, trouble: errors.New("db restarted")}, want: "blocked", says: "db restarted"},
+	}, drill.Outage)
+}
 
-		"probe over half of its timeout": {spec: one(both), app: app{takes: 700 * time.Millisecond}, want: "pass fail pass skipped pass", says: "readinessProbe.timeoutSeconds from 1 to 3", mended: true},
-		"probe past its timeout":         {spec: one(both), app: app{takes: 1500 * time.Millisecond}, want: "blocked fail blocked skipped pass", says: "from 1 to 5", mended: true},
-		"probe past it, start only":      {spec: one(both), app: app{takes: 1500 * time.Millisecond}, drills: []drill.Name{drill.Start}, want: "fail", mended: true},
-		"slow start and slow probe":      {spec: one(both), app: app{startAfter: 25 * s, takes: 700 * time.Millisecond}, want: "fail fail pass skipped pass", mended: true},
-		"flapping readiness": {spec: one(both), want: "pass fail pass skipped pass", says: "readiness attempts did not pass",
-			app: app{passes: func(word string, age time.Duration) bool { return word == "live" || age < s || age > 2*s }}},
+func TestShutdown(t *testing.T) {
+	const hook = bothProbes + ", lifecycle: {preStop: {%s}}"
+	runCases(t, map[string]testCase{
+		"drains in time":     {flags: "-linger=29s", fields: bothProbes, want: "pass"},
+		"ignores the signal": {flags: "-ignore-term", fields: bothProbes, want: "fail", says: "still running 30 s after"},
+		"so does a container without probes": {fields: bothProbes, others: "{name: logs, image: x, command: [puppet, serve, -http=0, -ignore-term]}",
+			want: "pass fail", says: "takes the whole grace period"},
+		"drains past the limit":   {flags: "-ignore-term", fields: bothProbes, pod: "terminationGracePeriodSeconds: 3600", want: "blocked", says: "--shutdown-limit"},
+		"a shell":                 {flags: "-pid1=sh", fields: bothProbes, want: "fail", says: "a shell (sh), which swallows SIGTERM"},
+		"a shell, and long grace": {flags: "-pid1=sh", fields: bothProbes, pod: "terminationGracePeriodSeconds: 3600", want: "fail", within: 15 * s},
+		"an init":                 {flags: "-pid1=tini -linger=10s", fields: bothProbes, want: "pass"},
+		"a launcher":              {flags: "-pid1=npm", fields: bothProbes, want: "fail", says: "(npm) exits, and the server below it (server) never got SIGTERM"},
+		"preStop takes the grace": {flags: "-linger=10s", fields: fmt.Sprintf(hook, "sleep: {seconds: 25}"), want: "fail", says: "only 5 s after the signal"},
+		"preStop is cut off":      {fields: fmt.Sprintf(hook, "exec: {command: [sleep, '60']}"), want: "fail", says: "is cut off"},
+		"an HTTP hook is cut off": {fields: fmt.Sprintf(hook, "httpGet: {port: 8080, path: /job/1m}"), want: "fail", says: "is cut off"},
+		"preStop has no program":  {fields: fmt.Sprintf(hook, "exec: {command: [missing]}"), want: "fail", says: "cannot run"},
+		"preStop has no port":     {fields: fmt.Sprintf(hook, "httpGet: {port: 9}"), want: "fail", says: "cannot run"},
+		"preStop runs, and fails": {fields: fmt.Sprintf(hook, "exec: {command: ['false']}"), want: "pass", says: "the preStop hook failed"},
+	}, drill.Shutdown)
+}
 
-		"blind liveness": {spec: one("livenessProbe: {exec: {command: [file]}}"), want: "pass pass fail skipped pass", says: "passes while it is frozen"},
-		"heartbeat":      {spec: one("livenessProbe: {exec: {command: [file]}}"), app: app{heartbeat: 5 * s}, want: "pass pass pass skipped pass", says: "from 5.1 s on"},
-		"sour before the freeze": {spec: one(both), drills: []drill.Name{drill.Hang}, want: "blocked",
-			app: app{passes: func(_ string, age time.Duration) bool { return age < s/4 }}},
-		"long grace":         {spec: one(both) + "  terminationGracePeriodSeconds: 600", app: app{drain: 20 * s}, want: "pass pass pass skipped pass", says: "set livenessProbe.terminationGracePeriodSeconds to 40", mended: true},
-		"grace of its own":   {spec: one("livenessProbe: {LIVE, terminationGracePeriodSeconds: 300}") + "  terminationGracePeriodSeconds: 600", want: "pass pass pass skipped pass"},
-		"drains in time":     {spec: one(both), app: app{drain: 29 * s}, want: "pass pass pass skipped pass"},
-		"ignores the signal": {spec: one(both), app: app{drain: never}, want: "pass pass pass skipped fail", says: "still running 30 s after"},
-		"preStop takes the grace": {spec: one(both + ", lifecycle: {preStop: {sleep: {seconds: 25}}}"), app: app{drain: 10 * s},
-			want: "pass pass pass skipped fail", says: "only 5 s after the signal"},
-		"preStop never ends": {spec: one(both + ", lifecycle: {preStop: {exec: {command: [quit]}}}"), app: app{hookTakes: never, drain: s}, drills: []drill.Name{drill.Shutdown},
-			want: "pass", says: "exits in 31 s: its grace period of 30 s was used up"},
-		"drains past the limit": {spec: one("readinessProbe: {READY}") + "  terminationGracePeriodSeconds: 3600", app: app{drain: never}, want: "pass pass skipped skipped blocked"},
-		"shell wrapper": {spec: one(both) + "  terminationGracePeriodSeconds: 3600", app: app{drain: never, processes: wrapped},
-			want: "pass pass pass skipped fail", says: "a shell (sh), which swallows SIGTERM", within: 15 * s},
-		"shell wrapper and a hook": {spec: one(both + ", lifecycle: {preStop: {exec: {command: [quit]}}}"), app: app{drain: 10 * s, processes: wrapped}, want: "pass pass pass skipped pass"},
-		"init":                     {spec: one(both), app: app{drain: 10 * s, processes: underInit}, want: "pass pass pass skipped pass"},
-		"no handler on the host":   {spec: one(both), app: app{exitCode: 143, processes: unhandled}, traits: local, want: "pass pass pass skipped fail", says: "no handler for SIGTERM"},
-		"no handler, not PID 1":    {spec: one(both) + "  shareProcessNamespace: true", app: app{exitCode: 143, processes: unhandled}, traits: local, want: "pass pass pass skipped pass"},
-		"no handler in a command":  {spec: one(both), app: app{exitCode: 143, processes: unhandled}, traits: &node.Traits{}, want: "pass pass pass skipped pass", says: "as a container's PID 1 it would need SIGKILL"},
-
-		"postStart never ends": {spec: one(both + hooked), app: app{hookTakes: never, holders: []string{"daemon"}}, diagnose: true,
-			want: "fail blocked blocked skipped blocked", says: `still in its postStart hook after 60 s |  |  [the hook's command has ended, but its child "daemon" holds`, within: 65 * s},
-		"postStart is slow":       {spec: one(both + hooked), app: app{hookTakes: 40 * s}, want: "pass pass pass skipped pass"},
-		"postStart fails at last": {spec: one(both + hooked), app: app{hookTakes: 40 * s, hookCode: 1}, drills: []drill.Name{drill.Start}, want: "fail", says: "postStart hook failed"},
-		"another's postStart never ends": {spec: two(hooked), others: map[string]app{"logs": {hookTakes: never}}, drills: []drill.Name{drill.Start},
-			want: "fail", says: `never be probed, because container "logs" was still in its postStart hook`},
-		"a child holds the output":           {spec: one(both), app: app{takes: never, holds: true}, want: "fail blocked blocked skipped blocked", says: "a child still held its output after 10 s", within: 30 * s},
-		"a child holds the output for a bit": {spec: one(both), app: app{takes: 3 * s, holds: true}, want: "blocked fail blocked skipped pass", mended: true},
-
-		"a container without probes crashes": {spec: two(""), others: map[string]app{"logs": {exitAfter: s / 4, exitCode: 1, says: "no token"}},
-			want: "fail pass pass skipped pass", says: "leave it out with --skip logs] [no token]"},
-		"it crashes later":      {spec: two(""), others: map[string]app{"logs": {exitAfter: 2 * s, exitCode: 1}}, want: "pass fail pass skipped pass", says: `container "logs" exited with code 1`},
-		"it exits with 0":       {spec: two(""), others: map[string]app{"logs": {exitAfter: s / 4}}, drills: []drill.Name{drill.Start}, want: "fail"},
-		"it completes in a Job": {spec: two("") + "  restartPolicy: Never", others: map[string]app{"logs": {exitAfter: s / 4}}, want: "pass pass pass skipped pass"},
-		"the image's user may not bind": {spec: one("readinessProbe: {httpGet: {port: 80}}"), app: app{exitAfter: s, exitCode: 1, says: "bind() failed: Permission denied"},
-			diagnose: true, drills: []drill.Name{drill.Start}, want: "fail", says: "port 80 is privileged"},
-		"an unmarked kill for memory": {spec: one(both + ", resources: {limits: {memory: 64Mi}}"), app: app{exitAfter: s / 4, exitCode: 137},
-			diagnose: true, drills: []drill.Name{drill.Start}, want: "fail", says: "probably went past its memory limit of 64Mi"},
-
-		"slow sidecar": {spec: one(both) + "  initContainers: [{name: proxy, image: x, restartPolicy: Always, startupProbe: {UP}}]",
-			others: map[string]app{"proxy": {startAfter: 25 * s}}, want: "fail pass pass pass skipped pass skipped skipped pass pass", mended: true},
-		"sidecar never up": {spec: one(both) + "  initContainers: [{name: proxy, image: x, restartPolicy: Always, startupProbe: {UP}}]",
-			others: map[string]app{"proxy": {startAfter: never}}, drills: []drill.Name{drill.Start}, want: "fail blocked", says: `waiting for container "proxy"`, within: 65 * s},
-		"init container fails": {spec: one(both) + "  initContainers: [{name: migrate, image: x}]",
-			others: map[string]app{"migrate": {exitAfter: s, exitCode: 2, says: "no such table"}}, want: "fail blocked blocked skipped blocked", says: "no such table", within: 5 * s},
-		"init container hangs behind a sidecar": {spec: one("args: [x]") + "  initContainers: [{name: proxy, image: x, restartPolicy: Always, readinessProbe: {READY}}, {name: wait, image: x}]",
-			drills: []drill.Name{drill.Start}, want: "fail", says: `container "wait" had not finished after`},
-		"slow init container": {spec: one(both) + "  initContainers: [{name: migrate, image: x}]", others: map[string]app{"migrate": {exitAfter: 50 * s}}, want: "pass pass pass skipped pass"},
+func TestRollout(t *testing.T) {
+	const ready = "readinessProbe: {READY}"
+	unnamed := func(tc testCase) testCase {
+		tc.service, tc.flags, tc.fields = toPort8080, "-drain", ready+sleeps
+		return tc
 	}
-	for name, tt := range tests {
-		t.Run(name, func(t *testing.T) {
+	runCases(t, map[string]testCase{
+		"no Service":                {fields: ready, want: "skipped", says: "--request"},
+		"a request with no Service": {flags: "-drain", fields: ready + sleeps, request: "GET /", want: "pass"},
+		"no preStop":                {flags: "-drain", fields: ready, service: toPort8080, want: "fail", says: "add a preStop sleep of 5 s", fixable: true},
+		"no endpoint lag":           {flags: "-drain", fields: ready, service: toPort8080, options: drill.Options{EndpointLag: new(time.Duration)}, want: "pass"},
+		"a lag past the sleep":      {flags: "-drain", fields: ready + sleeps, service: toPort8080, options: drill.Options{EndpointLag: new(40 * s)}, want: "fail", says: "from 30 to 49", fixable: true},
+		"a hook with no program":    {flags: "-drain", fields: ready + ", lifecycle: {preStop: {exec: {command: [missing]}}}", service: toPort8080, want: "fail", says: "replace the preStop hook", fixable: true},
+		"a hook that works is kept": {flags: "-drain", fields: ready + ", lifecycle: {preStop: {exec: {command: ['true']}}}", service: toPort8080, want: "fail", says: "make the preStop hook wait 5 s"},
+		"slow requests, no drain":   {fields: ready + sleeps, service: toPort8080, request: "POST /job/8s", want: "fail", says: "exits with requests in flight", fixable: true},
+		"a request outlasts grace":  {flags: "-drain", fields: ready + sleeps, pod: "terminationGracePeriodSeconds: 7", service: toPort8080, request: "POST /job/12s", want: "fail", says: "from 7 to 29", fixable: true},
+		"keep-alive, no drain": {fields: ready + sleeps, service: toPort8080, request: "POST /job/300ms", options: drill.Options{Traffic: traffic.Options{KeepAlive: true}},
+			want: "fail", says: "no sleep moves them"},
+		"keep-alive and a drain":   {flags: "-drain", fields: ready + sleeps, service: toPort8080, request: "POST /job/300ms", options: drill.Options{Traffic: traffic.Options{KeepAlive: true}}, want: "pass"},
+		"PID 1 ignores the signal": {flags: "-ignore-term", fields: ready, service: toPort8080, want: "pass"},
+
+		"no readiness, closed port": {flags: "-drain -delay=4s", fields: "imagePullPolicy: Never" + sleeps, service: toPort8080, want: "fail", says: "tries a connection to port 8080", fixable: true},
+		"no readiness, warming up":  {flags: "-drain -warm=4s", fields: "imagePullPolicy: Never" + sleeps, service: toPort8080, want: "fail", says: "tries GET / on port 8080", fixable: true},
+		"Ready before the port":     {flags: "-drain -delay=4s", fields: "readinessProbe: {exec: {command: ['true']}}" + sleeps, service: toPort8080, want: "fail", says: "Ready before its Service's port 8080 opened"},
+		"a long warm-up":            {flags: "-drain -warm=40s", fields: "readinessProbe: {tcpSocket: {port: 8080}}" + sleeps, service: toPort8080, want: "fail"},
+		"a delay covers it":         {flags: "-drain -warm=40s", fields: "readinessProbe: {tcpSocket: {port: 8080}, initialDelaySeconds: 90}" + sleeps, service: toPort8080, want: "pass"},
+		"so does successThreshold":  {flags: "-drain -warm=15s", fields: "readinessProbe: {tcpSocket: {port: 8080}, successThreshold: 3}" + sleeps, service: toPort8080, want: "pass"},
+		"a usual 500 is no loss":    {flags: "-drain", fields: ready + sleeps, request: "GET /status/500", want: "pass", says: "answers GET /status/500 on port 8080 with 500"},
+
+		"Recreate":                  {flags: "-drain", fields: ready + sleeps, service: toPort8080, controller: "strategy: {type: Recreate}", want: "fail"},
+		"a StatefulSet of two":      {kind: "StatefulSet", flags: "-drain", fields: ready + sleeps, service: toPort8080, controller: "replicas: 2", want: "pass"},
+		"all may be unavailable":    {flags: "-drain", fields: ready + sleeps, service: toPort8080, controller: "replicas: 2, strategy: {rollingUpdate: {maxUnavailable: 100%}}", want: "fail", says: "2 of 2 replicas"},
+		"one replica, no surge":     {flags: "-drain", fields: ready + sleeps, service: toPort8080, controller: "strategy: {rollingUpdate: {maxSurge: 0}}", want: "fail"},
+		"unready addresses":         {flags: "-drain", fields: ready + sleeps, service: toPort8080 + ", publishNotReadyAddresses: true", want: "fail", says: "publishNotReadyAddresses"},
+		"and in a headless Service": {flags: "-drain", fields: ready + sleeps, service: toPort8080 + ", publishNotReadyAddresses: true, clusterIP: None", want: "pass"},
+	}, drill.Rollout)
+	runCases(t, map[string]testCase{
+		"Recreate, not named":             unnamed(testCase{controller: "strategy: {type: Recreate}", want: "pass pass skipped skipped pass skipped", says: "downtime is by design"}),
+		"a StatefulSet of one, not named": unnamed(testCase{kind: "StatefulSet", want: "pass pass skipped skipped pass skipped", says: "downtime is by design"}),
+	})
+}
+
+func TestInterruptionLeavesNothingAndPassesNothingUnproved(t *testing.T) {
+	tc := testCase{flags: "-delay=1s -ignore-term", fields: "livenessProbe: {exec: {command: ['true']}, initialDelaySeconds: 2}", service: toPort8080}
+	for place, traits := range places {
+		for after := 130 * time.Millisecond; after < 50*s; after += 2700 * time.Millisecond {
 			synctest.Test(t, func(t *testing.T) {
-				newWorld := func() *world {
-					w := &world{apps: map[string]app{"app": tt.app}, traits: inImage, diagnose: tt.diagnose}
-					for name, other := range tt.others {
-						w.apps[name] = other
-					}
-					if tt.traits != nil {
-						w.traits = *tt.traits
-					}
-					return w
+				ctx, cancel := context.WithTimeout(t.Context(), after)
+				defer cancel()
+				began := time.Now()
+				results := runDrills(ctx, t, specOf(t, tc.manifests()), &fakeNode{traits: traits, dependencies: []string{"db"}}, drill.Options{})
+				if got := outcomes(results); !results[2].Blocked || !results[3].Blocked || results[4].Outcome == drill.Pass {
+					t.Errorf("%s, interrupted after %v: %s", place, after, got)
 				}
-				spec, began := podOf(t, tt.spec), time.Now()
-				results := rehearse(t.Context(), t, spec, newWorld(), tt.drills...)
-				if got := outcomes(results); got != tt.want || !strings.Contains(story(results), tt.says) {
-					t.Fatalf("got %s, want %s and %q:\n%s", got, tt.want, tt.says, story(results))
-				}
-				if took := time.Since(began); tt.within > 0 && took > tt.within {
-					t.Errorf("took %v, want at most %v", took, tt.within)
-				}
-				f := fix.New(spec)
-				if suggested := addAll(f, results); suggested != tt.mended {
-					t.Fatalf("a suggestion: %t, want %t:\n%s", suggested, tt.mended, story(results))
-				} else if suggested {
-					for _, r := range rehearse(t.Context(), t, f.Spec(), newWorld(), tt.drills...) {
-						if r.Unsettled() {
-							t.Errorf("after the fix: %s", story([]*drill.Result{r}))
-						}
-					}
+				if took := time.Since(began) - time.Minute - after; took > 3*s {
+					t.Errorf("%s, interrupted after %v, it went on for %v", place, after, took)
 				}
 			})
-		})
-	}
-}
-
-// killedAtSomePhase runs the kubelet's workers against an app that starts after that long.
-func killedAtSomePhase(ctx context.Context, spec *podspec.Spec, startAfter time.Duration) bool {
-	for phase := 0.01; phase <= 1; phase += 0.07 {
-		born := time.Now()
-		m := health.Monitor{Checks: manifest.Checks(&spec.Pod.Spec.Containers[0], manifest.Target{}), Phase: phase}
-		for _, kind := range health.Kinds() {
-			if check := m.Checks.Get(kind); check != nil {
-				check.Prober = probe.Func(func(context.Context, time.Duration) probe.Result {
-					if time.Since(born) < startAfter {
-						return probe.Result{Outcome: probe.Failure}
-					}
-					return probe.Result{Outcome: probe.Success}
-				})
-			}
 		}
-		var killed atomic.Bool
-		m.OnChange = func(status health.Status) { killed.CompareAndSwap(false, status.Failed != 0) }
-		stop := m.Start(ctx)
-		m.Up(born)
-		time.Sleep(startAfter + time.Minute)
-		if stop(); killed.Load() {
-			return true
-		}
-	}
-	return false
-}
-
-func TestStartAgreesWithTheWorkers(t *testing.T) {
-	for _, kind := range []string{"startupProbe", "livenessProbe"} {
-		for _, timing := range [][3]int{{0, 10, 3}, {7, 3, 4}, {15, 5, 1}, {0, 1, 30}, {2, 2, 2}} {
-			least := time.Duration(timing[0]+timing[1]*(timing[2]-1)) * s
-			for _, startAfter := range []time.Duration{least - s, least + s} {
-				fields := fmt.Sprintf("%s: {LIVE, initialDelaySeconds: %d, periodSeconds: %d, failureThreshold: %d}", kind, timing[0], timing[1], timing[2])
-				synctest.Test(t, func(t *testing.T) {
-					spec := podOf(t, one(fields))
-					results := rehearse(t.Context(), t, spec, &world{apps: map[string]app{"app": {startAfter: startAfter}}, traits: inImage}, drill.Start)
-					if killed := killedAtSomePhase(t.Context(), spec, startAfter); killed != (results[0].Outcome == drill.Fail) {
-						t.Errorf("%s, start of %v: killed is %t, but %s", fields, startAfter, killed, story(results))
-					}
-					if f := fix.New(spec); addAll(f, results) && killedAtSomePhase(t.Context(), f.Spec(), 2*startAfter) {
-						t.Errorf("%s: the fix does not cover twice a start of %v", fields, startAfter)
-					}
-				})
-			}
-		}
-	}
-}
-
-func TestInterruptionLeavesNothingAndPassesNothing(t *testing.T) {
-	for after := 100 * time.Millisecond; after < 40*s; after += 700 * time.Millisecond {
-		synctest.Test(t, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), after)
-			defer cancel()
-			w := &world{apps: map[string]app{"app": {startAfter: s, drain: never}}, traits: inImage}
-			began := time.Now()
-			results := rehearse(ctx, t, podOf(t, one("livenessProbe: {exec: {command: [file]}}")), w)
-			if got := outcomes(results); !strings.HasSuffix(got, "blocked") || results[2].Outcome == drill.Pass {
-				t.Errorf("interrupted after %v: %s", after, got)
-			}
-			if took := time.Since(began) - after; took > s {
-				t.Errorf("interrupted after %v, it went on for %v", after, took)
-			}
-		})
 	}
 }
 
 func TestSecretsAreHidden(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		spec := podOf(t, one(both)+"---\n{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: hunter2}}")
-		w := &world{apps: map[string]app{"app": {startAfter: never, exitAfter: s, exitCode: 1, says: "cannot log in with hunter2"}}, traits: inImage}
-		if got := story(rehearse(t.Context(), t, spec, w)); !strings.Contains(got, "cannot log in with [hidden]") {
+		tc := testCase{flags: "-crash-after=100ms -says=password:hunter2", fields: bothProbes}
+		spec := specOf(t, tc.manifests()+"---\n{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {password: hunter2}}")
+		if got := allText(runDrills(t.Context(), t, spec, &fakeNode{traits: inImage}, drill.Options{})); !strings.Contains(got, "password:[hidden]") {
 			t.Error(got)
 		}
 	})
-}
-
-func addAll(f *fix.Fix, results []*drill.Result) (added bool) {
-	for _, r := range results {
-		if r.Suggestion != nil {
-			f.Add(r.Suggestion)
-			added = true
-		}
-	}
-	return added
 }

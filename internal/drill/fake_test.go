@@ -4,16 +4,17 @@ package drill_test
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
+	"maps"
 	"net"
+	"net/http"
 	"net/netip"
-	"strings"
+	"os"
+	"os/exec"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,252 +22,283 @@ import (
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/node/proc"
-	"github.com/sonde/sonde/internal/podspec"
-	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
 	"github.com/sonde/sonde/probe"
 )
 
-const never = 1000 * time.Hour
+// A fakeNode runs fakeApps.
+type fakeNode struct {
+	traits           node.Traits
+	dependencies     []string
+	trouble, missing error
 
-// An app is how a fake container behaves. Its probes are commands of one word:
-// "missing" cannot start, "file" passes while the app is frozen, and any other
-// is answered by the app.
-type app struct {
-	startAfter time.Duration
-	// slowStart, if set, is the one start, counted from 1, that takes startAfter.
-	slowStart int
-	// passes, if set, decides each attempt in place of startAfter.
-	passes func(word string, age time.Duration) bool
-	takes  time.Duration // to answer
-	// heartbeat is how long "file" passes after a freeze; 0 means for ever.
-	heartbeat time.Duration
-	exitAfter time.Duration // 0 means that it keeps running
-	exitCode  int
-	says      string
-	drain     time.Duration // from the stop signal to its exit
-	// hookTakes, if set, is how long each hook runs before it exits with hookCode.
-	hookTakes time.Duration
-	hookCode  int
-	// holds is true if the time to answer is spent by a child that has the output.
-	holds bool
-	// holders are the children that its hooks wait for.
-	holders []string
-	// processes are what runs in it; nil is one that handles SIGTERM.
-	processes []proc.Process
+	mu               sync.Mutex
+	pods, mostAtOnce int
+	starts           map[string]int
+	instances        []*fakeInstance
 }
 
-// A world is every sandbox of one run.
-type world struct {
-	apps     map[string]app
-	traits   node.Traits
-	diagnose bool
+func (n *fakeNode) Traits() node.Traits               { return n.traits }
+func (n *fakeNode) Dependencies() []string            { return n.dependencies }
+func (n *fakeNode) DependencyTrouble(time.Time) error { return n.trouble }
+func (n *fakeNode) Missing() (string, error)          { return "", n.missing }
+
+func (n *fakeNode) NewPod(context.Context) (drill.Pod, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.pods++
+	n.mostAtOnce = max(n.mostAtOnce, n.pods)
+	p := &fakePod{node: n, latest: map[string]*fakeInstance{}, faults: map[string]node.Fault{}, listeners: map[int]*fakeListener{}}
+	return drill.Pod{Sandbox: p, SetFault: p.setFault, Remove: p.Close}, nil
+}
+
+type fakePod struct {
+	node *fakeNode
 
 	mu        sync.Mutex
-	instances []*instance
-	open      int
-	starts    map[string]int
+	latest    map[string]*fakeInstance
+	faults    map[string]node.Fault
+	listeners map[int]*fakeListener
 }
 
-func (w *world) Open(context.Context) (node.Sandbox, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.open++
-	return w, nil
-}
+var _ node.Inspector = (*fakePod)(nil)
 
-func (w *world) Close() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.open--
+func (p *fakePod) Close() error {
+	p.node.mu.Lock()
+	defer p.node.mu.Unlock()
+	p.node.pods--
 	return nil
 }
 
-func (w *world) IP() string             { return "10.0.0.1" }
-func (w *world) Traits() node.Traits    { return w.traits }
-func (w *world) Strays(string) []string { return nil }
+func (p *fakePod) IP() string                  { return "10.0.0.1" }
+func (p *fakePod) Traits() node.Traits         { return p.node.traits }
+func (p *fakePod) Strays(string) []string      { return nil }
+func (p *fakePod) HookHolders(string) []string { return nil }
 
-func (w *world) HookHolders(name string) []string { return w.apps[name].holders }
-
-func (w *world) Dial(context.Context, string, string) (net.Conn, error) {
-	return nil, syscall.ECONNREFUSED
-}
-
-func (w *world) Listeners(context.Context) ([]netip.AddrPort, error) {
-	return nil, errors.ErrUnsupported
-}
-
-func (w *world) latest(name string) (found *instance) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, i := range w.instances {
-		if i.name == name {
-			found = i
-		}
-	}
-	return found
-}
-
-func (w *world) Processes(_ context.Context, name string) ([]proc.Process, error) {
-	if listed := w.apps[name].processes; listed != nil {
-		return listed, nil
-	}
-	return []proc.Process{{PID: 1, Name: "app", Handled: 1 << (syscall.SIGTERM - 1)}}, nil
-}
-
-func (w *world) Freeze(_ context.Context, name string) error {
-	w.latest(name).frozen.Store(new(time.Now()))
+func (p *fakePod) setFault(_ context.Context, dependency string, fault node.Fault) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.faults[dependency] = fault
 	return nil
 }
 
-func (w *world) Thaw(_ context.Context, name string) error {
-	w.latest(name).frozen.Store(nil)
+func (p *fakePod) faultOf(dependency string) node.Fault {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.faults[dependency]
+}
+
+func (p *fakePod) instance(name string) *fakeInstance {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.latest[name]
+}
+
+func (p *fakePod) Freeze(_ context.Context, name string) error {
+	p.instance(name).setFrozen(true)
 	return nil
 }
 
-func (w *world) Start(_ context.Context, c *corev1.Container, output io.Writer) (pod.Instance, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	i := &instance{app: w.apps[c.Name], name: c.Name, born: time.Now(), exit: make(chan int, 1)}
-	if w.starts[c.Name]++; i.slowStart != 0 && i.slowStart != w.starts[c.Name] {
-		i.startAfter = 0
+func (p *fakePod) Thaw(_ context.Context, name string) error {
+	p.instance(name).setFrozen(false)
+	return nil
+}
+
+func (p *fakePod) Processes(_ context.Context, name string) ([]proc.Process, error) {
+	const handlesTerm = 1 << (syscall.SIGTERM - 1)
+	i := p.instance(name)
+	server := proc.Process{PID: 1, Name: "server", Handled: handlesTerm, Pending: i.pending.Load()}
+	switch {
+	case i.alive.Err() != nil:
+		return nil, nil
+	case i.pid1 == "":
+		return []proc.Process{server}, nil
 	}
-	fmt.Fprintln(output, i.says)
-	if i.exitAfter > 0 {
-		i.endAfter(i.exitAfter, i.exitCode)
+	parent := proc.Process{PID: 1, Name: i.pid1, Handled: handlesTerm}
+	if i.pid1 == "sh" {
+		parent.Handled = 0
 	}
-	w.instances = append(w.instances, i)
+	server.PID, server.Parent = 2, 1
+	return []proc.Process{parent, server}, nil
+}
+
+func (p *fakePod) Servers(ctx context.Context, name string) ([]proc.Process, error) {
+	all, err := p.Processes(ctx, name)
+	return all[max(len(all)-1, 0):], err
+}
+
+func (p *fakePod) Zombies(_ context.Context, name string) ([]proc.Process, error) {
+	return make([]proc.Process, p.instance(name).zombieCount.Load()), nil
+}
+
+func (p *fakePod) SignalProcess(_ context.Context, name string, _ int, signal syscall.Signal) error {
+	p.instance(name).setFrozen(signal == syscall.SIGSTOP)
+	return nil
+}
+
+func (p *fakePod) Start(_ context.Context, c *corev1.Container, output io.Writer) (pod.Instance, error) {
+	b, err := parseBehaviour(c.Command)
+	if err != nil {
+		return nil, err
+	}
+	a := &fakeApp{behaviour: b, pod: p, born: time.Now(), thawed: make(chan struct{}), cachedAt: map[string]time.Time{}, pool: make(chan struct{}, b.workers)}
+	close(a.thawed)
+	a.alive, a.end = context.WithCancel(context.Background())
+	a.server = &http.Server{Handler: a}
+	i := &fakeInstance{fakeApp: a}
+	p.node.mu.Lock()
+	if p.node.starts[c.Name]++; b.slowStart != 0 && b.slowStart != p.node.starts[c.Name] {
+		a.delay, a.slow = 0, window{}
+	}
+	p.node.instances = append(p.node.instances, i)
+	p.node.mu.Unlock()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if before := p.latest[c.Name]; before != nil && before.killed.Load() {
+		a.delay += b.recovery
+	}
+	p.latest[c.Name] = i
+	go a.run(output)
 	return i, nil
 }
 
-type instance struct {
-	app
-	name   string
-	born   time.Time
-	frozen atomic.Pointer[time.Time]
-	exit   chan int
-	ended  atomic.Bool
+type fakeInstance struct {
+	*fakeApp
+	killed      atomic.Bool
+	pending     atomic.Uint64
+	zombieCount atomic.Int64
 }
 
-func (i *instance) endAfter(d time.Duration, code int) {
-	time.AfterFunc(d, func() {
-		if !i.ended.Swap(true) {
-			i.exit <- code
+func (i *fakeInstance) Stop() {
+	switch i.pid1 {
+	case "sh":
+	case "npm":
+		i.exit(0)
+	default:
+		i.pending.Store(1 << (syscall.SIGTERM - 1))
+		go i.terminate()
+	}
+}
+
+func (i *fakeInstance) Kill() {
+	i.killed.Store(true)
+	i.exit(137)
+}
+
+func (i *fakeInstance) Wait() (pod.Exit, error) {
+	<-i.alive.Done()
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return pod.Exit{Code: i.code}, nil
+}
+
+func (i *fakeInstance) StopSignal() syscall.Signal { return syscall.SIGTERM }
+
+func (i *fakeInstance) ExecHook(ctx context.Context, argv []string, stdout, stderr io.Writer) (func() (int, error), error) {
+	return i.Exec(ctx, argv, stdout, stderr)
+}
+
+// Exec knows: true; false; sleep SECONDS; holds, whose child keeps the output open;
+// and puppet fresh FILE AGE, which checks the heartbeat.
+func (i *fakeInstance) Exec(ctx context.Context, argv []string, _, _ io.Writer) (func() (int, error), error) {
+	takes, code := time.Millisecond, 0
+	switch argv[0] {
+	case "true":
+	case "false":
+		code = 1
+	case "sleep":
+		takes, _ = time.ParseDuration(argv[1] + "s")
+	case "holds":
+		takes = never
+	case "puppet":
+		if age, _ := time.ParseDuration(argv[3]); i.beatAt.Load() == nil || time.Since(*i.beatAt.Load()) > age {
+			code = 1
 		}
-	})
-}
-
-func (i *instance) Stop()                   { i.endAfter(i.drain, i.exitCode) }
-func (i *instance) Kill()                   { i.endAfter(0, 137) }
-func (i *instance) Wait() (pod.Exit, error) { return pod.Exit{Code: <-i.exit}, nil }
-
-func (i *instance) StopSignal() syscall.Signal { return syscall.SIGTERM }
-
-func (i *instance) ExecHook(ctx context.Context, argv []string, stdout, stderr io.Writer) (func() (int, error), error) {
-	if i.hookTakes == 0 {
-		return i.Exec(ctx, argv, stdout, stderr)
+	default:
+		return nil, &exec.Error{Name: argv[0], Err: exec.ErrNotFound}
+	}
+	if i.zombies {
+		i.zombieCount.Add(1)
 	}
 	return func() (int, error) {
 		select {
+		case <-time.After(takes):
+			return code, nil
+		case <-i.alive.Done():
 		case <-ctx.Done():
-			return 137, nil
-		case <-time.After(i.hookTakes):
-			return i.hookCode, nil
-		}
-	}, nil
-}
-
-func (i *instance) Exec(ctx context.Context, argv []string, _, _ io.Writer) (func() (int, error), error) {
-	if argv[0] == "missing" || i.ended.Load() {
-		return nil, errors.New("cannot start")
-	}
-	age, takes := time.Since(i.born), max(i.takes, time.Millisecond)
-	passes := age >= i.startAfter
-	if i.passes != nil {
-		passes = i.passes(argv[0], age)
-	}
-	if since := i.frozen.Load(); since != nil && argv[0] != "file" {
-		takes = never
-	} else if since != nil && i.heartbeat > 0 {
-		passes = time.Since(*since) < i.heartbeat
-	}
-	return func() (int, error) {
-		if takes > 0 { // in a bubble, a timer that is due at once can crash the race detector
-			select {
-			case <-ctx.Done():
-				if i.holds && i.frozen.Load() == nil {
-					return 0, probe.ErrOutputHeld
-				}
-				return 137, nil
-			case <-time.After(takes):
+			if argv[0] == "holds" {
+				return 0, probe.ErrOutputHeld
 			}
 		}
-		if passes {
-			return 0, nil
-		}
-		return 1, nil
+		return 137, nil
 	}, nil
 }
 
-// podOf reads a pod spec in which LIVE, READY and UP stand for handlers.
-func podOf(t *testing.T, spec string) *podspec.Spec {
-	t.Helper()
-	spec = strings.NewReplacer("LIVE", "exec: {command: [live]}", "READY", "exec: {command: [ready]}", "UP", "exec: {command: [up]}").Replace(spec)
-	set := manifest.Parse("pod.yaml", []byte("apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n"+spec))
-	if len(set.Errors) > 0 || len(set.Workloads[0].Problems) > 0 {
-		t.Fatal(set.Errors, set.Workloads[0].Problems)
-	}
-	return &podspec.Spec{Pod: set.Workloads[0].Pod.DeepCopy(), Workload: set.Workloads[0], Set: set}
+type fakeListener struct {
+	addr   netip.AddrPort
+	conns  chan net.Conn
+	closed context.Context
+	close  context.CancelFunc
 }
 
-// one is a pod of one container, with these fields.
-func one(fields string) string { return "  containers: [{name: app, image: x, " + fields + "}]\n" }
-
-var inImage = node.Traits{Image: true, OwnCommand: true}
-
-// rehearse runs the drills, or all of them, and checks that nothing is left.
-func rehearse(ctx context.Context, t *testing.T, spec *podspec.Spec, w *world, names ...drill.Name) []*drill.Result {
-	t.Helper()
-	if len(names) == 0 {
-		names = drill.Names()
+func (p *fakePod) listen(port int, ipv6 bool) net.Listener {
+	ip := netip.IPv4Unspecified()
+	if ipv6 {
+		ip = netip.IPv6Unspecified()
 	}
-	w.starts = map[string]int{}
-	results, err := drill.Run(ctx, spec, drill.Options{
-		Drills: names, Starts: 3, HangFor: 10 * time.Second, ShutdownLimit: 2 * time.Minute, Open: w.Open, Diagnose: w.diagnose,
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, i := range w.instances {
-		if !i.ended.Load() || i.frozen.Load() != nil {
-			t.Errorf("container %s was left running or frozen", i.name)
-		}
-	}
-	if w.open != 0 {
-		t.Errorf("%d sandboxes were left open", w.open)
-	}
-	return results
+	l := &fakeListener{addr: netip.AddrPortFrom(ip, uint16(port)), conns: make(chan net.Conn)}
+	l.closed, l.close = context.WithCancel(context.Background())
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.listeners[port] = l
+	return l
 }
 
-// outcomes writes "pass fail blocked …".
-func outcomes(results []*drill.Result) string {
-	var words []string
-	for _, r := range results {
-		if words = append(words, string(r.Outcome)); r.Blocked {
-			words[len(words)-1] = "blocked"
-		}
+func (l *fakeListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed.Done():
+		return nil, net.ErrClosed
 	}
-	return strings.Join(words, " ")
 }
 
-// story holds all that the results say.
-func story(results []*drill.Result) string {
-	var b strings.Builder
-	for _, r := range results {
-		fmt.Fprintln(&b, r.Drill, r.Container, r.Message, "|", r.Measured, "|", r.Computed, r.Hints, r.Output)
-		if r.Suggestion != nil {
-			fmt.Fprintln(&b, r.Suggestion.Summary, "|", r.Suggestion.Evidence)
+func (l *fakeListener) Close() error {
+	l.close()
+	return nil
+}
+
+func (l *fakeListener) Addr() net.Addr { return net.TCPAddrFromAddrPort(l.addr) }
+
+type serverConn struct {
+	net.Conn
+	local net.Addr
+}
+
+func (c serverConn) LocalAddr() net.Addr { return c.local }
+
+func (p *fakePod) Dial(_ context.Context, _, address string) (net.Conn, error) {
+	p.mu.Lock()
+	l := p.listeners[int(netip.MustParseAddrPort(address).Port())]
+	p.mu.Unlock()
+	if l != nil && l.closed.Err() == nil {
+		client, server := net.Pipe()
+		select {
+		case l.conns <- serverConn{server, l.Addr()}:
+			return client, nil
+		case <-l.closed.Done():
 		}
 	}
-	return b.String()
+	return nil, &net.OpError{Op: "dial", Net: "tcp", Err: os.NewSyscallError("connect", syscall.ECONNREFUSED)}
+}
+
+func (p *fakePod) Listeners(context.Context) (addrs []netip.AddrPort, _ error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, port := range slices.Sorted(maps.Keys(p.listeners)) {
+		if l := p.listeners[port]; l.closed.Err() == nil {
+			addrs = append(addrs, l.addr)
+		}
+	}
+	return addrs, nil
 }

@@ -5,260 +5,293 @@ package drill
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/node"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 )
 
-// A vigil follows every probe of some containers through an outage.
-type vigil struct {
-	mu   sync.Mutex
-	seen map[*actor]*sample
-	// origin is when the command to begin was run, down when it returned, lifted
-	// when the command to end was run, and up when that returned.
-	origin, down, lifted, up time.Time
+// A scenario is one way of losing dependencies.
+type scenario struct {
+	// dependencies is empty for an outage that the user's commands make.
+	dependencies []string
+	fault        node.Fault
+	// cold is true if the pod starts during the outage.
+	cold bool
 }
 
-// holds reports whether test is true of each container.
-func (v *vigil) holds(test func(*actor, *sample) bool) bool {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	for a, seen := range v.seen {
-		if a.running() && !test(a, seen) {
-			return false
+// String ends a sentence: "while db is down".
+func (sc scenario) String() string {
+	if len(sc.dependencies) == 0 {
+		return "while the dependency is down"
+	}
+	is, hangs := "is", "hangs"
+	if len(sc.dependencies) > 1 {
+		is, hangs = "are", "hang"
+	}
+	state := is + " down"
+	switch sc.fault.Kind {
+	case node.FaultHang:
+		state = hangs
+	case node.FaultSlow:
+		state = is + " slower by " + text.Seconds(sc.fault.Delay)
+	default:
+	}
+	if sc.cold {
+		return "in a start while " + text.QuotedList(sc.dependencies) + " " + state
+	}
+	return "while " + text.QuotedList(sc.dependencies) + " " + state
+}
+
+func (s *session) scenarios() (all []scenario) {
+	for _, f := range s.Faults {
+		all = append(all, scenario{dependencies: []string{f.Dependency}, fault: f.Fault})
+	}
+	if dependencies := s.target.Dependencies(); len(all) == 0 && s.OutageBegin == "" {
+		down, hang := node.Fault{Kind: node.FaultDown}, node.Fault{Kind: node.FaultHang}
+		all = []scenario{{dependencies, down, false}, {dependencies, hang, false}, {dependencies, down, true}}
+	}
+	return all
+}
+
+// An outageTrial is a scenario and its results, one for each container.
+type outageTrial struct {
+	scenario
+	results []*Result
+	// livenessFailure is the container whose liveness probe failed, or "", and
+	// timeouts is true if all those failures were timeouts.
+	livenessFailure string
+	timeouts        bool
+	// noticed is true if a probe or a request failed, and turnedUnready if the pod did.
+	noticed, turnedUnready bool
+	// lasted is how long the outage took.
+	lasted time.Duration
+}
+
+func (t *outageTrial) failed() bool {
+	return slices.ContainsFunc(t.results, func(r *Result) bool { return r.Outcome == Fail })
+}
+
+// outage tries each scenario on a pod of its own.
+func (s *session) outage(ctx context.Context) error {
+	var containers []string
+	for _, r := range s.applying[Outage] {
+		if !s.blockUnlessStarts(r, health.Liveness, health.Readiness) {
+			containers = append(containers, r.Container)
 		}
 	}
-	return true
-}
-
-// await returns when test holds, or after limit.
-func (v *vigil) await(ctx context.Context, limit time.Duration, test func(*actor, *sample) bool) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
-	defer cancel()
-	for !v.holds(test) && sleep(ctx, 50*time.Millisecond) { //nolint:revive // the condition does the work
+	if len(containers) == 0 {
+		return nil
 	}
-}
-
-// keep polls until the function that it returns is called.
-func (v *vigil) keep(ctx context.Context, cast []*actor) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var wg sync.WaitGroup
-	for _, a := range cast {
-		seen := &sample{}
-		v.seen[a] = seen
-		for _, kind := range servingKinds(a) {
-			wg.Go(func() {
-				ctx, cancel := a.during(ctx)
-				defer cancel()
-				a.poll(ctx, kind, func(so series) bool {
-					v.mu.Lock()
-					defer v.mu.Unlock()
-					seen[kind] = so
-					return false
-				})
-			})
-		}
-	}
-	return func() {
-		cancel()
-		wg.Wait()
-	}
-}
-
-// outage takes a dependency away, and brings it back.
-func (s *session) outage(ctx context.Context, open verdicts) error {
-	cast, err := s.perform(ctx, open)
+	trials, err := s.tryScenarios(ctx, containers, s.scenarios(), true)
 	if err != nil {
 		return err
 	}
-	cast = slices.DeleteFunc(cast, func(a *actor) bool { return !s.fitForOutage(ctx, a, open[a.spec.Name]) })
-	if len(cast) == 0 || ctx.Err() != nil {
-		return ctx.Err()
+	if s.OutageBegin == "" {
+		return s.concludeOutage(ctx, containers, trials)
 	}
-	v := &vigil{seen: map[*actor]*sample{}, origin: time.Now()}
-	stop := v.keep(ctx, cast)
-	beginFailure, endFailure := s.holdOutage(ctx, v)
-	if beginFailure == nil && endFailure == nil {
-		s.step("waiting for it to recover, for up to " + text.Seconds(s.RecoverLimit))
-		v.await(ctx, s.RecoverLimit, v.recovered)
-	}
-	stop()
-	if endFailure != nil {
-		s.errs = append(s.errs, text.Hint(endFailure, "the dependency may still be down"))
-	}
-	for a, seen := range v.seen {
-		r := open[a.spec.Name]
-		s.drawOutage(a, r, v, seen)
-		if beginFailure == nil {
-			s.judgeOutage(a, r, v, seen, endFailure == nil)
+	// The user's commands take the dependency away from every pod.
+	withCommands := func(ctx context.Context) error {
+		more, err := s.tryScenarios(ctx, containers, []scenario{{}}, true)
+		if err != nil {
+			return err
 		}
-		for _, failure := range []*commandError{endFailure, beginFailure} {
-			if failure != nil && r.Outcome != Fail {
-				r.block(failure.Error())
-				r.Output = failure.output
+		return s.concludeOutage(ctx, containers, append(trials, more...))
+	}
+	if s.Jobs == 1 {
+		return withCommands(ctx)
+	}
+	s.later(Outage, withCommands)
+	return nil
+}
+
+// tryScenarios returns the trials that were made, in order. Where pods run one
+// after another, the first failure may be enough.
+func (s *session) tryScenarios(ctx context.Context, containers []string, scenarios []scenario, stopAtFailure bool) ([]*outageTrial, error) {
+	trials := make([]*outageTrial, len(scenarios))
+	var work []func(context.Context) error
+	for i, sc := range scenarios {
+		work = append(work, func(ctx context.Context) (err error) {
+			if stopAtFailure && s.Jobs == 1 && slices.ContainsFunc(trials[:i], func(t *outageTrial) bool { return t != nil && t.failed() }) {
+				return nil
 			}
+			var last *outageTrial
+			_, err = s.judge(ctx, Outage, isFailedOrBlocked, func(ctx context.Context, d delays) (_ []*Result, err error) {
+				last, err = s.tryScenario(ctx, containers, sc, d)
+				return last.results, err
+			})
+			trials[i] = last
+			return err
+		})
+	}
+	err := s.together(ctx, work...)
+	return slices.DeleteFunc(trials, func(t *outageTrial) bool { return t == nil }), err
+}
+
+// concludeOutage looks into the first failure, and merges the trials' results.
+func (s *session) concludeOutage(ctx context.Context, containers []string, trials []*outageTrial) error {
+	var hints []string
+	if i := slices.IndexFunc(trials, (*outageTrial).failed); i >= 0 {
+		which, err := s.whichDependency(ctx, containers, trials[i])
+		if err != nil {
+			return err
 		}
+		cause, err := s.livenessCause(ctx, trials)
+		if err != nil {
+			return err
+		}
+		hints = []string{cause, which}
+	}
+	for i, container := range containers {
+		var results []*Result
+		for _, t := range trials {
+			results = append(results, t.results[i])
+		}
+		merged := mergeOutages(results)
+		if merged.Outcome == Pass {
+			s.describeSurvival(merged, trials)
+		} else if merged.Outcome == Fail {
+			merged.Hints = slices.DeleteFunc(append(slices.Clone(hints), merged.Hints...), func(hint string) bool { return hint == "" })
+		}
+		s.result(Outage, container).replaceWith(merged)
 	}
 	return nil
 }
 
-// fitForOutage asks once more, so that the outage is not blamed for what came before it.
-func (s *session) fitForOutage(ctx context.Context, a *actor, r *Result) bool {
-	if !s.fit(a, r, passing, health.Liveness, health.Readiness) {
-		return false
-	}
-	for _, kind := range servingKinds(a) {
-		seen := a.poll(ctx, kind, func(seen series) bool { return seen.last().passed() || len(seen) == errorsInARow })
-		if !seen.last().passed() {
-			r.block(fmt.Sprintf("its %s probe had stopped passing before the outage: %s", kind, s.quote(seen.last())))
-			return false
+// mergeOutages takes the verdict of the worst result, and the evidence of all.
+func mergeOutages(results []*Result) *Result {
+	worst := results[0]
+	for _, matches := range []func(*Result) bool{isBlocked, func(r *Result) bool { return r.Outcome == Fail }} {
+		if i := slices.IndexFunc(results, matches); i >= 0 {
+			worst = results[i]
 		}
 	}
-	return true
-}
-
-// holdOutage always ends an outage that it has tried to begin.
-func (s *session) holdOutage(ctx context.Context, v *vigil) (beginFailure, endFailure *commandError) {
-	defer func() {
-		s.step("running --outage-end")
-		v.lifted = time.Now()
-		endFailure = s.toggle(context.WithoutCancel(ctx), "--outage-end", s.OutageEnd)
-		v.up = time.Now()
-	}()
-	s.step("running --outage-begin")
-	if beginFailure = s.toggle(ctx, "--outage-begin", s.OutageBegin); beginFailure != nil {
-		return beginFailure, nil
-	}
-	v.down = time.Now()
-	s.step("watching the outage for " + text.Seconds(s.OutageFor))
-	v.await(ctx, s.OutageFor, condemned)
-	s.prolong(ctx, v)
-	return nil, nil
-}
-
-// prolong holds the outage until liveness has shown what it will do. A dependency
-// that hangs shows only when an attempt times out, and a probe that has just begun
-// to fail may yet recover.
-func (s *session) prolong(ctx context.Context, v *vigil) {
-	var longest time.Duration
-	for a := range v.seen {
-		if a.checks.Liveness != nil {
-			longest = max(longest, a.timeout(health.Liveness))
+	merged := *worst
+	merged.Measured, merged.Hints = "", slices.Clone(worst.Hints)
+	for _, r := range results {
+		if r.Measured != "" {
+			merged.addMeasured("%s", r.Measured)
+		}
+		merged.LivenessFailed = merged.LivenessFailed || r.LivenessFailed
+		if r != worst && r.Outcome == Fail {
+			merged.addMeasured("that fails too")
+		}
+		for _, hint := range r.Hints {
+			merged.hint(hint)
 		}
 	}
-	closing := time.Now()
-	v.await(ctx, s.OutageFor+2*longest, func(a *actor, seen *sample) bool {
-		spells, last := seen[health.Liveness].spells(), seen[health.Liveness].last()
-		switch {
-		case a.checks.Liveness == nil, condemned(a, seen):
-			return true
-		case last.passed():
-			return last.began.After(closing)
-		}
-		return len(spells) > 0 && last.end().Sub(spells[len(spells)-1].from) >= s.OutageFor/2
-	})
+	return &merged
 }
 
-// fatalSpell returns a spell in which liveness can reach its threshold, or nil.
-func fatalSpell(a *actor, seen *sample) *spell {
-	for _, spell := range seen[health.Liveness].spells() {
-		if failed(spell.last) && spell.to.Sub(spell.from) >= a.forecast().KillAfter.Min {
-			return &spell
-		}
-	}
-	return nil
-}
-
-func condemned(a *actor, seen *sample) bool { return fatalSpell(a, seen) != nil }
-
-// recovered is true once every probe has passed since the dependency came back.
-func (v *vigil) recovered(a *actor, seen *sample) bool {
-	return !slices.ContainsFunc(servingKinds(a), func(kind health.Kind) bool { return !v.back(seen[kind]) })
-}
-
-func (v *vigil) back(seen series) bool { return seen.last().passed() && seen.last().began.After(v.up) }
-
-// lastingSpell returns a spell that a longer outage would make fatal, or nil: one
-// that had gone on for a while when the outage was lifted, or one that kept coming back.
-func (v *vigil) lastingSpell(seen series, while time.Duration) *spell {
-	const recurring = 3
-	for i, spell := range seen.spells() {
-		lasted := spell.outlasted(v.lifted) && v.lifted.Sub(spell.from) >= while
-		recurred := i+1 >= recurring && spell.outlasted(v.lifted.Add(-while))
-		if spell.from.Before(v.lifted) && (lasted || recurred) {
-			return &spell
-		}
-	}
-	return nil
-}
-
-func (s *session) judgeOutage(a *actor, r *Result, v *vigil, seen *sample, ended bool) {
-	r.time("outage", v.lifted.Sub(v.down))
-	r.Measured = fmt.Sprintf("in an outage of %s, %s", text.Seconds(v.lifted.Sub(v.down)), v.describe(a, r, seen))
-	if s.died(a, r, "in the outage") {
-		return
-	}
-	spell := cmp.Or(fatalSpell(a, seen), v.lastingSpell(seen[health.Liveness], s.OutageFor/2))
-	unwell := slices.DeleteFunc(servingKinds(a), func(kind health.Kind) bool { return v.back(seen[kind]) })
-	a.stage.spoilt = a.stage.spoilt || len(unwell) > 0
-	switch {
-	case spell != nil && errored(spell.last):
-		r.fail("its liveness probe errors while the dependency is down: " + s.quote(spell.last))
-		r.Computed = "the kubelet discards an error, so the probe is blind for as long"
-	case spell != nil:
-		kill := *a.forecast().KillAfter
-		r.time("killAfter", kill.Min)
-		r.fail("its liveness probe fails while the dependency is down: " + s.quote(spell.last))
-		r.Computed = fmt.Sprintf("the kubelet kills it %s after that begins, and every replica with it", text.Span(kill))
-		r.hint("a restart does not bring a dependency back: let liveness check the app alone, and leave dependencies to readiness")
-		r.Timeline.Marks = append(r.Timeline.Marks, Mark{spell.from.Sub(v.origin) + min(kill.Min, century), "earliest kill", true})
-	case !ended:
-	case len(unwell) > 0:
-		kind := unwell[len(unwell)-1]
-		r.fail(fmt.Sprintf("its %s probe had not come back %s after the outage: %s", kind, text.Seconds(s.RecoverLimit), s.quote(seen[kind].last())))
-		r.hint("the app must reconnect by itself, since readiness never restarts it; if it or the dependency only needs longer, raise --recover-limit")
-		r.Output = a.output.lines(s.hide)
-	case len(seen[health.Readiness].spells()) > 0:
-		r.pass("it is not restarted, and is ready again afterwards")
+func (s *session) describeSurvival(merged *Result, trials []*outageTrial) {
+	merged.addMeasured("all %s", s.underWhat())
+	noticed := slices.ContainsFunc(trials, func(t *outageTrial) bool { return t.noticed })
+	switch turnedUnready := slices.ContainsFunc(trials, func(t *outageTrial) bool { return t.turnedUnready && !t.cold }); {
+	case turnedUnready:
+		merged.pass("container %q is not restarted in an outage, and the pod is Ready again afterwards", merged.Container)
+	case noticed:
+		merged.pass("container %q is not restarted in an outage, and the pod stays Ready", merged.Container)
 	default:
-		r.pass("it is not restarted, and stays ready")
-		if len(seen[health.Liveness].spells()) == 0 {
-			r.hint("no probe noticed the outage; if one should have, check --outage-begin, or raise --outage-for")
-		}
+		merged.pass("nothing noticed the outage: no probe and no request failed, so this shows little about container %q", merged.Container)
+		merged.hint("give --request with a path that uses the dependency, or raise --outage-for; with your own commands, check --outage-begin")
 	}
 }
 
-func (v *vigil) describe(a *actor, r *Result, seen *sample) string {
-	var parts []string
-	for _, kind := range servingKinds(a) {
-		spells := seen[kind].spells()
-		if len(spells) == 0 {
-			parts = append(parts, kind.String()+" kept passing")
-			continue
-		}
-		first, last := spells[0], spells[len(spells)-1]
-		r.time(kind.String()+"Failed", first.from.Sub(v.origin))
-		part := fmt.Sprintf("%s failed after %s", kind, text.Seconds(first.from.Sub(v.origin)))
-		switch {
-		case last.over.IsZero():
-		case !last.outlasted(v.lifted):
-			part += " (back before its end)"
-		default:
-			r.time(kind.String()+"Recovery", last.over.Sub(v.lifted))
-			part += fmt.Sprintf(" (back %s after its end)", text.Seconds(last.over.Sub(v.lifted)))
-		}
-		parts = append(parts, part)
+// whichDependency repeats a failed scenario with each dependency alone.
+func (s *session) whichDependency(ctx context.Context, containers []string, failed *outageTrial) (hint string, err error) {
+	if len(failed.dependencies) < 2 {
+		return "", nil
 	}
-	return text.List(parts)
+	var singles []scenario
+	for _, name := range failed.dependencies {
+		singles = append(singles, scenario{[]string{name}, failed.fault, failed.cold})
+	}
+	trials, err := s.tryScenarios(ctx, containers, singles, false)
+	var guilty, harmless []string
+	for _, t := range trials {
+		if t.failed() {
+			guilty = append(guilty, t.dependencies[0])
+		} else if !slices.ContainsFunc(t.results, isBlocked) {
+			harmless = append(harmless, t.dependencies[0])
+		}
+	}
+	switch {
+	case len(guilty) == 0 && len(harmless) == len(singles):
+		return "no single dependency does this: it takes the loss of several", err
+	case len(guilty) == 0:
+		return "", err
+	case len(harmless) == 0:
+		return "tried one at a time, the loss of each of " + text.QuotedList(guilty) + " is enough", err
+	}
+	return "tried one at a time, it is the loss of " + text.QuotedList(guilty) + " that does this, and not of " + text.QuotedList(harmless), err
 }
 
-func (s *session) drawOutage(a *actor, r *Result, v *vigil, seen *sample) {
-	r.Timeline = Timeline{Bands: []Band{{0, v.lifted.Sub(v.origin), "outage"}}, Marks: a.exitMark(v.origin)}
-	for _, kind := range servingKinds(a) {
-		r.Timeline.Lanes = append(r.Timeline.Lanes, s.lane(kind.String(), v.origin, seen[kind]))
+const (
+	asksDependency = "the liveness probe needs the dependency, and a restart does not bring that back: " +
+		"let liveness check the app alone, and leave dependencies to readiness"
+	blocksWorkers = "the liveness probe does not ask the dependency, but requests and readiness attempts wait for it in every worker, so liveness gets no answer: " +
+		"give calls to the dependency a short timeout, or answer probes on a thread of their own"
+)
+
+// livenessCause says why liveness failed in the trials, if it did.
+func (s *session) livenessCause(ctx context.Context, trials []*outageTrial) (hint string, err error) {
+	failed := slices.DeleteFunc(slices.Clone(trials), func(t *outageTrial) bool { return t.livenessFailure == "" || !t.failed() })
+	if len(failed) == 0 {
+		return "", nil
 	}
+	t, asks := failed[0], slices.ContainsFunc(failed, func(t *outageTrial) bool { return !t.timeouts })
+	switch {
+	case asks:
+	case len(t.dependencies) == 0: // the user's commands are run only once
+		return "either " + asksDependency + "; or " + blocksWorkers, nil
+	default:
+		asks, err = measure(ctx, s, Outage, func(ctx context.Context) (bool, error) { return s.livenessFailsAlone(ctx, t) })
+	}
+	if !asks {
+		return blocksWorkers, err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.findings.livenessNeedsDependency = append(s.findings.livenessNeedsDependency, t.livenessFailure)
+	return asksDependency, err
+}
+
+// livenessFailsAlone repeats the trial with no traffic and no readiness probe.
+func (s *session) livenessFailsAlone(ctx context.Context, t *outageTrial) (bool, error) {
+	p := s.podWithSafeStart(shortDelays)
+	for _, c := range podspec.Containers(&p.Spec) {
+		c.ReadinessProbe = nil
+	}
+	r, err := s.newRun(ctx, runOptions{drill: Outage, pod: p})
+	if err != nil {
+		return false, err
+	}
+	defer r.close()
+	s.tell(Progress{Drill: Outage, Step: "trying again with no traffic, to find the cause"})
+	if !r.awaitSteady(ctx, []*Result{newResult(Outage, t.livenessFailure)}, health.Liveness) {
+		return true, r.err(ctx)
+	}
+	if err := setFault(ctx, r.sandbox, t.dependencies, t.fault); err != nil {
+		return false, err
+	}
+	began := time.Now()
+	fails := func() bool {
+		return slices.ContainsFunc(r.events().attempts(t.livenessFailure, health.Liveness).begunSince(began), attempt.failed)
+	}
+	if c := s.container(t.livenessFailure); !r.await(ctx, t.lasted, fails) && s.tooRare(c, health.Liveness) {
+		r.containerRun(c.Name).tryOnce(ctx, health.Liveness, s.check(c, health.Liveness).Timeout)
+	}
+	return fails(), r.err(ctx)
+}
+
+func setFault(ctx context.Context, p Pod, dependencies []string, fault node.Fault) error {
+	for _, name := range dependencies {
+		if err := p.SetFault(ctx, name, fault); err != nil {
+			return cmp.Or(ctx.Err(), err)
+		}
+	}
+	return nil
 }

@@ -1,12 +1,16 @@
-// Package drill rehearses what probes are for: a cold start, load, a hang, the
-// outage of a dependency, and shutdown.
+// Package drill tests what probes are for: a cold start, load, a hang, the outage
+// of a dependency, shutdown and a rollout.
 //
-// A drill measures the real app, polling faster than the manifest's periods, and
-// then applies the kubelet's arithmetic at its worst phase.
+// A verdict rests on a run of [pod.Runner], with the manifest's probes at their own
+// periods and under traffic. Fast polling only measures how long a start takes, in
+// starts of its own. Arithmetic only extends what was seen: to the worst phase of
+// the kubelet's timers, and to the rest of a long threshold.
 package drill
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sonde/sonde/internal/fix"
@@ -23,10 +27,11 @@ const (
 	Hang     Name = "hang"
 	Outage   Name = "outage"
 	Shutdown Name = "shutdown"
+	Rollout  Name = "rollout"
 )
 
-// Names returns the drills in the order in which they run.
-func Names() []Name { return []Name{Start, Latency, Hang, Outage, Shutdown} }
+// Names returns the drills in the order in which they are reported.
+func Names() []Name { return []Name{Start, Latency, Hang, Outage, Shutdown, Rollout} }
 
 // An Outcome is the verdict of a drill.
 type Outcome string
@@ -56,21 +61,48 @@ type Result struct {
 	Measurements map[string]float64
 	// LowerBound is true if the times were taken without the container's limits.
 	LowerBound bool
-	Suggestion *fix.Suggestion
-	Timeline   Timeline
+	// LivenessFailed is true if a liveness attempt failed in an outage, even if that had no effect.
+	LivenessFailed bool
+	Suggestion     *fix.Suggestion
+	Timeline       Timeline
 	// Took is how long the drill ran, for all containers together.
 	Took time.Duration
+}
 
-	onlyLate bool // the start failed for nothing but a probe that outlasts its timeout
+func newResult(drill Name, container string) *Result {
+	return &Result{Drill: drill, Container: container, Measurements: map[string]float64{}}
+}
+
+// replaceWith leaves Drill and Container alone, by which other goroutines find r.
+func (r *Result) replaceWith(other *Result) {
+	r.Outcome, r.Blocked, r.Message, r.Measured, r.Computed = other.Outcome, other.Blocked, other.Message, other.Measured, other.Computed
+	r.Hints, r.Output, r.Measurements, r.LowerBound = other.Hints, other.Output, other.Measurements, other.LowerBound
+	r.LivenessFailed, r.Suggestion, r.Timeline = other.LivenessFailed, other.Suggestion, other.Timeline
 }
 
 // Unsettled reports whether the drill is worth running again after a fix.
 func (r *Result) Unsettled() bool { return r.Outcome == Fail || r.Blocked || r.Suggestion != nil }
 
-func (r *Result) pass(message string) { r.Outcome, r.Blocked, r.Message = Pass, false, message }
-func (r *Result) fail(message string) { r.Outcome, r.Blocked, r.Message = Fail, false, message }
-func (r *Result) skip(reason string)  { r.Outcome, r.Blocked, r.Message = Skipped, false, reason }
-func (r *Result) block(reason string) { r.Outcome, r.Blocked, r.Message = Skipped, true, reason }
+func (r *Result) pass(format string, args ...any)  { r.conclude(Pass, false, format, args) }
+func (r *Result) fail(format string, args ...any)  { r.conclude(Fail, false, format, args) }
+func (r *Result) skip(format string, args ...any)  { r.conclude(Skipped, false, format, args) }
+func (r *Result) block(format string, args ...any) { r.conclude(Skipped, true, format, args) }
+
+func (r *Result) conclude(outcome Outcome, blocked bool, format string, args []any) {
+	r.Outcome, r.Blocked, r.Message = outcome, blocked, fmt.Sprintf(format, args...)
+}
+
+// addFailure fails the result, and keeps the message of an earlier failure.
+func (r *Result) addFailure(format string, args ...any) {
+	if r.Outcome == Fail {
+		format, args = "%s; "+format, append([]any{r.Message}, args...)
+	}
+	r.fail(format, args...)
+}
+
+func (r *Result) addMeasured(format string, args ...any) {
+	r.Measured = strings.TrimPrefix(r.Measured+"; "+fmt.Sprintf(format, args...), "; ")
+}
 
 func (r *Result) hint(hint string) {
 	if hint != "" && !slices.Contains(r.Hints, hint) {
@@ -89,7 +121,7 @@ type Timeline struct {
 	Bands []Band
 }
 
-// A Lane is a series of attempts by one probe.
+// A Lane is a series of attempts by one probe, or of requests.
 type Lane struct {
 	Label string
 	// Timeout is set where the time that each attempt took is the point.
@@ -97,7 +129,7 @@ type Lane struct {
 	Attempts []Attempt
 }
 
-// An Attempt is one run of a probe.
+// An Attempt is one run of a probe, or one request.
 type Attempt struct {
 	At, Elapsed time.Duration
 	Outcome     probe.Outcome

@@ -18,3 +18,14 @@ type Inspector interface {
 	// SignalProcess sends a signal to one process of the container.
 	SignalProcess(ctx context.Context, container string, pid int, signal syscall.Signal) error
 }
+
+// An InitImitator is a pod.Instance on the host that can take its stop signal as
+// the PID 1 of a container would.
+type InitImitator interface {
+	// StopAsInit is Stop, except that the main process survives a signal for which
+	// it has no handler. That needs Linux, and the right to trace a child.
+	StopAsInit()
+	// DiedOfSignal reports whether a signal killed the main process. Call it once
+	// the instance has ended.
+	DiedOfSignal() bool
+}

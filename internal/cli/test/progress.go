@@ -5,13 +5,12 @@ package test
 import (
 	"context"
 	"fmt"
-	"io"
-	"os"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
-	"golang.org/x/term"
-
+	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/output"
 	"github.com/sonde/sonde/internal/text"
@@ -19,49 +18,74 @@ import (
 
 const (
 	redraw = 200 * time.Millisecond
-	// heartbeat is how often a log hears of a step that goes on.
-	heartbeat = 10 * time.Second
+	// logEvery is how often a log hears of steps that go on.
+	logEvery = 15 * time.Second
 )
 
-// A progress shows the current step: on a terminal as one line that changes, and
-// elsewhere as a log.
+// A progress shows what the drills are doing: on a terminal as one line that
+// changes, and elsewhere as a log.
 type progress struct {
-	out  io.Writer
-	live bool
+	streams *cli.Streams
+	live    bool
 
-	mu          sync.Mutex
-	now         drill.Progress
-	since, told time.Time
-	drawn       bool
+	mu sync.Mutex
+	// workload is "" if only one is tested.
+	workload string
+	steps    []*step
+	causes   []string // that have been shown
+	logged   time.Time
+	drawn    bool
 }
 
-func newProgress(out io.Writer) *progress {
-	return &progress{out: out, live: output.IsTerminal(out)}
+// A step is what one drill is doing.
+type step struct {
+	drill      drill.Name
+	what, news string
+	since      time.Time
 }
 
-// pause clears the line until the next step, so that others can write.
-func (p *progress) pause() {
+func newProgress(streams *cli.Streams) *progress {
+	return &progress{streams: streams, live: output.IsTerminal(streams.Err)}
+}
+
+// clear empties the line until the next step, so that others can write.
+func (p *progress) clear() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.eraseLocked()
+	p.steps = nil
+}
+
+func (p *progress) eraseLocked() {
 	if p.drawn {
-		fmt.Fprint(p.out, "\r\x1b[K")
+		fmt.Fprint(p.streams.Err, "\r\x1b[K")
 	}
-	p.now, p.drawn = drill.Progress{}, false
+	p.drawn = false
 }
 
 func (p *progress) tell(news drill.Progress) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if news.Step == "" {
-		p.now.News = news.News
-		return
+	ofDrill := func(s *step) bool { return s.drill == news.Drill }
+	switch i := slices.IndexFunc(p.steps, ofDrill); {
+	case news.Done:
+		p.steps = slices.DeleteFunc(p.steps, ofDrill)
+	case news.Cause != "" && !slices.Contains(p.causes, news.Cause):
+		p.causes = append(p.causes, news.Cause)
+		p.eraseLocked()
+		p.streams.Note("%s", news.Cause)
+	case news.Step != "":
+		next := &step{drill: news.Drill, what: news.Step, since: time.Now()}
+		p.steps = append(slices.DeleteFunc(p.steps, ofDrill), next)
+		p.showLocked(next)
+	case news.News != "" && i >= 0:
+		p.steps[i].news = news.News
 	}
-	p.now, p.since = news, time.Now()
-	p.show()
 }
 
 // start keeps the display fresh until the function that it returns is called.
-func (p *progress) start(ctx context.Context) (stop func()) {
+func (p *progress) start(ctx context.Context, workload string) (stop func()) {
+	p.workload = workload
 	unwatch := context.AfterFunc(ctx, func() { p.tell(drill.Progress{Drill: "interrupted", Step: "cleaning up"}) })
 	ticking, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
@@ -78,40 +102,35 @@ func (p *progress) start(ctx context.Context) (stop func()) {
 		unwatch()
 		cancel()
 		wg.Wait()
-		p.pause()
+		p.clear()
 	}
 }
 
 func (p *progress) refresh() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.now.Step != "" && (p.live || time.Since(p.told) >= heartbeat) {
-		p.show()
+	if len(p.steps) > 0 && (p.live || time.Since(p.logged) >= logEvery) {
+		p.showLocked(p.steps[len(p.steps)-1])
 	}
 }
 
-func (p *progress) show() {
-	line := fmt.Sprintf("%s: %s", p.now.Drill, p.now.Step)
-	if elapsed := time.Since(p.since); elapsed >= time.Second {
+func (p *progress) showLocked(s *step) {
+	line := strings.TrimSpace(fmt.Sprintf("%s %s: %s", p.workload, s.drill, s.what))
+	if elapsed := time.Since(s.since); elapsed >= time.Second {
 		line += fmt.Sprintf(" (%d s)", int(elapsed.Seconds()))
 	}
-	if p.now.News != "" {
-		line += "; " + p.now.News
+	if s.news != "" {
+		line += "; " + s.news
 	}
-	line, p.told = text.Clean(line), time.Now()
-	if !p.live {
-		fmt.Fprintln(p.out, line)
+	out := p.streams.Err
+	if p.logged = time.Now(); !p.live {
+		fmt.Fprintln(out, text.Clean(line))
 		return
 	}
-	// With wrapping off, a narrow terminal cuts the line, and it stays one line.
-	fmt.Fprint(p.out, "\r\x1b[K\x1b[?7l", output.Palette(p.out).Dim(text.Shorten(line, max(width(p.out)-1, 40))), "\x1b[?7h")
-	p.drawn = true
-}
-
-// width returns that of a terminal, or 0.
-func width(w io.Writer) (columns int) {
-	if file, ok := w.(*os.File); ok {
-		columns, _, _ = term.GetSize(int(file.Fd())) // an error means that it is no terminal
+	if others := len(p.steps) - 1; others > 0 {
+		line = fmt.Sprintf("[%d drills] %s", others+1, line)
 	}
-	return max(columns, 0)
+	// With wrapping off, a narrow terminal cuts the line, and it stays one line.
+	fmt.Fprint(out, "\r\x1b[K\x1b[?7l", output.Palette(out).Dim(text.Shorten(text.Clean(line), max(output.Columns(out)-1, 40))), "\x1b[?7h")
+	p.drawn = true
 }

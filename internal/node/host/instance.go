@@ -118,6 +118,12 @@ func (d *detachable) detach() {
 
 func (i *instance) Stop() { i.main.Signal(i.stopSignal, i.stopScope) }
 
+// StopAsInit implements node.InitImitator.
+func (i *instance) StopAsInit() { i.main.Signal(i.stopSignal, spawn.Init) }
+
+// DiedOfSignal implements node.InitImitator.
+func (i *instance) DiedOfSignal() bool { return i.main.Exited().Signaled }
+
 // StopSignal implements node.Signaller.
 func (i *instance) StopSignal() syscall.Signal { return i.stopSignal }
 

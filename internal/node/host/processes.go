@@ -4,9 +4,12 @@ package host
 
 import (
 	"context"
+	"errors"
 	"net/netip"
+	"slices"
 	"syscall"
 
+	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/node/proc"
 	"github.com/sonde/sonde/internal/node/spawn"
 )
@@ -70,4 +73,34 @@ func (s *Sandbox) signalAll(container string, signal syscall.Signal) error {
 		p.Signal(signal, spawn.Tree)
 	}
 	return nil
+}
+
+var _ node.Inspector = (*Sandbox)(nil)
+
+// Servers implements node.Inspector.
+func (s *Sandbox) Servers(ctx context.Context, container string) ([]proc.Process, error) {
+	processes, err := s.Processes(ctx, container)
+	if err != nil {
+		return nil, err
+	}
+	return proc.Servers(processes)
+}
+
+// Zombies implements node.Inspector. On the host, Sonde itself reaps what the PID 1
+// of a container would have to, so the count would say nothing.
+func (s *Sandbox) Zombies(context.Context, string) ([]proc.Process, error) {
+	return nil, errors.ErrUnsupported
+}
+
+// SignalProcess implements node.Inspector.
+func (s *Sandbox) SignalProcess(ctx context.Context, container string, pid int, signal syscall.Signal) error {
+	processes, err := s.Processes(ctx, container)
+	if err != nil {
+		return err
+	}
+	// Once the process has ended, its PID may be someone else's.
+	if !slices.ContainsFunc(processes, func(p proc.Process) bool { return p.PID == pid }) {
+		return syscall.ESRCH
+	}
+	return syscall.Kill(pid, signal)
 }

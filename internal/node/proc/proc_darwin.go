@@ -27,3 +27,6 @@ func All() ([]Process, error) {
 
 // Listeners is not offered: macOS tells a process's sockets only through libproc, which needs cgo.
 func Listeners([]Process) ([]netip.AddrPort, error) { return nil, errors.ErrUnsupported }
+
+// Servers is not offered, for the same reason.
+func Servers([]Process) ([]Process, error) { return nil, errors.ErrUnsupported }

@@ -3,6 +3,7 @@ package proc
 import (
 	"net/netip"
 	"os"
+	"slices"
 	"strconv"
 )
 
@@ -27,7 +28,29 @@ func All() ([]Process, error) {
 
 // Listeners returns the TCP addresses that these processes listen on.
 func Listeners(processes []Process) ([]netip.AddrPort, error) {
-	open := map[string]bool{}
+	listening, err := listenersOf(processes)
+	var addrs []netip.AddrPort
+	for _, l := range listening {
+		addrs = append(addrs, l.addr)
+	}
+	return addrs, err
+}
+
+// Servers returns those of the processes that hold a listening TCP socket.
+func Servers(processes []Process) ([]Process, error) {
+	listening, err := listenersOf(processes)
+	return slices.DeleteFunc(slices.Clone(processes), func(p Process) bool {
+		return !slices.ContainsFunc(listening, func(l heldListener) bool { return slices.Contains(l.holders, p.PID) })
+	}), err
+}
+
+type heldListener struct {
+	addr    netip.AddrPort
+	holders []int
+}
+
+func listenersOf(processes []Process) ([]heldListener, error) {
+	open := map[string][]int{}
 	for _, p := range processes {
 		dir := "/proc/" + strconv.Itoa(p.PID) + "/fd/"
 		entries, err := os.ReadDir(dir)
@@ -36,7 +59,7 @@ func Listeners(processes []Process) ([]netip.AddrPort, error) {
 		}
 		for _, entry := range entries {
 			if link, err := os.Readlink(dir + entry.Name()); err == nil {
-				open[link] = true
+				open[link] = append(open[link], p.PID)
 			}
 		}
 	}
@@ -45,11 +68,11 @@ func Listeners(processes []Process) ([]netip.AddrPort, error) {
 		return nil, err
 	}
 	v6, _ := os.ReadFile("/proc/net/tcp6") // absent without IPv6
-	var addrs []netip.AddrPort
+	var found []heldListener
 	for _, l := range ParseListeners(string(v4) + string(v6)) {
-		if open["socket:["+l.Inode+"]"] {
-			addrs = append(addrs, l.Addr)
+		if holders := open["socket:["+l.Inode+"]"]; holders != nil {
+			found = append(found, heldListener{l.Addr, holders})
 		}
 	}
-	return addrs, nil
+	return found, nil
 }

@@ -35,6 +35,8 @@ type Command struct {
 type Exit struct {
 	// Code is 128 plus the signal if one killed it.
 	Code int
+	// Signaled is true if a signal killed it.
+	Signaled bool
 	// Strays names the processes that were still running then.
 	Strays []string
 }

@@ -44,8 +44,10 @@ type shim struct {
 	// long as its group: a wrapper such as go run dies at once, and leaves its child
 	// to shut down.
 	draining bool
-	// felled is true if a signal killed the command, whose code then says nothing.
-	felled bool
+	// signaled is true if a signal killed the command, whose code then says nothing.
+	signaled bool
+	// initSignal is the signal that was sent with the scope Init, or 0.
+	initSignal syscall.Signal
 	// childEnded is told of SIGCHLD, which can merge, so reap drains.
 	childEnded chan os.Signal
 }
@@ -109,7 +111,7 @@ func (s *shim) supervise(linger bool, orders <-chan order, quit <-chan os.Signal
 			continue
 		}
 		if s.ended && !reported {
-			_ = reports.Encode(exited{Code: s.code, Strays: s.strays(empty)})
+			_ = reports.Encode(exited{Code: s.code, Signaled: s.signaled, Strays: s.strays(empty)})
 			reported = true
 		}
 		if s.ended && (empty || !linger) {
@@ -158,9 +160,11 @@ func (s *shim) reap() (empty bool) {
 			return subreaper || len(s.below()) == 0
 		case pid == 0:
 			return false
+		case status.Stopped():
+			resume(pid, status, s.initSignal)
 		case pid == s.pid && !s.ended:
-			s.ended, s.felled, s.code = true, status.Signaled(), exitCode(status)
-		case s.draining && s.felled:
+			s.ended, s.signaled, s.code = true, status.Signaled(), exitCode(status)
+		case s.draining && s.signaled:
 			s.code = exitCode(status)
 		}
 	}
@@ -187,7 +191,10 @@ func (s *shim) strays(empty bool) []string {
 
 // signal ignores errors, which mean that the process has just ended.
 func (s *shim) signal(o order) {
-	if o.Scope == Main {
+	if o.Scope == Init && !s.ended && s.initSignal == 0 && trace(s.pid) {
+		s.initSignal = o.Signal
+	}
+	if o.Scope == Main || o.Scope == Init {
 		if !s.ended {
 			_ = syscall.Kill(s.pid, o.Signal)
 		}
@@ -202,7 +209,7 @@ func (s *shim) signal(o order) {
 	}
 }
 
-// sweep kills until nothing is left, since a process can fork while it is hunted.
+// sweep kills until nothing is left, since a process can fork between two rounds.
 func (s *shim) sweep() {
 	for giveUp := time.Now().Add(sweepLimit); !s.reap() && time.Now().Before(giveUp); {
 		s.signal(order{syscall.SIGKILL, Tree})

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	_ "embed" // for the page
 	"html/template"
 	"io"
@@ -14,10 +15,16 @@ import (
 var pageSource string
 
 type page struct {
-	Title, File, Where, Tally, Caveat, Version string
-	Failed                                     bool
-	Cards                                      []card
-	Fix                                        *pageFix
+	Title, Tally, Version string
+	Failed                bool
+	Workloads             []pageWorkload
+}
+
+type pageWorkload struct {
+	// Title is empty if the page has only one workload.
+	Title, File, Where, Caveat string
+	Cards                      []card
+	Fix                        *pageFix
 }
 
 type pageFix struct {
@@ -38,20 +45,24 @@ type card struct {
 }
 
 // WriteHTML writes a page that needs no script and no other file.
-func (r *Report) WriteHTML(w io.Writer) error {
+func (s *Suite) WriteHTML(w io.Writer) error {
 	layout, err := template.New("page").Parse(pageSource)
 	if err != nil {
 		return err
 	}
-	p := page{
-		Title: text.Clean(r.Title()), File: text.Clean(r.Spec.Workload.File), Where: r.Where, Caveat: r.caveat(), Version: r.Version,
-		Tally: tally(r.Final()), Failed: count(r.Final(), drill.Fail) > 0, Cards: r.cards(r.Results),
-	}
-	if r.Fix != nil {
-		p.Fix = &pageFix{text.Clean(r.fixHeading()), r.Fix.Patch.Text, r.fixLines(), r.cards(r.Fix.Proof)}
-		if r.Fix.Refusal == nil {
-			p.Tally += ", after the fix"
+	p := page{Title: text.Clean(s.title()), Version: s.Version, Tally: tally(s.Final()), Failed: count(s.Final(), drill.Fail) > 0}
+	for _, r := range s.Reports {
+		workload := pageWorkload{File: text.Clean(r.Spec.Workload.File), Where: r.Where, Caveat: r.caveat(), Cards: r.cards(r.Results)}
+		if len(s.Reports) > 1 {
+			workload.Title = text.Clean(r.Title())
 		}
+		if r.Fix != nil {
+			workload.Fix = &pageFix{text.Clean(r.fixHeading()), cmp.Or(r.Fix.templateLines(), r.Fix.Patch.Text), r.fixLines(), r.cards(r.Fix.Proof)}
+		}
+		p.Workloads = append(p.Workloads, workload)
+	}
+	if slices.ContainsFunc(s.Reports, func(r *Report) bool { return r.Fix != nil && r.Fix.Refusal == nil }) {
+		p.Tally += ", after the fix"
 	}
 	return layout.Execute(w, p)
 }

@@ -1,7 +1,9 @@
 package report
 
 import (
+	"cmp"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/sonde/sonde/health"
@@ -32,9 +34,11 @@ type jsonDrill struct {
 }
 
 type jsonSuggestion struct {
-	Summary  string       `json:"summary"`
-	Evidence string       `json:"evidence"`
-	Changes  []jsonChange `json:"changes"`
+	Summary      string       `json:"summary"`
+	Evidence     string       `json:"evidence"`
+	Changes      []jsonChange `json:"changes"`
+	PreStopSleep int32        `json:"preStopSleepSeconds,omitempty"`
+	PodGrace     int32        `json:"terminationGracePeriodSeconds,omitempty"`
 	jsonPatch
 }
 
@@ -51,25 +55,44 @@ type jsonPatch struct {
 }
 
 type jsonFix struct {
-	Applied bool   `json:"applied"`
-	Reason  string `json:"reason,omitempty"`
+	Applied bool     `json:"applied"`
+	Reason  string   `json:"reason,omitempty"`
+	Files   []string `json:"files"`
 	jsonPatch
 	Before []jsonDrill `json:"before"`
 	After  []jsonDrill `json:"after"`
 }
 
-// WriteJSON writes the report as one object.
-func (r *Report) WriteJSON(w io.Writer) error {
-	doc := jsonReport{Drills: r.jsonDrills(r.Final())}
-	if f := r.Fix; f != nil {
-		doc.Fix = &jsonFix{Applied: f.Refusal == nil, jsonPatch: jsonPatch(f.Patch), Before: r.jsonDrills(r.Results), After: r.jsonDrills(f.Proof)}
-		if f.Refusal != nil {
-			doc.Fix.Reason = f.Refusal.Error()
+// WriteJSON writes all results as one object.
+func (s *Suite) WriteJSON(w io.Writer) error {
+	var doc jsonReport
+	for _, r := range s.Reports {
+		doc.Drills = append(doc.Drills, r.jsonDrills(r.Final())...)
+		if r.Fix != nil {
+			doc.Fix = cmp.Or(doc.Fix, &jsonFix{Applied: true, Files: []string{}, After: []jsonDrill{}})
+			doc.Fix.add(r)
 		}
 	}
 	encoder := output.NewJSONEncoder(w)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(doc)
+}
+
+func (j *jsonFix) add(r *Report) {
+	f := r.Fix
+	if f.Refusal != nil && j.Applied {
+		j.Applied, j.Reason = false, f.Refusal.Error()
+	}
+	if j.Text != "" {
+		j.Text += "---\n"
+	}
+	j.Type, j.Text = cmp.Or(j.Type, f.Patch.Type), j.Text+f.Patch.Text
+	for _, file := range f.Files {
+		if !slices.Contains(j.Files, file) {
+			j.Files = append(j.Files, file)
+		}
+	}
+	j.Before, j.After = append(j.Before, r.jsonDrills(r.Results)...), append(j.After, r.jsonDrills(f.Proof)...)
 }
 
 func (r *Report) jsonDrills(results []*drill.Result) []jsonDrill {
@@ -92,6 +115,7 @@ func (r *Report) jsonSuggestion(result *drill.Result) *jsonSuggestion {
 		return nil
 	}
 	s := &jsonSuggestion{Summary: result.Suggestion.Summary, Evidence: result.Suggestion.Evidence, jsonPatch: jsonPatch(r.patch(result))}
+	s.Changes, s.PreStopSleep, s.PodGrace = []jsonChange{}, result.Suggestion.PreStopSleep, result.Suggestion.PodGrace
 	for _, change := range result.Suggestion.Changes {
 		s.Changes = append(s.Changes, jsonChange(change))
 	}

@@ -21,7 +21,7 @@ type junitCounts struct {
 type junitSuites struct {
 	XMLName xml.Name `xml:"testsuites"`
 	junitCounts
-	Suite junitSuite `xml:"testsuite"`
+	Suites []junitSuite `xml:"testsuite"`
 }
 
 type junitSuite struct {
@@ -35,6 +35,7 @@ type junitCase struct {
 	File      string        `xml:"file,attr"`
 	Time      string        `xml:"time,attr"`
 	Failure   *junitMessage `xml:"failure"`
+	Error     *junitMessage `xml:"error"`
 	Skipped   *junitMessage `xml:"skipped"`
 	Out       string        `xml:"system-out,omitempty"`
 }
@@ -44,13 +45,26 @@ type junitMessage struct {
 	Text    string `xml:",chardata"`
 }
 
-// WriteJUnit writes a test case for each drill and container.
-func (r *Report) WriteJUnit(w io.Writer) error {
-	results := r.Final()
-	counts := junitCounts{Name: text.Clean(r.Title()), Tests: len(results), Failures: count(results, drill.Fail), Skipped: count(results, drill.Skipped)}
-	doc := junitSuites{junitCounts: counts, Suite: junitSuite{junitCounts: counts}}
-	for _, result := range results {
-		doc.Suite.Cases = append(doc.Suite.Cases, r.junitCase(result))
+func countsOf(name string, results []*drill.Result) junitCounts {
+	c := junitCounts{Name: text.Clean(name), Tests: len(results), Failures: count(results, drill.Fail), Skipped: count(results, drill.Skipped)}
+	for _, r := range results {
+		if r.Blocked {
+			c.Errors, c.Skipped = c.Errors+1, c.Skipped-1
+		}
+	}
+	return c
+}
+
+// WriteJUnit writes a test suite for each workload, with a test case for each drill
+// and container. A drill that could not be judged is an error.
+func (s *Suite) WriteJUnit(w io.Writer) error {
+	doc := junitSuites{junitCounts: countsOf(s.title(), s.Final())}
+	for _, r := range s.Reports {
+		suite := junitSuite{junitCounts: countsOf(r.Title(), r.Final())}
+		for _, result := range r.Final() {
+			suite.Cases = append(suite.Cases, r.junitCase(result))
+		}
+		doc.Suites = append(doc.Suites, suite)
 	}
 	data, err := xml.MarshalIndent(doc, "", "  ")
 	if err == nil {
@@ -73,12 +87,14 @@ func (r *Report) junitCase(result *drill.Result) junitCase {
 		lines = append(lines, "| "+line)
 	}
 	message := &junitMessage{lines[0], strings.Join(lines, "\n")}
-	switch result.Outcome {
-	case drill.Fail:
+	switch {
+	case result.Blocked:
+		c.Error = message
+	case result.Outcome == drill.Fail:
 		c.Failure = message
-	case drill.Skipped:
+	case result.Outcome == drill.Skipped:
 		c.Skipped = message
-	case drill.Pass:
+	default:
 		c.Out = message.Text
 	}
 	return c

@@ -2,6 +2,7 @@
 package report
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,11 +13,42 @@ import (
 	"github.com/sonde/sonde/internal/text"
 )
 
-// A Report is one run of sonde test.
-type Report struct {
+// A Suite is one run of sonde test.
+type Suite struct {
 	// Version is the release of Sonde.
 	Version string
-	Spec    *podspec.Spec
+	Reports []*Report
+}
+
+// Final returns the final results of all workloads.
+func (s *Suite) Final() (all []*drill.Result) {
+	for _, r := range s.Reports {
+		all = append(all, r.Final()...)
+	}
+	return all
+}
+
+// Patches returns the fixes that could not be written, as YAML documents.
+func (s *Suite) Patches() string {
+	var patches []string
+	for _, r := range s.Reports {
+		if r.Fix.NeedsPatch() {
+			patches = append(patches, r.Fix.Patch.Text)
+		}
+	}
+	return strings.Join(patches, "---\n")
+}
+
+func (s *Suite) title() string {
+	if len(s.Reports) == 1 {
+		return s.Reports[0].Title()
+	}
+	return text.Count(len(s.Reports), "workload")
+}
+
+// A Report is the test of one workload.
+type Report struct {
+	Spec *podspec.Spec
 	// Where says where the app ran.
 	Where string
 	// Results are those of the manifest as it was given.
@@ -27,7 +59,10 @@ type Report struct {
 
 // A Fix is what came of --fix.
 type Fix struct {
-	// Refusal says why the file was not changed, or is nil.
+	// Files were changed. Note says if they got an equivalent fix.
+	Files []string
+	Note  string
+	// Refusal says why the fix, or a part of it, was not written, or is nil.
 	Refusal error
 	Patch   fix.Patch
 	// Made holds the results whose suggestions were taken.
@@ -35,6 +70,17 @@ type Fix struct {
 	// Proof holds the latest result of each drill that was run again.
 	Proof []*drill.Result
 }
+
+// templateLines returns the lines that a chart's template needs, if no value reaches the field.
+func (f *Fix) templateLines() string {
+	if refusal, ok := errors.AsType[*fix.Refusal](f.Refusal); ok && refusal.Template != "" {
+		return refusal.Lines
+	}
+	return ""
+}
+
+// NeedsPatch reports whether the user must apply the fix as a patch. It is false for nil.
+func (f *Fix) NeedsPatch() bool { return f != nil && f.Refusal != nil && f.templateLines() == "" }
 
 // Final returns the results for the manifest as it now stands in its file.
 func (r *Report) Final() []*drill.Result {
@@ -93,7 +139,7 @@ func details(r *drill.Result) (all []detail) {
 		}
 	}
 	if r.LowerBound && r.Measured != "" {
-		add("measured", r.Measured+"; a lower bound")
+		add("measured", r.Measured+"; times are lower bounds")
 	} else {
 		add("measured", r.Measured)
 	}
@@ -115,7 +161,7 @@ func outputLines(r *drill.Result) (lines []string) {
 	return lines
 }
 
-// caveat explains "a lower bound", if any result is one.
+// caveat explains "lower bounds", if any result is one.
 func (r *Report) caveat() string {
 	if !slices.ContainsFunc(r.Results, func(r *drill.Result) bool { return r.LowerBound && r.Measured != "" }) {
 		return ""

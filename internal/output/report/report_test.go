@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/internal/output/report"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/manifest"
@@ -46,7 +47,7 @@ func TestTheAppsTextStaysText(t *testing.T) {
 	r := sample()
 	var terminal strings.Builder
 	report.Terminal{Out: &terminal}.Results(r)
-	page, junit := written(t, r.WriteHTML), written(t, r.WriteJUnit)
+	page, junit := written(t, suiteOf(r).WriteHTML), written(t, suiteOf(r).WriteJUnit)
 	for _, out := range []string{terminal.String(), page, junit} {
 		if strings.ContainsAny(out, "\x1b\x00") {
 			t.Errorf("a control character in %q", out)
@@ -77,10 +78,11 @@ func TestTerminalWrapsAndNamesTheCPULimit(t *testing.T) {
 
 start     FAIL      it needs 5 s to start, and its probe can
                     kill it after 2 s
-          measured  5 s; a lower bound
+          measured  5 s; times are lower bounds
 
 1 failed.
-Times are lower bounds: the CPU limit of 200m was not in force. Run the image to apply it.
+Times are lower bounds: the CPU limit of 200m was not in
+force. Run the image to apply it.
 `
 	if got.String() != want {
 		t.Errorf("got\n%s", &got)
@@ -92,8 +94,44 @@ func TestJSONIsOfTheFileAsItStands(t *testing.T) {
 		r := sample()
 		r.Fix = &report.Fix{Refusal: refusal, Proof: []*drill.Result{{Drill: drill.Start, Container: "app", Outcome: drill.Pass}}}
 		var doc struct{ Drills []struct{ Outcome string } }
-		if err := json.Unmarshal([]byte(written(t, r.WriteJSON)), &doc); err != nil || len(doc.Drills) != 2 || doc.Drills[0].Outcome != want {
+		if err := json.Unmarshal([]byte(written(t, suiteOf(r).WriteJSON)), &doc); err != nil || len(doc.Drills) != 2 || doc.Drills[0].Outcome != want {
 			t.Errorf("with refusal %v: %v, %v", refusal, doc, err)
 		}
 	}
 }
+
+func suiteOf(reports ...*report.Report) *report.Suite { return &report.Suite{Reports: reports} }
+
+func TestJUnitHasASuiteForEachWorkloadAndAnErrorForWhatWasNotJudged(t *testing.T) {
+	second := sample()
+	second.Results[1].Blocked = true
+	var doc struct {
+		Tests   int `xml:"tests,attr"`
+		Errors  int `xml:"errors,attr"`
+		Skipped int `xml:"skipped,attr"`
+		Suites  []struct {
+			Errors []string `xml:"testcase>error"`
+		} `xml:"testsuite"`
+	}
+	junit := written(t, suiteOf(sample(), second).WriteJUnit)
+	err := xml.Unmarshal([]byte(junit), &doc)
+	if err != nil || doc.Tests != 4 || doc.Errors != 1 || doc.Skipped != 1 || len(doc.Suites) != 2 || len(doc.Suites[0].Errors) != 0 || len(doc.Suites[1].Errors) != 1 {
+		t.Errorf("%v in %s", err, junit)
+	}
+}
+
+func TestLinesForATemplateAreShownAndAreNoPatch(t *testing.T) {
+	r := sample()
+	r.Fix = &report.Fix{Refusal: templateRefusal{&fix.Refusal{Template: "templates/web.yaml", Lines: "lifecycle:\n  preStop: {}\n"}}, Patch: fix.Patch{Text: "kind: Pod\n"}}
+	var got strings.Builder
+	report.Terminal{Out: &got}.Fix(r)
+	if !strings.Contains(got.String(), "    lifecycle:\n      preStop: {}\n") || suiteOf(r).Patches() != "" {
+		t.Errorf("patches %q, and:\n%s", suiteOf(r).Patches(), &got)
+	}
+}
+
+type templateRefusal struct{ refusal *fix.Refusal }
+
+func (templateRefusal) Error() string   { return "no value reaches the field" }
+func (templateRefusal) Advice() string  { return "add these lines" }
+func (r templateRefusal) Unwrap() error { return r.refusal }

@@ -1,11 +1,11 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/text"
@@ -15,8 +15,30 @@ import (
 type Terminal struct {
 	Out    io.Writer
 	Colour text.Palette
-	// Width is where lines are wrapped; 0 means nowhere.
+	// Width is where lines are wrapped. 0 is for a log: details are wrapped at
+	// logWidth, and each verdict stays on one line, for grep.
 	Width int
+}
+
+const logWidth = 120
+
+// Gap separates two workloads.
+func (t Terminal) Gap() { fmt.Fprintln(t.Out) }
+
+// Total sums up several workloads.
+func (t Terminal) Total(s *Suite) {
+	fmt.Fprintf(t.Out, "\n%s\n", t.Colour.Bold(fmt.Sprintf("%s: %s.", s.title(), tally(s.Final()))))
+	for _, r := range s.Reports {
+		var failed []string
+		for _, result := range r.Final() {
+			if result.Outcome == drill.Fail && !slices.Contains(failed, string(result.Drill)) {
+				failed = append(failed, string(result.Drill))
+			}
+		}
+		if len(failed) > 0 {
+			t.wrap("  ", 2, text.Clean(r.Title()+" fails "+text.List(failed)))
+		}
+	}
 }
 
 // Results writes the table of the first run.
@@ -25,7 +47,9 @@ func (t Terminal) Results(r *Report) {
 	t.table(r.Results)
 	fmt.Fprintf(t.Out, "\n%s.\n", tally(r.Results))
 	if caveat := r.caveat(); caveat != "" {
-		fmt.Fprintln(t.Out, t.Colour.Dim(caveat))
+		for _, line := range text.Wrap(caveat, t.Width) {
+			fmt.Fprintln(t.Out, t.Colour.Dim(line))
+		}
 	}
 }
 
@@ -38,30 +62,46 @@ func (t Terminal) Offer(r *Report) {
 
 // Fix writes what --fix did, and how the drills went after it.
 func (t Terminal) Fix(r *Report) {
-	fmt.Fprintf(t.Out, "\n%s\n", t.Colour.Bold(text.Clean(r.fixHeading()+":")))
+	t.Gap()
+	for _, line := range text.Wrap(text.Clean(r.fixHeading()+":"), t.Width) {
+		fmt.Fprintln(t.Out, t.Colour.Bold(line))
+	}
 	for _, line := range r.fixLines() {
 		t.wrap("  ", 2, line)
+	}
+	for line := range strings.Lines(r.Fix.templateLines()) {
+		fmt.Fprintln(t.Out, "    "+text.Clean(strings.TrimSuffix(line, "\n")))
 	}
 	if len(r.Fix.Proof) > 0 {
 		fmt.Fprintf(t.Out, "\n%s\n", t.Colour.Bold("With the fix:"))
 		t.table(r.Fix.Proof)
 		fmt.Fprintf(t.Out, "\n%s.\n", tally(Overlay(r.Results, r.Fix.Proof)))
 	}
-	if r.Fix.Refusal != nil {
-		fmt.Fprintf(t.Out, "Apply the patch on standard output with kubectl patch --type %s --patch-file FILE, or list it under patches in a kustomization.\n", r.Fix.Patch.Type)
+	if r.Fix.NeedsPatch() {
+		t.wrap("", 0, fmt.Sprintf("Apply the patch on standard output with kubectl patch --type %s --patch-file FILE, or list it under patches in a kustomization.", r.Fix.Patch.Type))
 	}
 }
 
 func (r *Report) fixHeading() string {
-	if r.Fix.Refusal != nil {
-		return fmt.Sprintf("Made a patch, since %v", r.Fix.Refusal)
+	switch f := r.Fix; {
+	case f.Refusal == nil:
+		return "Changed " + text.List(f.Files)
+	case len(f.Files) > 0:
+		return fmt.Sprintf("Changed %s, but not all of the fix is there, since %v", text.List(f.Files), f.Refusal)
+	case f.NeedsPatch():
+		return fmt.Sprintf("Made a patch, since %v", f.Refusal)
 	}
-	return "Changed " + r.Spec.Workload.File
+	return fmt.Sprintf("Changed nothing, since %v", r.Fix.Refusal)
 }
 
 func (r *Report) fixLines() (lines []string) {
 	for _, made := range r.Fix.Made {
 		lines = append(lines, text.Clean(fmt.Sprintf("container %q: %s", made.Container, made.Suggestion.Summary)))
+	}
+	for _, line := range []string{r.Fix.Note, text.HintOf(r.Fix.Refusal)} {
+		if line != "" {
+			lines = append(lines, text.Clean(line))
+		}
 	}
 	return lines
 }
@@ -102,7 +142,7 @@ func (t Terminal) row(r *drill.Result) {
 	case drill.Pass:
 	}
 	const indent = nameWidth + outcomeWidth
-	t.wrap(t.Colour.Bold(pad(string(r.Drill), nameWidth))+paint(pad(word, outcomeWidth)), indent, text.Clean(r.Message))
+	t.write(t.Colour.Bold(pad(string(r.Drill), nameWidth))+paint(pad(word, outcomeWidth)), indent, t.Width, text.Clean(r.Message))
 	for _, d := range details(r) {
 		paint := t.Colour.Dim
 		if d.Label == "fix" || d.Label == "hint" {
@@ -119,17 +159,19 @@ func (t Terminal) row(r *drill.Result) {
 
 func pad(s string, width int) string { return fmt.Sprintf("%-*s", width, s) }
 
-// wrap writes a paragraph after a prefix that takes up indent columns.
 func (t Terminal) wrap(prefix string, indent int, paragraph string) {
+	t.write(prefix, indent, cmp.Or(t.Width, logWidth), paragraph)
+}
+
+// write writes a paragraph after a prefix that takes up indent columns.
+func (t Terminal) write(prefix string, indent, width int, paragraph string) {
 	const narrowest = 30
-	room := t.Width - indent
-	line := ""
-	for word := range strings.FieldsSeq(paragraph) {
-		if line != "" && room >= narrowest && utf8.RuneCountInString(line+" "+word) > room {
-			fmt.Fprintln(t.Out, prefix+line)
-			prefix, line = pad("", indent), ""
-		}
-		line = strings.TrimPrefix(line+" "+word, " ")
+	room := width - indent
+	if room < narrowest {
+		room = 0
 	}
-	fmt.Fprintln(t.Out, prefix+line)
+	for _, line := range text.Wrap(paragraph, room) {
+		fmt.Fprintln(t.Out, prefix+line)
+		prefix = pad("", indent)
+	}
 }
