@@ -50,20 +50,20 @@ var faults = []string{
 	`command: [sleep, "3600"], readinessProbe: {exec: {command: [sh, -c, 'sleep 600 & sleep 600']}, periodSeconds: 5}`,
 }
 
-// A tally counts the events that show that the faults did happen.
-type tally struct{ started, failed, errored atomic.Int64 }
+// An eventCounts counts the events that prove that the faults happened.
+type eventCounts struct{ started, failed, errored atomic.Int64 }
 
-func (t *tally) Write(p []byte) (int, error) {
+func (t *eventCounts) Write(p []byte) (int, error) {
 	t.started.Add(int64(bytes.Count(p, []byte("Started container"))))
 	t.failed.Add(int64(bytes.Count(p, []byte("probe failed"))))
 	t.errored.Add(int64(bytes.Count(p, []byte("probe errored"))))
 	return len(p), nil
 }
 
-// An opening keeps the start of what is written to it.
-type opening []byte
+// A headWriter keeps the first bytes that are written to it.
+type headWriter []byte
 
-func (o *opening) Write(p []byte) (int, error) {
+func (o *headWriter) Write(p []byte) (int, error) {
 	*o = append(*o, p[:min(len(p), 500-len(*o))]...)
 	return len(p), nil
 }
@@ -71,7 +71,7 @@ func (o *opening) Write(p []byte) (int, error) {
 // runPod is sonde run --local, in this process.
 func runPod(t *testing.T, container string, life time.Duration, format string, out io.Writer) {
 	manifest := `{apiVersion: v1, kind: Pod, metadata: {name: p}, spec: {terminationGracePeriodSeconds: 2, containers: [{name: app, ` + container + `}]}}`
-	var complaint opening
+	var complaint headWriter
 	streams := &cli.Streams{In: strings.NewReader(manifest), Out: out, Err: &complaint}
 	if code := cli.Execute(context.Background(), run.New(streams), streams, []string{"--local", "-o", format, "--for", life.String(), "-"}); code > 1 {
 		t.Errorf("exit %d for %s: %s", code, container, complaint)
@@ -107,10 +107,10 @@ func take(t *testing.T) sample {
 }
 
 func TestSoak(t *testing.T) {
-	runPod(t, `command: ["true"]`, time.Millisecond, "text", io.Discard) // opens what stays open: the poller, the signal loop
+	runPod(t, `command: ["true"]`, time.Millisecond, "text", io.Discard) // starts the poller and the signal loop, which never end
 	before, idle := take(t), goleak.IgnoreCurrent()
 	end := time.Now().Add(*length)
-	var seen tally
+	var seen eventCounts
 	var wg sync.WaitGroup
 	for i := range *pods {
 		port, err := puppet.FreePort()
@@ -122,7 +122,7 @@ func TestSoak(t *testing.T) {
 		wg.Go(func() {
 			random := rand.New(rand.NewPCG(1, uint64(i)))
 			time.Sleep(*length / 10 * time.Duration(i) / time.Duration(*pods))
-			// Half of the pods last the whole time. Back-off quietens those, so the rest are made anew.
+			// Half of the pods run the whole time. Back-off makes those restart rarely, so the others are recreated.
 			for left := time.Until(end); left > time.Second; left = time.Until(end) {
 				if round%2 == 1 {
 					left = min(left, time.Duration(10+random.IntN(20))*time.Second)

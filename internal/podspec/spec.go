@@ -11,7 +11,7 @@ import (
 	"github.com/sonde/sonde/manifest"
 )
 
-// A Spec is a pod to run, and the input that it draws on.
+// A Spec is a pod to run, and the input that has its ConfigMaps, Secrets and Services.
 type Spec struct {
 	// Pod is the workload's pod as the flags changed it, with a UID. It may lack
 	// containers that the workload has, so match the two by name.

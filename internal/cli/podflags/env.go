@@ -38,7 +38,7 @@ func (f *Flags) variables() ([]manifest.Variable, error) {
 	return all, nil
 }
 
-// readEnvFile expands nothing, since passwords hold dollar signs.
+// readEnvFile does not expand $NAME, because passwords can contain dollar signs.
 func readEnvFile(path string) ([]manifest.Variable, error) {
 	data, err := os.ReadFile(path)
 	if err == nil {

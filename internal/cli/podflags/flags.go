@@ -88,7 +88,7 @@ func (f *Flags) RunTogether() { f.together = true }
 // plan has no Specs.
 func (f *Flags) Except(names []string) { f.except = names }
 
-// mode refuses flags that would have no effect, since the user expects one.
+// mode returns where the app runs, and refuses flags that have no effect there.
 func (f *Flags) mode(cmd *cobra.Command, command []string) (plan.Mode, error) {
 	mode := plan.Images
 	switch {
