@@ -84,7 +84,9 @@ func handler(c *discover.Check, ran, written *corev1.Container) corev1.ProbeHand
 		return h
 	}
 	number, port := c.Port.Number, intstr.FromInt32(c.Port.Number)
-	if i := slices.IndexFunc(ran.Ports, func(p corev1.ContainerPort) bool { return p.ContainerPort == number && p.Protocol != corev1.ProtocolUDP }); i >= 0 {
+	if i := slices.IndexFunc(ran.Ports, func(p corev1.ContainerPort) bool {
+		return p.ContainerPort == number && p.Protocol != corev1.ProtocolUDP
+	}); i >= 0 {
 		number, port = written.Ports[i].ContainerPort, intstr.FromInt32(written.Ports[i].ContainerPort)
 		if name := written.Ports[i].Name; name != "" {
 			port = intstr.FromString(name)
