@@ -45,7 +45,7 @@ func (c *Client) Manifests(ctx context.Context, scope Scope) (set *manifest.Set,
 		return nil, nil, err
 	}
 	if err := c.addNamespaces(ctx, a.set, scope.Namespace); err != nil {
-		warnings = append(warnings, text.Hint(err, "without the namespace's labels, a service mesh that they switch on is not seen"))
+		warnings = append(warnings, text.Hint(err, "without the namespace's labels, Sonde cannot tell whether a service mesh is on"))
 	}
 	return a.set, warnings, nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/diagnose"
 	"github.com/sonde/sonde/internal/kube"
+	"github.com/sonde/sonde/internal/quirk"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/probe"
@@ -40,16 +41,18 @@ func (a *analysis) conclude() {
 		a.set(ProtocolMismatch, a.repeat.finding.Cause, a.repeat.finding.Hint)
 	case p.effect == mayKill && (a.repeat == nil || !a.repeat.showsFault()):
 		a.set(Unknown, "Sonde cannot tell whether that probe killed it, or why", "read its log, and run this again soon after its next restart"+a.offerProbe("repeat the probe now"))
-	case a.relayed() && seen.status == http.StatusInternalServerError:
-		a.set(Unknown, "a sidecar makes the attempts, and answers 500 whenever it gets no answer from the app",
-			"read the log of the sidecar that listens on port %d, which has the real error", a.port())
+	case p.relay != nil && p.symptom.portClosed():
+		a.set(Unknown, "the probe goes through a sidecar, and that sidecar does not listen", "check why: %s", p.relay.logCommand)
+	case p.relay != nil && p.relay.hidesError && !a.repeat.findsCause(p):
+		a.set(Unknown, "the probe goes through a sidecar, which answers 500 whenever it gets no answer from the app",
+			"the sidecar's log has the real error (%s)%s", p.relay.logCommand, a.offerProbe("repeat the app's own probe"))
 	case seen.symptom.portClosed(), a.repeat != nil && (a.repeat.loopbackOnly || (a.repeat.closed() && seen.symptom == noSymptom)):
 		a.closedPort(seen)
 	default:
 		a.answered(seen)
 	}
-	if p.errored {
-		a.Hint = strings.TrimSuffix(a.Hint, "; "+diagnose.Discarded(p.kind)) + "; " + diagnose.Discarded(p.kind)
+	if discarded := quirk.Discarded(p.kind); p.errored && !strings.Contains(a.Hint, discarded) {
+		a.Hint += "; " + discarded
 	}
 }
 
@@ -67,26 +70,18 @@ func (a *analysis) effect() string {
 	case p.effect == kills:
 		return fmt.Sprintf("its %s probe kills it after %s", p.kind, age(p.lasted))
 	case p.effect == mayKill:
-		return fmt.Sprintf("it ends after %s, in a way that fits a kill by its %s probe", age(p.lasted), p.kind)
+		return fmt.Sprintf("it ends after %s, and may have been killed by its %s probe", age(p.lasted), p.kind)
 	case p.effect == becameUnready:
 		return fmt.Sprintf("it was ready, but has failed its %s probe for %s", p.kind, age(p.lasted))
 	case p.effect == neverReady:
 		return fmt.Sprintf("it has run for %s without passing its %s probe", age(p.lasted), p.kind)
 	case p.kind == health.Liveness:
-		return "its liveness probe can never fire, so a hang would go unnoticed"
+		return "its liveness probe can never restart it, so a hang would go unnoticed"
 	}
-	return fmt.Sprintf("its %s probe gives no result, so it stays ready whatever happens", p.kind)
+	return fmt.Sprintf("its %s probe gives no result, so the container stays ready whatever happens", p.kind)
 }
 
 func (a *analysis) port() int { return a.container.port(a.probe.kind) }
-
-// relayed reports whether Istio or sonde inject has aimed the probe at a sidecar.
-func (c *container) relayed(kind health.Kind) bool {
-	get := c.probe(kind).HTTPGet
-	return get != nil && strings.HasPrefix(get.Path, "/app-health/"+c.spec.Name+"/")
-}
-
-func (a *analysis) relayed() bool { return a.container.relayed(a.probe.kind) }
 
 // offerProbe returns words that suggest --probe, where that could help.
 func (a *analysis) offerProbe(purpose string) string {
@@ -108,7 +103,7 @@ func (a *analysis) answered(seen failure) {
 			a.Hint += a.offerProbe("see whether the port speaks TLS, or rejects the Host header")
 		}
 	case redirectLoop:
-		a.set(HTTPStatus, "the app redirects in a loop", "probe a path that answers by itself, or exempt this one from the redirect")
+		a.set(HTTPStatus, "the app redirects in a loop", "probe a path that does not redirect")
 	case notServing:
 		a.set(NotServing, cmp.Or(found.Cause, "its gRPC health service does not answer SERVING"), cmp.Or(found.Hint, a.saysNoHint()))
 	case commandFailed:
@@ -130,7 +125,7 @@ func (a *analysis) answered(seen failure) {
 }
 
 func (a *analysis) saysNoHint() string {
-	hint := "the app itself reports that it is not healthy; see in its log why"
+	hint := "the app itself reports that it is not healthy; check its log"
 	if a.probe.effect == kills && a.probe.neverPassed {
 		hint += "; if it only needs longer to start, " + a.longerStartWords()
 	}
@@ -185,11 +180,11 @@ func (a *analysis) timedOut(seen failure) {
 	why, hint := "the app does not answer within "+limit, "the handler is slow, or waits for a dependency or a free worker, or the app is frozen or short of CPU"
 	switch r := a.repeat; {
 	case a.container.probe(a.probe.kind).Exec != nil:
-		why, hint = "the probe's command does not end within "+limit, "its own start counts too, and is slow under a low CPU limit"
+		why, hint = "the probe's command does not end within "+limit, "the time to start the command counts too, and is long under a low CPU limit"
 	case seen.errored:
 		why, hint = "the app sends a status, but not the whole body within "+limit, "make the handler finish its checks before it writes"
 	case r != nil && r.failure.symptom == timedOut && r.answeredIn == 0:
-		why, hint = fmt.Sprintf("the app does not answer within %s, nor within %s", limit, text.Seconds(r.limit)),
+		why, hint = fmt.Sprintf("the app does not answer within its timeout of %s, or even within %s", limit, text.Seconds(r.limit)),
 			"a longer timeout would not help; the app is frozen, or waits for a dependency, or the port speaks another protocol"
 	case r != nil && r.failure.symptom == timedOut:
 		why = fmt.Sprintf("the app takes %s to answer, and timeoutSeconds allows %s", text.Seconds(r.answeredIn), limit)
@@ -222,24 +217,14 @@ func (a *analysis) hungUp(found diagnose.Finding) {
 }
 
 func (a *analysis) unknownPort() {
-	h := a.container.probe(a.probe.kind)
-	var name string
-	if h.HTTPGet != nil {
-		name = h.HTTPGet.Port.String()
-	} else if h.TCPSocket != nil {
-		name = h.TCPSocket.Port.String()
-	}
+	name := a.container.handler(a.probe.kind).UnknownPortName(a.container.spec)
 	var names []string
 	for _, declared := range a.container.spec.Ports {
 		if declared.Name != "" {
 			names = append(names, declared.Name)
 		}
 	}
-	hint := "it names no ports, so give the number"
-	if len(names) > 0 {
-		hint = "it declares " + text.QuotedList(names) + ": use a name from there, or the number"
-	}
-	a.set(UnknownPort, fmt.Sprintf("the container has no port named %q", name), hint)
+	a.set(UnknownPort, fmt.Sprintf("the container has no port named %q", name), quirk.UnknownPortFix(names))
 }
 
 func (a *analysis) wrongProtocol(seen failure) {
@@ -249,7 +234,7 @@ func (a *analysis) wrongProtocol(seen failure) {
 		a.set(ProtocolMismatch, port+"speaks plain HTTP, and the probe speaks HTTPS", "set httpGet.scheme: HTTP")
 	case strings.Contains(out, "remote error: tls: "):
 		a.set(ProtocolMismatch, port+"refuses the kubelet's TLS handshake",
-			"it may want a client certificate or a server name (SNI), and the kubelet sends neither; serve health on a port that asks for neither")
+			"the server may require a client certificate or a server name (SNI), and the kubelet sends neither; serve health on a port that asks for neither")
 	case strings.Contains(out, `response "\x15\x03`): // a TLS alert
 		a.set(ProtocolMismatch, port+"speaks TLS, and the probe speaks plain HTTP", "set httpGet.scheme: HTTPS")
 	case strings.Contains(out, `response "\x00\x00`): // an HTTP/2 frame

@@ -76,7 +76,7 @@ func holder(owners []kube.Ref) kube.Ref {
 // test passes the namespace's other workloads too, so that sonde test can start
 // those that this one depends on. Their names may be in Secrets, which only the
 // user's own kubectl reads.
-func (c *commands) test(owners []kube.Ref, cause Cause) string {
+func (c *commands) test(owners []kube.Ref, t *trouble) string {
 	workload := holder(owners)
 	kinds := []string{"deploy", "sts", "svc", "cm"}
 	if !slices.Contains(kinds, workload.ShortKind()) {
@@ -85,11 +85,14 @@ func (c *commands) test(owners []kube.Ref, cause Cause) string {
 	if c.usesSecrets[workload.Namespace] {
 		kinds = append(kinds, "secret")
 	}
-	drills := "start"
-	if cause == Timeout {
-		drills = "start,latency"
+	verb, drills := "test", " --drills start"
+	switch w, _ := c.template(workload, t.pod); {
+	case w != nil && !slices.ContainsFunc(podspec.Containers(&w.Pod.Spec), podspec.HasProbes):
+		verb, drills = "run", "" // the start drill needs a probe
+	case t.Cause == Timeout:
+		drills += ",latency"
 	}
-	return fmt.Sprintf("%s -o yaml | sonde test - --workload %s --drills %s", c.kubectl("get", strings.Join(kinds, ","), workload.Namespace), shellWord(workload.String()), drills)
+	return fmt.Sprintf("%s -o yaml | sonde %s - --workload %s%s", c.kubectl("get", strings.Join(kinds, ","), workload.Namespace), verb, shellWord(workload.String()), drills)
 }
 
 // patch turns the suggestion into a patch of the top owner, where one would last.
@@ -103,11 +106,10 @@ func (c *commands) patch(s *fix.Suggestion, t *trouble, owners []kube.Ref) *Sugg
 		s.Summary += fmt.Sprintf("; set that in the %s, since its controller would undo a patch", target.Kind)
 		return suggestion
 	}
-	set := manifest.Parse(target.String(), c.manifest(target, t.pod))
-	if len(set.Workloads) != 1 {
+	w, set := c.template(target, t.pod)
+	if w == nil {
 		return suggestion
 	}
-	w := set.Workloads[0]
 	if !sameTimings(podspec.Container(&w.Pod.Spec, s.Container), t.container.spec) {
 		s.Summary += fmt.Sprintf("; there is no patch, because this pod's probes are not those of the %s's template, which has changed or was rewritten by a webhook", target.Kind)
 		return suggestion
@@ -128,11 +130,22 @@ func (c *commands) patch(s *fix.Suggestion, t *trouble, owners []kube.Ref) *Sugg
 	return suggestion
 }
 
-// manifest returns the object as JSON. If it has not been read, the pod's spec
-// stands in for its template.
+// template returns a built-in object as a workload, or nil. If the object has not
+// been read, the pod's spec stands in for its template.
+func (c *commands) template(ref kube.Ref, pod *corev1.Pod) (*manifest.Workload, *manifest.Set) {
+	set := manifest.Parse(ref.String(), c.manifest(ref, pod))
+	if len(set.Workloads) != 1 {
+		return nil, nil
+	}
+	return set.Workloads[0], set
+}
+
 func (c *commands) manifest(ref kube.Ref, pod *corev1.Pod) []byte {
 	if controller := c.snapshot.Controller(ref); controller != nil {
 		return controller.JSON
+	}
+	if pod == nil {
+		return nil
 	}
 	var spec any = pod.Spec
 	if ref.Kind != "Pod" {

@@ -85,7 +85,7 @@ func removed(pod *corev1.Pod, cutoff time.Time) *trouble {
 	case reason == "Evicted":
 		t = newTrouble(pod, NotStarted, "the pod was evicted by its node"+notProbes, "raise its request or limit for the resource that the kubelet names, or use less of it")
 	case reason == "DeadlineExceeded":
-		t = newTrouble(pod, NotStarted, "the pod was stopped at its activeDeadlineSeconds"+notProbes, "raise that deadline, or see in its log what took so long")
+		t = newTrouble(pod, NotStarted, "the pod was stopped at its activeDeadlineSeconds"+notProbes, "raise that deadline, or check its log for what took so long")
 	default:
 		t = newTrouble(pod, NotStarted, "the pod's node refused it or stopped it"+notProbes, "look at the node: kubectl describe node "+pod.Spec.NodeName)
 	}
@@ -148,7 +148,7 @@ func (c *container) notStarted() *trouble {
 		t = newTrouble(c.pod, NotStarted, "the kubelet cannot start it"+notProbes, "correct what the kubelet names")
 	case c.runsOnce && c.running() && c.status.RestartCount == 0:
 		t = newTrouble(c.pod, NotStarted, fmt.Sprintf("this init container has run for %s, and the others wait for it%s", age(c.runningFor()), notProbes),
-			"see in its log what it waits for")
+			"check its log for what it waits for")
 		t.logged, t.young = currentInstance, c.runningFor() < stuckAfter
 		return t
 	default:

@@ -30,7 +30,7 @@ func (a *analysis) closedPort(seen failure) {
 		a.loopbackOnly()
 		return
 	case !p.neverPassed && p.effect != mayKill:
-		a.set(Unknown, fmt.Sprintf("port %d was open, and now refuses connections although the container still runs", port), "see in its log why the server stopped")
+		a.set(Unknown, fmt.Sprintf("port %d was open, and now refuses connections although the container still runs", port), "check its log for why the server stopped")
 		if seen.symptom == noGRPCConnection {
 			a.set(Timeout, fmt.Sprintf("port %d no longer sets up a gRPC connection in time", port), "the server has stopped, or is frozen or short of CPU; see its log")
 		}
@@ -40,10 +40,10 @@ func (a *analysis) closedPort(seen failure) {
 	case r != nil && len(r.otherPorts) > 0 && (p.effect != kills || !c.expects(port, r.otherPorts[0])):
 		a.wrongPort(r.otherPorts[0])
 		if p.effect == kills {
-			a.addCaveat("if the app opens port %d later than that one, it is only slow to start", port)
+			a.addCaveat("if the app opens port %d first and port %d later, it is only slow to start", r.otherPorts[0], port)
 		}
 		return
-	case r != nil && !r.closed(), a.relayed():
+	case r != nil && !r.closed():
 	case a.guessAddress(), a.saysItListens(seen):
 		return
 	}
@@ -56,14 +56,14 @@ func (a *analysis) closedPort(seen failure) {
 		if r != nil && !r.closed() && c.runningFor() < p.lasted {
 			a.addCaveat("this instance opened the port sooner, so either its start time varies, or its server stops after a while")
 		}
-		a.set(SlowStart, why, "give it longer to start; if the port still does not open, see in its log what the app waits for")
+		a.set(SlowStart, why, "give it longer to start; if the port still does not open, check its log for what the app waits for")
 		if peer == nil && r == nil {
 			a.addCaveat("an app that listens on loopback or on another port gives the same events%s", a.offerProbe("check"))
 		}
 	case r != nil && !r.closed():
 		a.set(Unknown, fmt.Sprintf("port %d was closed, but is open now", port), "it may be ready at its next probe, so run this again")
 	case r != nil || peer != nil:
-		a.set(Unknown, fmt.Sprintf("port %d has not opened", port), "see in its log whether the app is still starting, waits for something, or listens on another port or on IPv6 only")
+		a.set(Unknown, fmt.Sprintf("port %d has not opened", port), "check its log; the app may still be starting, wait for something, or listen on another port or on IPv6 only")
 	default:
 		a.set(Unknown, fmt.Sprintf("port %d refuses connections", port),
 			"the app is still starting or waits for something, or it listens on loopback or on another port"+a.offerProbe("find out"))
@@ -104,7 +104,7 @@ func (a *analysis) saysItListens(seen failure) bool {
 			continue
 		}
 		a.set(Unknown, fmt.Sprintf("the app says that it listens on port %d, but the kubelet cannot connect", l.port),
-			"it may listen on loopback only, or on IPv6 only, or have stopped listening"+a.offerProbe("find out"))
+			"the app may listen on loopback only, or on IPv6 only, or have stopped listening"+a.offerProbe("find out"))
 		if seen.symptom == noGRPCConnection {
 			a.Hint = "the port may not speak gRPC in plain text, or the app may listen on loopback only" + a.offerProbe("find out")
 		}

@@ -54,6 +54,12 @@ func (r *repeat) showsFault() bool {
 	return r.loopbackOnly || len(r.otherPorts) > 0 || (r.failure.symptom != noSymptom && !r.closed())
 }
 
+// findsCause reports whether the repeat, which may be nil, explains a probe whose
+// events do not.
+func (r *repeat) findsCause(p *failingProbe) bool {
+	return r != nil && (r.loopbackOnly || r.overrides(p))
+}
+
 // overrides reports whether the repeat says more than the kubelet's event. It
 // cannot explain a kill that had another symptom, since that was another instance.
 func (r *repeat) overrides(p *failingProbe) bool {
@@ -76,7 +82,7 @@ func (in *investigation) repeatProbe(ctx context.Context, t *trouble, log []kube
 	c, kind := t.container, t.probe.kind
 	t.probe.tried = true
 	switch {
-	case t.probe.symptom == unknownPort, c.probe(kind).Exec != nil:
+	case t.probe.symptom == unknownPort, c.probe(kind).Exec != nil, t.probe.relay != nil && t.probe.symptom.portClosed():
 		return nil
 	case !c.canRepeat(kind):
 		t.addCaveat("the probe was not repeated, because it does not go straight to the app")

@@ -35,7 +35,16 @@ func TestARepeatStandsInForExpiredEvents(t *testing.T) {
 	cluster := &fakeCluster{ports: map[int]string{8080: serve(t, puppet.ServeHTTP)}}
 	wantFinding(t, investigate(t, Options{Cluster: cluster, Probe: true}, pod), Unknown, "cannot tell")
 	cluster.ports[8080], cluster.loopbackOnly = serve(t, greet), true
-	wantFinding(t, investigate(t, Options{Cluster: cluster, Probe: true}, pod), LoopbackOnly, "fits a kill")
+	wantFinding(t, investigate(t, Options{Cluster: cluster, Probe: true}, pod), LoopbackOnly, "may have been killed")
+}
+
+func TestARewrittenProbeIsRepeatedAsTheTemplateHasIt(t *testing.T) {
+	objects := in(testPod{container: "livenessProbe: {httpGet: {port: 15020, path: /app-health/app/livez}}", state: running(5) + ", " + restarted(60, 33, 143)},
+		killedBy("liveness", 5, 600, 35), failed("Liveness", "HTTP probe failed with statuscode: 500", 15, 620, 35),
+		"{apiVersion: apps/v1, kind: Deployment, metadata: {namespace: shop, name: web}, spec: {template: {spec: {containers: [{name: app, "+liveness+"}]}}}}")
+	cluster := &fakeCluster{}
+	wantFinding(t, investigate(t, Options{Cluster: cluster}, objects...), Unknown, "sidecar", "add --probe")
+	wantFinding(t, investigate(t, Options{Cluster: cluster, Probe: true}, objects...), SlowStart, "port 8080", `"port":8080`, "!15020")
 }
 
 func TestRepeatedProbes(t *testing.T) {

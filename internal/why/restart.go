@@ -290,7 +290,7 @@ func (c *container) exited(end *corev1.ContainerStateTerminated) *trouble {
 		return t
 	case end.ExitCode == exitSIGKILL:
 		t := newTrouble(c.pod, Crash, fmt.Sprintf("it ends with SIGKILL after %s%s", age(lifetime(end)), notProbes),
-			"the usual sender is the kernel, when memory runs out, and a runtime does not always mark that; compare its memory use with its limit")
+			"SIGKILL usually comes from the kernel when memory runs out, and the runtime does not always report OOMKilled; compare its memory use with its limit")
 		t.addCaveat("nothing records who sent the signal")
 		if len(suspects) > 0 {
 			t.Message = strings.TrimSuffix(t.Message, notProbes) + "; no event blames a probe"
@@ -303,7 +303,7 @@ func (c *container) exited(end *corev1.ContainerStateTerminated) *trouble {
 	}
 	if len(suspects) > 0 && (len(c.events) == 0 || stoppedBySignal(end)) {
 		t.Message = strings.TrimSuffix(t.Message, notProbes)
-		t.addCaveat("no event records a kill, but the time fits one by its %s probe, so that cannot be ruled out", suspects[0])
+		t.addCaveat("no event records a kill, but the timing matches a kill by its %s probe, so that cannot be ruled out", suspects[0])
 	}
 	return t
 }
@@ -322,5 +322,5 @@ func exitHint(code int32) string {
 	case 126, 127:
 		return "a shell exits with this code when it cannot find or run a program; check the command against the image"
 	}
-	return "see in its log why it exits"
+	return "check its log for the error"
 }

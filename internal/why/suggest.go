@@ -36,7 +36,7 @@ func (a *analysis) longerStart() *fix.Suggestion {
 	grounds := fmt.Sprintf("it needs more than %s, and no pod shows how much more", age(p.lasted))
 	if slowest > 0 && a.peers.passing(a.container, p.kind) != nil {
 		target = max(target, fix.StartTarget(slowest, false))
-		grounds = fmt.Sprintf("it needed more than %s here, and the slowest start that ended took %s", age(p.lasted), age(slowest))
+		grounds = fmt.Sprintf("it needed more than %s here, and the slowest completed start took %s", age(p.lasted), age(slowest))
 	} else {
 		target = max(target, unmeasuredStart)
 	}
@@ -79,7 +79,7 @@ func (a *analysis) longerTimeout() (all *fix.Suggestion) {
 	}
 	all.Evidence = fmt.Sprintf("that is at least three times the measured %s", text.Seconds(slowest))
 	if slowest == timeout {
-		all.Evidence = fmt.Sprintf("that is three times the %s that it is known to exceed; how long it really takes was not measured", text.Seconds(timeout))
+		all.Evidence = fmt.Sprintf("the app needs more than %s, so this is three times that; the real time was not measured", text.Seconds(timeout))
 	}
 	return all
 }

@@ -60,6 +60,8 @@ type failingProbe struct {
 	lasted time.Duration
 	// neverPassed is true if the probe may have failed since the instance started.
 	neverPassed bool
+	// relay is set if the probe goes through a sidecar.
+	relay *relay
 	// tried is true if Sonde has tried to repeat the probe.
 	tried bool
 }

@@ -221,6 +221,8 @@ func (in *investigation) finding(ctx context.Context, g *group, commands *comman
 	}
 	log := in.readLog(ctx, t)
 	if t.probe != nil {
+		template, _ := commands.template(holder(owners), t.pod)
+		t.seeThroughRelay(template)
 		a := &analysis{trouble: t, peers: g.peers, log: log, live: in.Cluster != nil}
 		if in.Probe {
 			a.repeat = in.repeatProbe(ctx, t, log)
@@ -234,7 +236,7 @@ func (in *investigation) finding(ctx context.Context, g *group, commands *comman
 	if other := slices.IndexFunc(g.troubles, func(o *trouble) bool { return o.pod != nil && o.differsFrom(t) }); other > 0 {
 		t.addCaveat("not all of these pods fail in the same way; for another, name it: pod/%s", g.troubles[other].pod.Name)
 	}
-	f.Diagnosis, f.Test = t.Diagnosis, commands.test(owners, t.Cause)
+	f.Diagnosis, f.Test = t.Diagnosis, commands.test(owners, t)
 	f.quote(t.pod, log)
 	return f
 }

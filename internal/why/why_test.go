@@ -61,7 +61,7 @@ func TestRestarts(t *testing.T) {
 		{"a recent restart", in(testPod{state: ready(1800) + ", " + restarted(1810, 1801, 1), readySince: 1800}), Crash, says("ready again")},
 		{"an old restart", in(testPod{state: ready(7200) + ", " + restarted(7210, 7201, 1), readySince: 7200}), "", nil},
 		{"an old crash, and now unready", in(testPod{container: readiness, state: running(900) + ", " + restarted(910, 901, 1)}, failed("Readiness", status503, 80, 890, 5)), HTTPStatus, nil},
-		{"a failing init container", in(testPod{init: true, phase: "Pending", state: backOff(35, 33, 1)}), Crash, nil},
+		{"a failing init container", in(testPod{init: true, phase: "Pending", state: backOff(35, 33, 1)}), Crash, says("sonde run - --workload deployment/web")},
 		{"an init container that passed at last", in(testPod{init: true, readySince: 20, state: "ready: true, state: " + instanceEnd(25, 24, 0, "Completed") + ", " + restarted(35, 33, 1)}), "", nil},
 		{"a sidecar that is killed", in(testPod{init: true, phase: "Pending", container: "restartPolicy: Always, startupProbe: {httpGet: {port: 8080}}", state: backOff(60, 33, 143)},
 			event("Killing", "Init container app failed startup probe", 5, 600, 35), failed("Startup", refusedOutput, 15, 620, 35)), SlowStart, says(`"initContainers"`)},
@@ -119,11 +119,11 @@ func TestProbesThatCannotRun(t *testing.T) {
 	const exec = "livenessProbe: {exec: {command: [curl]}}"
 	const missing = `rpc error: code = Unknown desc = failed to exec in container: exec: "curl": executable file not found in $PATH: unknown`
 	runScenarios(t, []scenario{
-		{"a port name, without events", in(healthy("livenessProbe: {httpGet: {port: web}}, ports: [{name: http, containerPort: 80}]")), UnknownPort, says("never fire", `"http"`)},
-		{"a missing program", in(healthy(exec), errored(missing, 300, 280)), ExecError, says("never fire", `"curl"`)},
+		{"a port name, without events", in(healthy("livenessProbe: {httpGet: {port: web}}, ports: [{name: http, containerPort: 80}]")), UnknownPort, says("never restart", `"http"`)},
+		{"a missing program", in(healthy(exec), errored(missing, 300, 280)), ExecError, says("never restart", `"curl"`)},
 		{"a program that has since been installed", in(healthy(exec), errored(missing, 2, 2900)), "", nil},
 		{"an exec in a container that was stopping", in(healthy(exec), errored("rpc error: code = Unknown desc = failed to exec in container: container is in CONTAINER_EXITED state", 5, 3)), "", nil},
-		{"a body that stalls", in(healthy(liveness), errored("context deadline exceeded (Client.Timeout or context cancellation while reading body)", 30, 3)), Timeout, says("never fire", "!kubectl patch")},
+		{"a body that stalls", in(healthy(liveness), errored("context deadline exceeded (Client.Timeout or context cancellation while reading body)", 30, 3)), Timeout, says("never restart", "!kubectl patch")},
 		{"a body that stalled once", in(healthy(liveness), errored("context deadline exceeded (Client.Timeout or context cancellation while reading body)", 1, 3)), "", nil},
 	})
 }
@@ -214,7 +214,7 @@ func TestPatchesGoToTheTopOwner(t *testing.T) {
 		{"a StatefulSet", append(in(ofDB), events...), SlowStart, says("patch statefulset/db", "delete the failing pods")},
 		{"an operator", append(in(ofDB, controller("StatefulSet", "db", ownedBy("example.com/v1", "Database", "main"), liveness)), events...),
 			SlowStart, says("Workload:database/main", "!kubectl patch", "--workload statefulset/db")},
-		{"a bare pod", append(in(pod("labels: {}")), events...), SlowStart, says("create it again", "!kubectl patch", "--workload pod/p")},
+		{"a bare pod", append(in(pod("labels: {}")), events...), SlowStart, says("create it again", "!kubectl patch", "test - --workload pod/p")},
 		{"a name that a shell would run", append(in(pod(ownedBy("apps/v1", "StatefulSet", `"a;b"`))), events...), SlowStart, says("patch 'statefulset/a;b'")},
 	})
 }
