@@ -61,25 +61,38 @@ func (h *handler) checkLoopbackBind(number int) {
 	if h.Host() != "" || c.pod.Knative() && h.kind == health.Readiness {
 		return
 	}
-	flag, mentions := "", 0
+	flag, mentions := loopbackFlagFor(c, port)
+	if flag == "" {
+		return
+	}
 	for _, other := range c.pod.running {
-		args := slices.Concat(other.Command, other.Args)
-		for i, arg := range args {
-			if !strings.Contains(arg, ":"+port) {
-				continue
-			}
-			if mentions++; i > 0 && !strings.HasPrefix(arg, "-") {
-				arg = args[i-1] + " " + arg
-			}
-			if m := loopbackFlag.FindStringSubmatch(arg); m != nil && m[2] == port && other == c {
-				flag = m[1]
-			}
+		if other != c {
+			_, n := loopbackFlagFor(other, port)
+			mentions += n
 		}
 	}
 	// With another mention, a second listener or a proxy may serve that port at the pod's IP.
-	if flag != "" && mentions == 1 {
+	if mentions == 1 {
 		h.report(loopbackBind, h.at.Key(h.Action(), "port"),
 			fmt.Sprintf("connects to port %d at the pod's IP, but %s makes the app listen only on loopback, so %s", number, flag, h.effectOfFailures()),
 			fmt.Sprintf("make the app listen on 0.0.0.0:%d, or use an exec probe", number))
 	}
+}
+
+// loopbackFlagFor returns the name of the container's flag that binds the port to
+// loopback, or "". It also counts the arguments that mention the port.
+func loopbackFlagFor(c *container, port string) (flag string, mentions int) {
+	args := slices.Concat(c.Command, c.Args)
+	for i, arg := range args {
+		if !strings.Contains(arg, ":"+port) {
+			continue
+		}
+		if mentions++; i > 0 && !strings.HasPrefix(arg, "-") {
+			arg = args[i-1] + " " + arg
+		}
+		if m := loopbackFlag.FindStringSubmatch(arg); m != nil && m[2] == port {
+			flag = m[1]
+		}
+	}
+	return flag, mentions
 }

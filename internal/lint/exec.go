@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/internal/podspec/shell"
+	"github.com/sonde/sonde/internal/quirk"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/probe"
@@ -35,7 +36,7 @@ var (
 
 	shellVariable = regexp.MustCompile(`\$\{\w+|\$[A-Z_][A-Z0-9_]+`)
 	variableName  = regexp.MustCompile(`^[A-Z_][A-Z0-9_]*$`)
-	// A Windows path, or a Unix path whose one space is in a folder's name.
+	// spacedPath matches a Windows path, or a Unix path whose one space is in a folder's name.
 	spacedPath = regexp.MustCompile(`^[A-Za-z]:[\\/].*\.\w+$|^/[\w./-]+ \w[\w.-]*/[\w./-]+$`)
 )
 
@@ -94,20 +95,19 @@ func scriptIndex(argv []string) int {
 	return -1
 }
 
-// checkProgram reports whether the command cannot start.
+// checkProgram looks at the first item, and returns true if the command cannot start.
 func (c command) checkProgram() bool {
-	const splitWords = `give each word its own item, or write ["sh", "-c", "THE LINE"]`
 	first := c.argv[0]
 	var cause, hint string
 	switch {
-	case first == "CMD" || first == "CMD-SHELL":
-		cause, hint = fmt.Sprintf("starts with Compose's %s, which the kubelet takes for the program", first), `remove CMD, or replace CMD-SHELL with "sh", "-c"`
+	case quirk.IsComposeWord(first):
+		cause, hint = fmt.Sprintf("starts with Compose's %s, which the kubelet takes for the program", first), quirk.ComposeWordFix
 	case first == "" && c.Exec.Command[0] == "":
-		cause, hint = "has an empty program name", splitWords
+		cause, hint = "has an empty program name", quirk.ShellLineFix
 	case first == "exit" || first == "cd" || first == "source" || first == "exec" || (strings.Contains(first, "=") && !strings.ContainsAny(first, "/ ")):
 		cause, hint = "starts with a word that only a shell knows", `write ["sh", "-c", "THE LINE"]`
-	case strings.ContainsAny(first, " \t\n|;&<>") && !spacedPath.MatchString(first):
-		cause, hint = "has a whole command line as its program name, and the kubelet neither splits it nor uses a shell", splitWords
+	case quirk.IsShellLine(first) && !spacedPath.MatchString(first):
+		cause, hint = "has a whole command line as its program name, and the kubelet neither splits it nor uses a shell", quirk.ShellLineFix
 	default:
 		return false
 	}

@@ -139,7 +139,7 @@ var scenarios = []scenario{
 	{name: "whole URL", container: fetch("http://other:81/x?y"), want: "warning:misread-path", says: `requests "/x?y"`},
 	{name: "address as path", container: fetch("localhost:80/healthz"), want: "error:unsendable-request"},
 	{name: "bad escape", container: fetch("/100%?x=1"), want: "warning:misread-path", says: "/100%25%3Fx=1"},
-	{name: "fragment", container: fetch("/a#b"), want: "note:misread-path", says: "remove # and"},
+	{name: "fragment", container: fetch("/a#b"), want: "note:misread-path", says: "remove the fragment"},
 	{name: "space in query", container: fetch("/a?b=c d"), want: "warning:misread-path"},
 	{name: "trailing space", container: fetch("/a "), want: "warning:misread-path", says: "/a%20"},
 	{name: "variable in path", container: fetch("/$(BASE)/healthz"), want: "warning:literal-variable"},

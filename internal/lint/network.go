@@ -1,10 +1,10 @@
 package lint
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/sonde/sonde/health"
-	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/quirk"
 	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/probe"
@@ -84,16 +84,12 @@ func (c *container) portsHint(wanted string) string {
 			names = append(names, port.Name)
 		}
 	}
-	hint := "the container names no ports: use the number, or name a port under ports"
-	if names != nil {
-		hint = "the container declares " + text.QuotedList(names) + ": use one of its names, or the number"
-	}
 	for _, other := range c.pod.running {
 		if number, err := manifest.ResolvePort(other.Container, intstr.FromString(wanted)); err == nil {
 			return fmt.Sprintf("container %q declares that name, and containers do not share port names: write %d", other.Name, number)
 		}
 	}
-	return hint
+	return quirk.UnknownPortFix(names)
 }
 
 func (h *handler) checkHost(at manifest.Path) {
@@ -134,35 +130,28 @@ func (h *handler) checkPath(at manifest.Path) {
 			"write the path alone, starting with /")
 		return
 	}
-	misread := func(why, hint string) *Finding {
-		return h.report(misreadPath, at, fmt.Sprintf("requests %q: %s", redact.Tail(request.URL.RequestURI()), why), hint)
-	}
-	switch written, err := url.Parse(path); {
+	switch mistake, found := quirk.Path(path); {
 	case hasVariable(path):
-		h.report(literalVariable, at, "has a variable in its path, where the kubelet expands none; it is sent as written", "write the value out, or fill it in when rendering")
-	case err != nil:
-		misread("the path is not a valid URL, so the kubelet escapes all of it", "write % as %25, and remove control characters")
-	case written.Scheme != "":
-		misread("the kubelet drops the scheme, host and port of a URL in path, and asks the pod", "write the path alone, and use the scheme and port fields")
-	case written.Host != "" || written.User != nil:
-		misread("the kubelet takes what follows // for a host, and drops it", "start the path with one slash")
-	case written.Fragment != "":
+		h.report(literalVariable, at, "has a variable in its path, where the kubelet expands none; it is sent as written", "write the value itself, or fill it in when rendering")
+	case found:
+		f := h.report(misreadPath, at, fmt.Sprintf("requests %q: %s", redact.Tail(request.URL.RequestURI()), mistake.Why), mistake.Fix)
 		// A browser does not send a fragment either, so the request is likely the intended one.
-		f := misread("the kubelet drops what follows #", "remove # and what follows it, which no server ever gets")
-		f.Severity, f.fix = Note, h.fixPath(at, func(path string) string { before, _, _ := strings.Cut(path, "#"); return before })
-	case strings.Contains(written.RawQuery, " "):
-		misread("the space in the query goes out raw, which servers answer with 400", "write it as %20")
-	case strings.TrimSpace(path) != path:
-		misread("the space around the path is part of it", "remove the space")
+		if rest, _, _ := strings.Cut(path, "#"); target.Fragment != "" && !isMisread(rest) {
+			f.Severity, f.fix = Note, h.fixPath(at, cmp.Or(rest, "/"))
+		}
 	case !strings.HasPrefix(path, "/"):
-		h.report(relativePath, at, "has a path with no leading slash; the kubelet adds one, but some meshes do not", "start the path with /").
-			fix = h.fixPath(at, func(path string) string { return "/" + strings.TrimPrefix(path, "/") })
+		h.report(relativePath, at, "has a path with no leading slash; the kubelet adds one, but some meshes do not", "start the path with /").fix = h.fixPath(at, "/"+path)
 	}
+}
+
+func isMisread(path string) bool {
+	_, found := quirk.Path(path)
+	return found
 }
 
 // fixPath returns a fix that leaves the request as it is. A path that is stored
 // in the relay's configuration has none.
-func (h *handler) fixPath(at manifest.Path, replace func(string) string) *fix {
+func (h *handler) fixPath(at manifest.Path, path string) *fix {
 	if h.relayed() {
 		return nil
 	}
@@ -170,7 +159,7 @@ func (h *handler) fixPath(at manifest.Path, replace func(string) string) *fix {
 		if old != h.HTTPGet.Path { // a Template's parameter
 			return nil
 		}
-		return replace(old)
+		return path
 	})
 }
 

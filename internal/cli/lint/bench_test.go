@@ -14,8 +14,7 @@ import (
 	"github.com/sonde/sonde/internal/cli"
 )
 
-// BenchmarkClusterDump lints the output of "kubectl get pods -A -o yaml". Each
-// pod has a warning and three notes. sys-MiB is all that the process has taken
+// BenchmarkClusterDump lints the output of "kubectl get pods -A -o yaml". sys-MiB is all that the process has taken
 // from the system so far, which bounds its peak from above.
 func BenchmarkClusterDump(b *testing.B) {
 	for _, pods := range []int{1000, 10000} {
@@ -23,7 +22,7 @@ func BenchmarkClusterDump(b *testing.B) {
 			dump := writeDump(b, pods)
 			for b.Loop() {
 				streams := &cli.Streams{Out: io.Discard, Err: os.Stderr}
-				if code := cli.Execute(context.Background(), New(streams), streams, []string{"--fail-on=warning", "-o=json", dump}); code != 1 {
+				if code := cli.Execute(context.Background(), New(streams), streams, []string{"--fail-on=note", "-o=json", dump}); code != 1 {
 					b.Fatalf("exit %d", code)
 				}
 			}

@@ -5,6 +5,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -145,9 +146,12 @@ func (o *options) parse() (settings lint.Options, failOn lint.Severity, err erro
 			settings.Version = lint.NewestVersion
 		}
 	}
-	// A new baseline holds every finding, so the old one is not applied.
-	if o.baseline != "" && o.writeBaseline == "" {
+	switch {
+	case o.baseline == "":
+	case o.writeBaseline == "":
 		settings.Baseline, err = lint.ReadBaseline(o.baseline)
+	case filepath.Clean(o.baseline) != filepath.Clean(o.writeBaseline):
+		o.streams.Note("%s is not applied, because a new baseline holds every finding", o.baseline)
 	}
 	return settings, failOn, err
 }
