@@ -23,6 +23,8 @@ type Options struct {
 	// Scope returns the objects that are deployed with a workload. If it is nil,
 	// those are the whole input.
 	Scope func(*manifest.Workload) *manifest.Set
+	// IsPatch reports whether a file is a kustomize patch. It may be nil.
+	IsPatch func(file string) bool
 	// HideNotes leaves out the lines of notes and suppressed findings, which take
 	// time to find. Notes are then only counted.
 	HideNotes bool

@@ -16,7 +16,7 @@ const patchHint = "lint the merged result: the kustomization, or the workload th
 func (p *pod) isPartial(c *corev1.Container) bool {
 	// These are the containers that prometheus-operator makes itself.
 	prometheus := []string{"prometheus", "alertmanager", "thanos-ruler", "thanos-sidecar", "config-reloader", "init-config-reloader"}
-	return (c.Image == "" && p.Kind != "Pod") || slices.ContainsFunc(p.Warnings, isPatchDirective) ||
+	return p.patch || (c.Image == "" && p.Kind != "Pod") ||
 		(p.apiGroup() == "monitoring.coreos.com" && slices.Contains(prometheus, c.Name))
 }
 
@@ -68,6 +68,9 @@ func (p *pod) mergeMayMend(e *manifest.Error) bool {
 		return c.partial && slices.ContainsFunc([]string{
 			"Required value", "port: Invalid value: 0:", "may not be set for", "less than terminationGracePeriodSeconds",
 		}, says)
+	}
+	if p.patch {
+		return says("Required value")
 	}
 	// An overlay that only adds an init container.
 	return e.Field.String() == "containers" && p.Kind != "Pod" && p.spec.Containers == nil && len(p.spec.InitContainers) > 0 && len(p.Warnings) == 0

@@ -21,6 +21,8 @@ type pod struct {
 	spec *corev1.PodSpec
 	// relayed are the paths of the probes and hooks that go through the relay.
 	relayed []manifest.Path
+	// patch is true if the whole pod spec is merged into another.
+	patch   bool
 	version Version
 	objects *objectIndex
 	// all has the init containers and the regular ones. running leaves out the
@@ -63,6 +65,7 @@ func (l *linter) newPod(w *manifest.Workload) *pod {
 	}
 	original, relayed := inject.Original(w.Pod)
 	p := &pod{Workload: w, spec: &original.Spec, relayed: relayed, version: l.Version, objects: l.indexes[scope], portOwners: map[int]string{}}
+	p.patch = slices.ContainsFunc(w.Warnings, isPatchDirective) || (l.IsPatch != nil && l.IsPatch(w.File))
 	for i := range p.spec.InitContainers {
 		c := &p.spec.InitContainers[i]
 		p.addContainer(c, manifest.Path{}.Key("initContainers").Index(i), manifest.IsSidecar(c) && !inject.IsRelay(c))

@@ -127,7 +127,7 @@ func (o *options) parse() (settings lint.Options, failOn lint.Severity, err erro
 		return settings, 0, text.Hint(fmt.Errorf("--fail-on %q is not a severity", o.failOn), "give error, warning, note or never")
 	}
 	settings = lint.Options{
-		Policy: o.policy, Now: time.Now(),
+		Policy: o.policy, Now: time.Now(), IsPatch: lint.PatchFiles(),
 		HideNotes: !o.notes && failOn != lint.Note && (*o.format == cli.Text || *o.format == formatGitHub),
 	}
 	for _, name := range o.disable {

@@ -94,8 +94,8 @@ func startText(c *explain.Container) string {
 		kind = health.Startup
 	}
 	budget := *c.StartBudget
-	s := fmt.Sprintf("The app is guaranteed %s to start, not %s: the %s probe kills it on %s, at some time between the two.",
-		text.Duration(budget.Min), text.Seconds(budget.Max), kind, inARow(c.Plan.Checks.Get(kind).FailureThreshold, "failure"))
+	s := fmt.Sprintf("The app is guaranteed only %s to start: the %s probe kills it on %s, %s after the container starts.",
+		text.Duration(budget.Min), kind, inARow(c.Plan.Checks.Get(kind).FailureThreshold, "failure"), text.Span(budget))
 	if kind == health.Startup {
 		s += " No other probe runs until it passes, but their initial delays count from container start."
 	}

@@ -43,7 +43,7 @@ func (v Text) Write(c *explain.Container) {
 		fmt.Fprintf(v.Out, "  %s\n\n", strings.Join(lines, "\n  "))
 	}
 	if len(c.BlindTo) > 0 {
-		v.sections(section{"Blind to", "- " + strings.Join(c.BlindTo, "\n- ")})
+		v.sections(section{"Undetected", "- " + strings.Join(c.BlindTo, "\n- ")})
 	}
 }
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 )
 
-// inARow says which attempt decides, since "threshold" leaves people unsure.
+// inARow says which attempt decides, because the word "threshold" does not.
 func inARow(n int, noun string) string {
 	if n == 1 {
 		return "the first " + noun
