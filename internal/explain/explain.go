@@ -1,5 +1,5 @@
-// Package explain says what a container's probe settings mean, in seconds. The
-// arithmetic is package health's.
+// Package explain says what a container's probe settings mean, in seconds. Package
+// health does the arithmetic.
 package explain
 
 import (
@@ -12,6 +12,7 @@ import (
 	"github.com/sonde/sonde/internal/inject"
 	"github.com/sonde/sonde/internal/owners"
 	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/quirk"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/probe"
 )
@@ -97,11 +98,7 @@ func newContainer(w *manifest.Workload, pod *corev1.PodSpec, spec *corev1.Contai
 		}
 		c.Relayed[h.Kind] = slices.ContainsFunc(relayed, at.Key(h.Field...).HasPrefix)
 		if name := h.UnknownPortName(spec); name != "" {
-			effect := "the pod is never Ready"
-			if h.Kind == health.Liveness {
-				effect = "a hung container is never restarted"
-			}
-			c.drop(h.Kind, fmt.Sprintf("The %s probe names port %q, which the container does not declare. Every attempt is discarded, so %s.", h.Kind, name, effect))
+			c.drop(h.Kind, fmt.Sprintf("The %s probe names port %q, which the container does not declare. Every attempt is discarded, so %s.", h.Kind, name, quirk.ErrorEffect(h.Kind)))
 		}
 	}
 	if w.Knative() && spec.ReadinessProbe != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/inject"
 	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/quirk"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -159,6 +160,9 @@ func (p *pod) containerAt(at manifest.Path) *container {
 
 // report records a finding whose message starts with the handler's name.
 func (h *handler) report(rule *Rule, at manifest.Path, message, hint string) *Finding {
+	if h.relayed() && at.HasPrefix(h.at.Key(h.Action())) {
+		hint += "; this line shows the relay's route, so change the manifest from before sonde inject"
+	}
 	return h.container.pod.report(rule, at, h.title()+" "+message, hint)
 }
 
@@ -177,15 +181,10 @@ func (h *handler) relayed() bool {
 // effectOfErrors says what follows if the handler can never be run. The kubelet
 // discards each such attempt of a probe, and counts no failure.
 func (h *handler) effectOfErrors() string {
-	switch {
-	case h.Hook:
+	if h.Hook {
 		return h.effectOfFailures()
-	case h.kind == health.Liveness:
-		return "a hung container is never restarted"
-	case h.kind == health.Startup:
-		return "the container never counts as started, and the pod is never Ready"
 	}
-	return "the pod is never Ready"
+	return quirk.ErrorEffect(h.kind)
 }
 
 // effectOfFailures says what follows if the handler fails every time.

@@ -1,6 +1,7 @@
 package explanation
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net"
@@ -41,17 +42,12 @@ func probeSections(c *explain.Container) (sections []section) {
 }
 
 func action(spec *corev1.Probe, prober probe.Prober) string {
-	address := func(host string, port int) string {
-		if host == "" {
-			host = "POD"
-		}
-		return net.JoinHostPort(host, strconv.Itoa(port))
-	}
+	address := func(host string, port int) string { return net.JoinHostPort(cmp.Or(host, "POD"), strconv.Itoa(port)) }
 	var s string
 	switch p := prober.(type) {
 	case *probe.HTTP:
 		u := p.URL()
-		u.Host, u.User, u.Fragment = address(p.Host, p.Port), nil, ""
+		u.Host, u.User, u.Path, u.Fragment = address(p.Host, p.Port), nil, cmp.Or(u.Path, "/"), ""
 		if s = "GET " + u.String(); p.Scheme == probe.H2C {
 			s += " over h2c"
 		}
