@@ -58,7 +58,7 @@ func (e *Editor) writeValues(ctx context.Context, r *source.Rendering, f *Fix) (
 
 // currentOutput returns the chart's output for what the values file holds now.
 // A fix for another chart may have changed the file.
-func (e *Editor) currentOutput(ctx context.Context, r *source.Rendering, file *File) (*helm.Output, error) {
+func (e *Editor) currentOutput(ctx context.Context, r *source.Rendering, file *userFile) (*helm.Output, error) {
 	output := cmp.Or(e.charts[r], r.Chart)
 	if editable, _ := output.Release.Editable(); bytes.Equal(editable.Data, file.content) {
 		return output, nil
@@ -68,7 +68,7 @@ func (e *Editor) currentOutput(ctx context.Context, r *source.Rendering, file *F
 
 // checkOtherCharts refuses an edit of a -f file that would change another chart
 // of the input, since they are all rendered with it.
-func (e *Editor) checkOtherCharts(ctx context.Context, own *source.Rendering, file *File, edited []byte) error {
+func (e *Editor) checkOtherCharts(ctx context.Context, own *source.Rendering, file *userFile, edited []byte) error {
 	for _, r := range e.input.Renderings {
 		if r == own || r.Chart == nil || len(r.Chart.Release.Values) == 0 || bytes.Equal(edited, file.content) {
 			continue

@@ -17,7 +17,7 @@ import (
 type Editor struct {
 	input *source.Input
 	// files are keyed by their real paths, because one file may have several names.
-	files map[string]*File
+	files map[string]*userFile
 	// charts and builds hold each rendering's output with the fixes so far.
 	charts map[*source.Rendering]*helm.Output
 	builds map[*source.Rendering]*kustomize.Build
@@ -27,22 +27,22 @@ type Editor struct {
 // drills, so that Write can tell if someone changed a file meanwhile.
 func NewEditor(input *source.Input) *Editor {
 	e := &Editor{
-		input: input, files: map[string]*File{},
+		input: input, files: map[string]*userFile{},
 		charts: map[*source.Rendering]*helm.Output{}, builds: map[*source.Rendering]*kustomize.Build{},
 	}
 	for _, w := range input.Workloads {
 		if key := kustomize.RealPath(w.File); !input.Generated(w) && e.files[key] == nil {
-			e.files[key] = Remember(w.File)
+			e.files[key] = readUserFile(w.File)
 		}
 	}
 	return e
 }
 
 // file returns the file of that name. content is what it held when the input was read.
-func (e *Editor) file(name string, content []byte) *File {
+func (e *Editor) file(name string, content []byte) *userFile {
 	key := kustomize.RealPath(name)
 	if e.files[key] == nil {
-		e.files[key] = &File{name, content}
+		e.files[key] = &userFile{name, content}
 	}
 	return e.files[key]
 }
@@ -107,7 +107,14 @@ func (e *Editor) Write(ctx context.Context, f *Fix) (Written, error) {
 func (e *Editor) writeManifest(f *Fix) (Written, error) {
 	name := f.spec.Workload.File
 	file := e.file(name, nil)
-	if err := file.Write(f); err != nil {
+	if err := file.check(); err != nil {
+		return Written{}, err
+	}
+	edited, _, err := withSettings(file.content, f.spec.Workload, f.settings()...)
+	if err == nil {
+		err = file.replace(edited)
+	}
+	if err != nil {
 		return Written{}, err
 	}
 	written := Written{Files: []string{name}}

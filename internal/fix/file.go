@@ -12,37 +12,25 @@ import (
 	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 )
 
-// A File is a file that a fix may change.
-type File struct {
+// A userFile is a file that a fix may change.
+type userFile struct {
 	name string
 	// content is what the file should hold, unless someone else has changed it.
 	// It is nil for a file that does not exist yet.
 	content []byte
 }
 
-// Remember reads the file. Write reports any trouble with it.
-func Remember(name string) *File {
-	f := &File{name: name}
+// readUserFile remembers the file's content. check reports any trouble with it.
+func readUserFile(name string) *userFile {
+	f := &userFile{name: name}
 	if info, err := os.Stat(name); name != yamlfiles.Stdin && err == nil && info.Mode().IsRegular() {
 		f.content, _ = os.ReadFile(name) // check reads it again
 	}
 	return f
 }
 
-// Write writes all of the fix to the manifest, or leaves the file as it is.
-func (f *File) Write(fix *Fix) error {
-	if err := f.check(); err != nil {
-		return err
-	}
-	edited, _, err := withSettings(f.content, fix.spec.Workload, fix.settings()...)
-	if err != nil {
-		return err
-	}
-	return f.replace(edited)
-}
-
 // check returns an error if the file may not be written.
-func (f *File) check() error {
+func (f *userFile) check() error {
 	if f.name == yamlfiles.Stdin {
 		return errors.New("standard input cannot be edited")
 	}
@@ -61,7 +49,7 @@ func (f *File) check() error {
 	return nil
 }
 
-func (f *File) replace(content []byte) error {
+func (f *userFile) replace(content []byte) error {
 	err := f.check()
 	switch {
 	case err != nil || bytes.Equal(content, f.content):

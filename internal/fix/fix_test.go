@@ -2,14 +2,11 @@ package fix_test
 
 import (
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/fix"
-	"github.com/sonde/sonde/internal/podspec"
-	"github.com/sonde/sonde/manifest"
 )
 
 const head = "apiVersion: v1\nkind: Pod\nmetadata: {name: web}\nspec:\n  containers:\n"
@@ -25,20 +22,11 @@ var (
 	}
 )
 
-func fixOf(t *testing.T, content string, results ...*fix.Suggestion) (f *fix.Fix, name string) {
+func fixOf(t *testing.T, content string, suggestions ...*fix.Suggestion) (f *fix.Fix, editor *fix.Editor, name string) {
 	t.Helper()
-	name = filepath.Join(t.TempDir(), "pod.yaml")
-	if err := os.WriteFile(name, []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	set := manifest.Load([]string{name}, nil)
-	if len(set.Errors) > 0 {
-		t.Fatal(set.Errors)
-	}
-	w := set.Workloads[0]
-	f = fix.New(&podspec.Spec{Pod: w.Pod.DeepCopy(), Workload: w, Set: set})
-	f.Add(results...)
-	return f, name
+	name = save(t, content)
+	in := load(t, name)
+	return newFix(in, 0, suggestions...), fix.NewEditor(in), name
 }
 
 func read(t *testing.T, name string) string {
@@ -71,10 +59,9 @@ func TestWriteChangesOnlyThoseLines(t *testing.T) {
       timeoutSeconds: 3 # the default
 `
 	for _, eol := range []string{"\n", "\r\n"} {
-		f, name := fixOf(t, strings.ReplaceAll(before, "\n", eol), startup)
-		file := fix.Remember(name)
+		f, editor, name := fixOf(t, strings.ReplaceAll(before, "\n", eol), startup)
 		for range 2 { // a second round builds on the first
-			if err := file.Write(f); err != nil {
+			if _, err := editor.Write(t.Context(), f); err != nil {
 				t.Fatal(err)
 			}
 			f.Add(timeout)
@@ -87,17 +74,16 @@ func TestWriteChangesOnlyThoseLines(t *testing.T) {
 
 func TestWriteRefusesAndLeavesTheFile(t *testing.T) {
 	const shared = head + "  - {name: app, livenessProbe: &p {tcpSocket: {port: 80}}, readinessProbe: *p}\n"
-	f, name := fixOf(t, shared, startup, timeout)
-	if err := fix.Remember(name).Write(f); err == nil || !strings.Contains(err.Error(), "anchor &p") || read(t, name) != shared {
+	f, editor, name := fixOf(t, shared, startup, timeout)
+	if _, err := editor.Write(t.Context(), f); err == nil || !strings.Contains(err.Error(), "anchor &p") || read(t, name) != shared {
 		t.Errorf("a shared probe: %v\n%s", err, read(t, name))
 	}
 
-	f, name = fixOf(t, shared, startup)
-	file := fix.Remember(name)
+	f, editor, name = fixOf(t, shared, startup)
 	if err := os.WriteFile(name, []byte(shared+"# meanwhile\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if err := file.Write(f); err == nil || read(t, name) != shared+"# meanwhile\n" {
+	if _, err := editor.Write(t.Context(), f); err == nil || read(t, name) != shared+"# meanwhile\n" {
 		t.Errorf("a file that was edited meanwhile: %v\n%s", err, read(t, name))
 	}
 }
@@ -108,7 +94,7 @@ func TestPatchShowsNoSecret(t *testing.T) {
 		"httpGet: {port: 80, path: '/?token=hunter2'}",
 		"exec: {command: [redis-cli, -a, hunter2, ping]}",
 	} {
-		f, _ := fixOf(t, head+"  - {name: app, livenessProbe: {"+handler+"}}\n", startup)
+		f, _, _ := fixOf(t, head+"  - {name: app, livenessProbe: {"+handler+"}}\n", startup)
 		if patch := f.Patch(); patch.Type != fix.JSON || strings.Contains(patch.Text, "hunter2") || !strings.Contains(patch.Text, "op: copy") {
 			t.Errorf("%s gives %v", handler, patch)
 		}

@@ -57,7 +57,7 @@ func (e *Editor) writeOverlay(r *source.Rendering, f *Fix) (Written, error) {
 	}
 
 	// The new patch is written before the kustomization that names it.
-	var changed []*File
+	var changed []*userFile
 	for _, file := range slices.Backward(o.build.Files) {
 		if old := before.Content(file.Path); !bytes.Equal(old, file.Data) {
 			changed = append(changed, e.file(before.Name(file.Path), old))
