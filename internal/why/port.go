@@ -131,11 +131,13 @@ func (a *analysis) guessAddress() bool {
 		return l.port != 0 && l.port != port && !c.expects(port, l.port) && !slices.Contains(c.siblingPorts(), l.port)
 	}
 	everywhere := slices.ContainsFunc(slices.Concat(logged, configured), func(l address) bool { return l.everywhere && (l.port == port || l.port == 0) })
+	// Another container may be meant to serve the same port at the pod's IP.
+	proxied := slices.Contains(c.siblingPorts(), port)
 	named := slices.ContainsFunc(logged, onPort) || c.mentions(port)
 
 	for _, clues := range [][]address{said, configured} {
 		// If --probe found loopback closed too, the app has not got as far as listening.
-		if i := slices.IndexFunc(clues, onLoopback); i >= 0 && !everywhere && a.repeat == nil && c.handler(a.probe.kind).Host() == "" {
+		if i := slices.IndexFunc(clues, onLoopback); i >= 0 && !everywhere && a.repeat == nil && !proxied && c.handler(a.probe.kind).Host() == "" {
 			a.loopbackOnly()
 			a.addEvidence("%s", clues[i].source)
 			a.addCaveat("that address is inferred, and was not tested%s", a.offerProbe("test it"))
@@ -146,7 +148,7 @@ func (a *analysis) guessAddress() bool {
 		return false
 	}
 	clues := slices.Concat(said, configured)
-	if declared := podspec.DeclaredPorts(c.spec); !slices.Contains(declared, port) && !slices.Contains(c.siblingPorts(), port) && len(declared) > 0 {
+	if declared := podspec.DeclaredPorts(c.spec); !slices.Contains(declared, port) && !proxied && len(declared) > 0 {
 		clues = append(clues, address{port: declared[0], source: fmt.Sprintf("the container declares port %d, and nothing in its spec names port %d", declared[0], port)})
 	}
 	i := slices.IndexFunc(clues, elsewhere)

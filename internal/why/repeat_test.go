@@ -72,7 +72,7 @@ func TestRepeatedProbes(t *testing.T) {
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			t.Parallel()
-			objects := in(testPod{container: tt.container, state: running(100)})
+			objects := in(testPod{container: tt.container, state: running(130)})
 			if tt.output != "" {
 				objects = append(objects, failed("Readiness", tt.output, 9, 95, 5))
 			}

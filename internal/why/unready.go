@@ -14,7 +14,8 @@ import (
 const (
 	// leastStartTime is how long any container may take to become ready.
 	leastStartTime = 30 * time.Second
-	// leastRolloutTime is the same while older pods of the workload are ready.
+	// leastRolloutTime is the same while older pods of the workload are ready, or
+	// while no event says that the probe fails.
 	leastRolloutTime = 2 * time.Minute
 	// longestStartTime is the default progressDeadlineSeconds of a Deployment.
 	longestStartTime = 10 * time.Minute
@@ -44,6 +45,8 @@ func (c *container) unready() *trouble {
 	}
 	records := c.failures(p.kind, c.startedAt(), c.now)
 	if len(records) == 0 {
+		// A busy kubelet may not have made the first attempt yet.
+		t.young = t.young || (p.effect == neverReady && p.lasted < leastRolloutTime)
 		return t
 	}
 	t.blame(records[len(records)-1])
