@@ -200,13 +200,9 @@ func (p *Port) wait(ctx context.Context, startsReply bool) {
 	}
 }
 
-// Join copies bytes both ways until both connections have ended, and closes them.
+// join copies bytes both ways until both connections have ended, and closes them.
 // An EOF reaches the other side as an EOF, and any failure as a reset. When ctx
-// ends, both are reset.
-func Join(ctx context.Context, a, b net.Conn) {
-	join(ctx, a, b, func(context.Context) {}, func(context.Context) {})
-}
-
+// ends, both are reset. beforeB and beforeA run before anything is passed to that side.
 func join(ctx context.Context, a, b net.Conn, beforeB, beforeA func(context.Context)) {
 	ctx, fail := context.WithCancel(ctx)
 	defer fail()
