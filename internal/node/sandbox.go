@@ -9,9 +9,9 @@ import (
 	"github.com/sonde/sonde/pod"
 )
 
-// A Sandbox is the place where one pod runs. Containers are given by name, and
-// stand for their current instance. A method that this runtime or platform
-// cannot offer returns errors.ErrUnsupported.
+// A Sandbox is the place where one pod runs. A method that takes a container's
+// name acts on that container's current instance. A method that this runtime or
+// platform cannot offer returns errors.ErrUnsupported.
 type Sandbox interface {
 	pod.Runtime
 	Traits() Traits
@@ -22,9 +22,8 @@ type Sandbox interface {
 	// Strays returns the names of the processes that the container's latest exec
 	// probe left running, and that were killed for it.
 	Strays(container string) []string
-	// HookHolders names the processes that the container's latest exec hook is
-	// waiting for, or was when it was cut short: its command has ended, and they
-	// have its output open.
+	// HookHolders returns the names of the processes that keep the output of the
+	// container's latest exec hook open after its command has ended. The hook waits for them.
 	HookHolders(container string) []string
 	// Freeze stops the container's processes with SIGSTOP. Exec still works.
 	Freeze(ctx context.Context, container string) error
@@ -40,7 +39,7 @@ type Signaller interface {
 	StopSignal() syscall.Signal
 }
 
-// Traits say how far a sandbox is like a node.
+// Traits say in which ways a sandbox is like a pod on a cluster.
 type Traits struct {
 	// Image is true if the app runs from its image, with its CPU and memory
 	// limits and with its main process as PID 1.

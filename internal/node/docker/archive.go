@@ -12,10 +12,10 @@ import (
 	"time"
 )
 
-// singleName is the name in its volume of a file that the volume stands for.
+// singleName is the name of the file in a volume that --volume fills with one file.
 const singleName = "file"
 
-// An archive writes files as the kubelet leaves them: root's, and open to the pod's fsGroup.
+// An archive writes files as the kubelet does: owned by root, and readable by the pod's fsGroup.
 type archive struct {
 	*tar.Writer
 	fsGroup *int64
@@ -36,12 +36,12 @@ func streamArchive(fsGroup *int64, write func(archive) error) io.ReadCloser {
 }
 
 func (a archive) header(h tar.Header) error {
-	const groupReads, groupEntersAndIsInherited = 0o440, 0o2110
+	const groupReads, groupEntersAndSetgid = 0o440, 0o2110
 	if a.fsGroup != nil {
 		h.Gid = int(*a.fsGroup)
 		h.Mode |= groupReads
 		if h.Typeflag == tar.TypeDir {
-			h.Mode |= groupEntersAndIsInherited
+			h.Mode |= groupEntersAndSetgid
 		}
 	}
 	if h.ModTime.IsZero() {
@@ -69,7 +69,7 @@ func (a archive) volume(root string, v *volume) error {
 	}
 	written := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(v.files)) {
-		for _, folder := range lineage(path.Dir(name)) {
+		for _, folder := range pathPrefixes(path.Dir(name)) {
 			if !written[folder] {
 				written[folder] = true
 				if err := a.folder(path.Join(root, folder)); err != nil {
@@ -99,8 +99,8 @@ func (a archive) volume(root string, v *volume) error {
 	})
 }
 
-// local copies from this machine. The container's user is not ours, so everyone
-// gets the rights that the owner has.
+// local copies from this machine. The container runs as another user, so every
+// user gets the rights that the owner has.
 func (a archive) local(name, local string, info fs.FileInfo) error {
 	h := tar.Header{Name: name, Mode: int64(info.Mode().Perm()>>6) * 0o111, ModTime: info.ModTime()}
 	switch {
@@ -114,7 +114,7 @@ func (a archive) local(name, local string, info fs.FileInfo) error {
 		h.Typeflag, h.Linkname = tar.TypeSymlink, target
 		return a.header(h)
 	case !info.Mode().IsRegular():
-		return nil // a socket or a device means nothing elsewhere
+		return nil // a socket or a device cannot be copied
 	}
 	f, err := os.Open(local)
 	if err != nil {
@@ -129,10 +129,10 @@ func (a archive) local(name, local string, info fs.FileInfo) error {
 	return err
 }
 
-// lineage returns a, a/b and a/b/c for a/b/c, and nothing for ".".
-func lineage(name string) []string {
+// pathPrefixes returns a, a/b and a/b/c for a/b/c, and nothing for ".".
+func pathPrefixes(name string) []string {
 	if name = path.Clean(name); name == "." {
 		return nil
 	}
-	return append(lineage(path.Dir(name)), name)
+	return append(pathPrefixes(path.Dir(name)), name)
 }

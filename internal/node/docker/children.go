@@ -18,7 +18,7 @@ func (e *execution) processes() (command, children []proc.Process, err error) {
 	newer, err := e.watcher.list(wire.Filter{Skip: e.skip, Variable: e.mark})
 	var below []proc.Process
 	if e.pid != 0 {
-		below = proc.Descendants(plain(newer), e.pid, 0)
+		below = proc.Descendants(withoutDetails(newer), e.pid, 0)
 	}
 	for _, p := range newer {
 		if p.PID == e.pid {

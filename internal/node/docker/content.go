@@ -22,15 +22,15 @@ import (
 // A volume is one of the pod's volumes that a container mounts, and where its content comes from.
 type volume struct {
 	name string
-	// hostPath is set if it is a path of the engine's host. Otherwise it is a
-	// volume of the engine's, with files or a copy of local in it.
+	// hostPath is set for a path on the engine's host. Otherwise Sonde creates a
+	// volume in the engine, and puts files or a copy of local in it.
 	hostPath *corev1.HostPathVolumeSource
 	files    map[string]file
 	local    string
-	// single is true if local is a file, which the volume then stands for.
+	// single is true if local is a file. A mount of the volume is then that one file.
 	single   bool
 	readOnly bool
-	// created is the engine's name for it, and source the place where the engine keeps it.
+	// created is the volume's name in the engine, and source its path on the engine's host.
 	created, source string
 	// folder is the folder in the engine's volume that holds the content, or "" for the whole.
 	folder string
@@ -94,7 +94,7 @@ func (r *review) planVolume(mountedAt manifest.Path, name string) *volume {
 	case source.HostPath != nil:
 		v.hostPath = source.HostPath
 		if !r.options.AllowPrivileged {
-			r.fail(p.at.Key("hostPath"), supply+"; or, "+trust, "volume %q is the path %s of the engine's host", name, source.HostPath.Path)
+			r.fail(p.at.Key("hostPath"), supply+"; or, "+trustHint, "volume %q is the path %s of the engine's host", name, source.HostPath.Path)
 		}
 	case source.EmptyDir != nil:
 		r.ignore(source.EmptyDir.Medium != "", "emptyDir.medium")
@@ -128,7 +128,7 @@ func (p *projection) copyLocal(local string) {
 	if local == "" {
 		return
 	}
-	// A shell leaves ~ alone after NAME=.
+	// A shell does not expand ~ after NAME=.
 	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(local, "~/") {
 		local = filepath.Join(home, local[2:])
 	}
@@ -187,7 +187,7 @@ func secretData(s *corev1.Secret) map[string][]byte {
 	return data
 }
 
-// keys projects a ConfigMap or a Secret, whose data is nil if the input lacks it.
+// keys writes the keys of a ConfigMap or a Secret. data is nil if the input lacks that object.
 func (p *projection) keys(kind, name string, data map[string][]byte, items []corev1.KeyToPath, optional bool) {
 	supply := fmt.Sprintf("or give the volume's content with --volume %s=PATH", p.volume.name)
 	if data == nil && !optional {

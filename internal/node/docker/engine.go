@@ -39,7 +39,7 @@ const (
 // An engine is a connection to Docker or Podman.
 type engine struct {
 	*client.Client
-	// host is its address, as the user knows it.
+	// host is the engine's address, as the user wrote it.
 	host   string
 	config *configfile.ConfigFile
 	arch   string
@@ -56,7 +56,7 @@ func connect(ctx context.Context) (*engine, error) {
 	if e.Client, e.host, err = newClient(settings); err != nil {
 		return nil, text.Hint(err, "check DOCKER_HOST, DOCKER_CONTEXT and `docker context ls`; %s", withoutEngine)
 	}
-	if err := e.greet(ctx); err != nil {
+	if err := e.checkVersion(ctx); err != nil {
 		_ = e.Close()
 		return nil, err
 	}
@@ -96,7 +96,7 @@ func fromContext(name string) (endpoints.Endpoint, error) {
 	return endpoints.WithTLSData(saved, name, meta)
 }
 
-// fromEnvironment is the default context, which the docker command makes from variables.
+// fromEnvironment returns the default context, which the docker command builds from environment variables.
 func fromEnvironment(string) (endpoint endpoints.Endpoint, err error) {
 	endpoint.Host = cmp.Or(strings.TrimSpace(os.Getenv(client.EnvOverrideHost)), client.DefaultDockerHost)
 	if !strings.Contains(endpoint.Host, "://") {
@@ -118,7 +118,7 @@ func fromEnvironment(string) (endpoint endpoints.Endpoint, err error) {
 	return endpoint, err
 }
 
-func (e *engine) greet(ctx context.Context) error {
+func (e *engine) checkVersion(ctx context.Context) error {
 	limited, cancel := context.WithTimeout(ctx, connectLimit)
 	defer cancel()
 	ping, err := e.Ping(limited, client.PingOptions{})
@@ -137,7 +137,7 @@ func (e *engine) greet(ctx context.Context) error {
 		return text.Hint(fmt.Errorf("this user may not use the container engine at %s", e.host),
 			"join the group that owns the socket, or use a rootless engine; %s", withoutEngine)
 	case err != nil:
-		return text.Hint(fmt.Errorf("no container engine answers at %s%s", e.host, detail(err)),
+		return text.Hint(fmt.Errorf("no container engine answers at %s%s", e.host, connectDetail(err)),
 			"start Docker, or set DOCKER_HOST to Podman's socket; %s", withoutEngine)
 	case version.Os != "linux":
 		return text.Hint(fmt.Errorf("the container engine at %s runs %s containers", e.host, version.Os), "switch it to Linux containers; %s", withoutEngine)
@@ -150,8 +150,8 @@ func (e *engine) greet(ctx context.Context) error {
 	return nil
 }
 
-// detail returns what a failure to connect adds to the bare fact.
-func detail(err error) string {
+// connectDetail returns the reason for a failure to connect, as the end of a sentence.
+func connectDetail(err error) string {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return " within " + text.Seconds(connectLimit)
 	}
@@ -164,7 +164,7 @@ func detail(err error) string {
 	return ": " + engineMessage(err)
 }
 
-// engineMessage returns the engine's own words.
+// engineMessage returns the engine's message without the client's prefix.
 func engineMessage(err error) string {
 	return strings.TrimSpace(strings.TrimPrefix(err.Error(), "Error response from daemon: "))
 }

@@ -129,7 +129,7 @@ func (g *group) endWith(h *helper) {
 	})
 }
 
-// failure words the error of a request, if there is one, and notices a lost engine.
+// failure turns a request's error into a message for the user, and notices a lost engine.
 func (g *group) failure(err error, format string, args ...any) error {
 	switch {
 	case err == nil || errors.Is(err, context.Canceled):

@@ -16,7 +16,7 @@ import (
 const (
 	// agentPath shows in the app's process list, where `pgrep agent` must not find it.
 	agentPath     = "/sonde"
-	helperStopped = "the engine is shutting down, or a container of Sonde's was stopped"
+	helperStopped = "the engine is shutting down, or one of Sonde's containers was stopped"
 )
 
 var helperRoles = map[wire.Role]role{wire.Node: roleNode, wire.Pause: rolePause, wire.Watcher: roleWatcher}

@@ -142,7 +142,7 @@ func (e *engine) pull(ctx context.Context, ref string, platform *Platform, repor
 		progress.Ended = true
 		report(progress)
 	}()
-	// Like the docker command, go on without credentials: the image may be public.
+	// Like the docker command, go on if the credentials cannot be read: the image may be public.
 	auth, authErr := e.credentials(ref)
 	explain := func(err error) error {
 		if authErr == nil {

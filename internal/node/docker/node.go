@@ -109,7 +109,7 @@ func (n *Node) await(ctx context.Context, s *step, run func(context.Context) err
 	}
 }
 
-// interrupted words the end of a context for the user.
+// interrupted is the error for a setup whose context has ended.
 type interrupted struct{ cause error }
 
 func (interrupted) Error() string   { return "interrupted before the pod started" }

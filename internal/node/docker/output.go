@@ -9,15 +9,15 @@ import (
 	"github.com/sonde/sonde/internal/node/docker/agent"
 )
 
-// confirmations is how many more looks a pipe must survive before it is read. A
-// look is not atomic, and can miss a reader that is just being forked.
+// confirmations is how many more scans of the processes must find no reader of a
+// pipe before Sonde reads it. One scan can miss a reader that is just being forked.
 const confirmations = 2
 
 // awaitOutput waits, as containerd does, until the children of a command that has
 // ended have closed its output. It reports whether one still had it when ctx ended.
 //
-// The stream cannot tell: Docker closes it 2 s after the command, and the next
-// write would kill the child. So the watcher takes over the reading.
+// The engine's stream does not show that. Docker closes it 2 s after the command,
+// and the child's next write would get SIGPIPE. So the watcher opens the pipes too.
 func (e *execution) awaitOutput(ctx context.Context, copied <-chan struct{}) (held bool) {
 	taken := takenPipes{}
 	defer taken.drop(func(string, *agent.Pipe) bool { return true })
@@ -51,7 +51,7 @@ func (e *execution) awaitOutput(ctx context.Context, copied <-chan struct{}) (he
 	return false
 }
 
-// takenPipes are those that the watcher has open, by name.
+// takenPipes are the pipes that the watcher has open, by name.
 type takenPipes map[string]*agent.Pipe
 
 func (t takenPipes) add(w *watcher, ends map[string]pipeEnd) {
@@ -59,7 +59,7 @@ func (t takenPipes) add(w *watcher, ends map[string]pipeEnd) {
 		if t[name] != nil {
 			continue
 		}
-		if pipe, err := w.OpenPipe(end.pid, end.fd); err == nil { // or else it was closed meanwhile
+		if pipe, err := w.OpenPipe(end.pid, end.fd); err == nil { // an error means that it was closed meanwhile
 			t[name] = pipe
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/sysctl"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -18,7 +19,7 @@ type review struct {
 
 	volumes []*volume
 	errors  []error
-	// ignored names the fields that bear on how the app runs, and have no effect here.
+	// ignored names the fields that change how the app runs on a cluster, and have no effect here.
 	ignored []string
 }
 
@@ -42,11 +43,11 @@ func (r *review) ignore(present bool, field string) {
 	}
 }
 
-const trust = "if you trust the manifest and its images, pass --allow-privileged"
+const trustHint = "if you trust the manifest and its images, pass --allow-privileged"
 
 func (r *review) privilege(wanted bool, at manifest.Path, what string) {
 	if wanted && !r.options.AllowPrivileged {
-		r.fail(at, trust, "%s gives the pod power over the engine's host", what)
+		r.fail(at, trustHint, "%s gives the pod power over the engine's host", what)
 	}
 }
 
@@ -70,11 +71,11 @@ func (r *review) pod(pod *corev1.PodSpec) {
 	security := podSecurity(pod)
 	r.profiles(security.SeccompProfile, security.AppArmorProfile, security.SELinuxOptions)
 	r.ignore(security.SupplementalGroupsPolicy != nil && *security.SupplementalGroupsPolicy == corev1.SupplementalGroupsPolicyStrict, "supplementalGroupsPolicy")
-	for i, sysctl := range security.Sysctls {
-		at, name := root.Key("securityContext", "sysctls").Index(i), sysctlName(sysctl.Name)
+	for i, setting := range security.Sysctls {
+		at, name := root.Key("securityContext", "sysctls").Index(i), sysctlName(setting.Name)
 		if !ownsSysctl(pod, name) {
 			r.fail(at, "remove it from the pod, and set it on the node", "every kubelet refuses this pod (SysctlForbidden): the sysctl %s would change the node", name)
-		} else if !slices.Contains(safeSysctls, name) && !r.options.AllowPrivileged {
+		} else if _, safe := sysctl.Safe(name); !safe && !r.options.AllowPrivileged {
 			r.fail(at, "if your kubelets list it in allowedUnsafeSysctls, pass --allow-privileged", "a default kubelet refuses this pod (SysctlForbidden): the sysctl %s is not a safe one", name)
 		}
 	}

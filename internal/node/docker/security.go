@@ -95,14 +95,6 @@ func capabilities(security *corev1.SecurityContext) (add, drop []string) {
 // unprivilegedPorts is the sysctl for the lowest port that any user may bind.
 const unprivilegedPorts = "net.ipv4.ip_unprivileged_port_start"
 
-// safeSysctls are those of the kubelet's SafeSysctlAllowlist.
-var safeSysctls = []string{
-	"kernel.shm_rmid_forced", "net.ipv4.ip_local_port_range", "net.ipv4.ip_local_reserved_ports", unprivilegedPorts,
-	"net.ipv4.ping_group_range", "net.ipv4.tcp_fin_timeout", "net.ipv4.tcp_keepalive_intvl", "net.ipv4.tcp_keepalive_probes",
-	"net.ipv4.tcp_keepalive_time", "net.ipv4.tcp_notsent_lowat", "net.ipv4.tcp_rmem", "net.ipv4.tcp_slow_start_after_idle",
-	"net.ipv4.tcp_syncookies", "net.ipv4.tcp_wmem",
-}
-
 // sysctlName turns net/ipv4/conf/eth0.1/rp_filter into net.ipv4.conf.eth0/1.rp_filter,
 // as the kubelet's NormalizeName does.
 func sysctlName(name string) string {

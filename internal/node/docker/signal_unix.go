@@ -8,7 +8,7 @@ import (
 	"syscall"
 )
 
-// linuxSignals are those that images stop with. The host may number them otherwise.
+// linuxSignals has Linux's numbers for the usual stop signals. macOS numbers some differently.
 var linuxSignals = map[string]syscall.Signal{"HUP": 1, "INT": 2, "QUIT": 3, "USR1": 10, "USR2": 12, "TERM": 15, "WINCH": 28}
 
 // StopSignal implements [node.Signaller].

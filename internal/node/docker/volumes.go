@@ -168,7 +168,7 @@ func (s *Sandbox) mount(ctx context.Context, c *corev1.Container, env []string, 
 			// Podman ignores NoCopy, and would give the volume the image's files, owner and mode.
 			m.Source = path.Join(p.source, p.folder, p.part)
 		case p.part == ".":
-			// Docker would copy into an empty volume what the image has at that place.
+			// Without NoCopy, Docker fills an empty volume with the image's files at that path.
 			m.Type, m.Source, m.VolumeOptions = mount.TypeVolume, p.created, &mount.VolumeOptions{NoCopy: true}
 		case versions.LessThan(s.engine.ClientVersion(), subpathAPIVersion):
 			m.Source = path.Join(p.source, p.part)
@@ -227,9 +227,9 @@ func (s *Sandbox) lstat(ctx context.Context, name string) (fs.FileMode, error) {
 	}
 }
 
-// ensure makes a path in a volume if it is missing, and reports whether it is a file.
+// ensure creates a path in a volume if it is missing, and reports whether it is a file.
 func (s *Sandbox) ensure(ctx context.Context, v *volume, name string, asFile bool) (isFile bool, err error) {
-	for _, step := range lineage(name) {
+	for _, step := range pathPrefixes(name) {
 		full := path.Join(v.inLoader(), step)
 		mode, err := s.lstat(ctx, full)
 		switch {
@@ -242,7 +242,7 @@ func (s *Sandbox) ensure(ctx context.Context, v *volume, name string, asFile boo
 				return a.folder(path.Base(full))
 			})
 		case err == nil && mode&fs.ModeSymlink != 0:
-			// The engine would follow it on its host, and an init container can make one.
+			// An init container can make a link, and the engine would follow it on its host.
 			return false, fmt.Errorf("%q in volume %q is a symbolic link", step, v.name)
 		default:
 			isFile = !mode.IsDir()

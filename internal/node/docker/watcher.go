@@ -19,13 +19,13 @@ var errNotRunning = errors.New("the container is not running")
 // A watcher is a helper in an instance's PID namespace.
 type watcher struct {
 	*helper
-	// cgroup is set if other containers are in the namespace too. It is part of
-	// the name of the instance's control group.
+	// cgroup is part of the name of the instance's control group. It is set only if
+	// other containers share the PID namespace.
 	cgroup string
 }
 
 // watch returns the instance's watcher, and starts one if none runs. An app can
-// kill it, with kill -1.
+// kill its watcher, with `kill -9 -1`.
 func (i *instance) watch() (*watcher, error) {
 	s, pod := i.sandbox, &i.sandbox.spec.Pod.Spec
 	i.watcherMu.Lock()
@@ -47,7 +47,7 @@ func (i *instance) watch() (*watcher, error) {
 		// To signal the processes of any user, and to read their environment.
 		CapAdd: []string{"KILL", "SYS_PTRACE", "DAC_OVERRIDE"},
 	}
-	if i.privileged { // the default profile lets a process signal only those that have it too
+	if i.privileged { // AppArmor's default profile cannot signal an unconfined process
 		host.SecurityOpt = []string{"apparmor=unconfined"}
 	}
 	h, err := s.runHelper(wire.Watcher, &container.Config{}, host)
@@ -79,10 +79,10 @@ func (w *watcher) list(filter wire.Filter) ([]agent.Process, error) {
 // processes is list without the PIDs in skip.
 func (w *watcher) processes(skip []int) ([]proc.Process, error) {
 	all, err := w.list(wire.Filter{Skip: skip})
-	return plain(all), err
+	return withoutDetails(all), err
 }
 
-func plain(all []agent.Process) (processes []proc.Process) {
+func withoutDetails(all []agent.Process) (processes []proc.Process) {
 	for _, p := range all {
 		processes = append(processes, p.Process)
 	}
@@ -139,7 +139,7 @@ func (s *Sandbox) Processes(_ context.Context, container string) ([]proc.Process
 	return appProcesses(all), err
 }
 
-// Freeze implements [node.Sandbox]. The engine's own pause would refuse execs.
+// Freeze implements [node.Sandbox]. It does not use the engine's pause, which refuses execs.
 func (s *Sandbox) Freeze(ctx context.Context, container string) error {
 	i, w, err := s.watchCurrent(container)
 	if err != nil {
@@ -174,7 +174,7 @@ func (s *Sandbox) Thaw(_ context.Context, container string) error {
 		return err
 	}
 	all, err := w.processes(nil)
-	// Children first, so that no parent wakes to find one stopped.
+	// Children go first, so that no parent continues and finds a child stopped.
 	slices.Reverse(all)
 	return errors.Join(err, w.signal(all, agent.SIGCONT))
 }
