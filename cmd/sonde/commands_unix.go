@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/cli"
+	"github.com/sonde/sonde/internal/cli/initialize"
 	"github.com/sonde/sonde/internal/cli/run"
 	"github.com/sonde/sonde/internal/cli/test"
 )
@@ -15,5 +16,6 @@ func podCommands(streams *cli.Streams) []*cobra.Command {
 	return []*cobra.Command{
 		test.New(streams),
 		run.New(streams),
+		initialize.New(streams),
 	}
 }

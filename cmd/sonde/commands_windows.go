@@ -11,7 +11,7 @@ import (
 
 // podCommands only say why they are missing.
 func podCommands(*cli.Streams) (commands []*cobra.Command) {
-	for _, name := range []string{"run", "test"} {
+	for _, name := range []string{"init", "run", "test"} {
 		commands = append(commands, &cobra.Command{
 			Use: name, Hidden: true, DisableFlagParsing: true,
 			RunE: func(*cobra.Command, []string) error {

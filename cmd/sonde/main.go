@@ -35,6 +35,7 @@ Exit codes: 0 fine, 1 the subject failed, 2 nothing was judged.`,
 		Example: `  sonde test deploy.yaml              rehearse slow starts, hangs and shutdown
   sonde run deploy.yaml -- ./server   watch what the kubelet does to your app
   sonde lint ./chart                  find mistakes without running anything
+  sonde init --image shop:dev         write probes for an app that has none
   sonde why -n shop                   say why pods in a cluster restart`,
 	}
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl-sonde") {
