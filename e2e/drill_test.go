@@ -56,7 +56,7 @@ func TestEachFaultFailsItsOwnDrill(t *testing.T) {
 		return func(t *testing.T) {
 			port, backend := freePort(t), tempFile(t, "backend", "")
 			cmd := sonde(t, slices.Concat([]string{
-				"test", "../examples/" + manifest, "-o", "json", "--port", "8080=" + port, "--env", "PORT=" + port, "--starts", "1",
+				"test", "../examples/" + manifest, "-o", "json", "--port", "8080=" + port, "--env", "PORT=" + port, "--starts", "1", "--watch", "3s",
 				"--outage-for", "3s", "--recover-limit", "5s", "--outage-begin", `rm "$BACKEND"`, "--outage-end", `touch "$BACKEND"`,
 				"--", exampleBinary(t), "-backend", backend,
 			}, flags)...)
@@ -65,19 +65,21 @@ func TestEachFaultFailsItsOwnDrill(t *testing.T) {
 		}
 	}
 	runTogether(t, map[string]func(*testing.T){
-		"sound":           fault("sound.yaml", "pass pass pass pass pass"),
-		"slow start":      fault("sound.yaml", "fail pass pass pass pass", "-start-after=5s"),
-		"slow probe":      fault("sound.yaml", "pass fail pass pass pass", "-probe-delay=550ms"),
-		"tcp liveness":    fault("tcp-liveness.yaml", "pass pass fail pass pass"),
-		"deep liveness":   fault("sound.yaml", "pass pass pass fail pass", "-deep-liveness"),
-		"never reconnect": fault("sound.yaml", "pass pass pass fail pass", "-never-reconnect"),
-		"ignore SIGTERM":  fault("sound.yaml", "pass pass pass pass fail", "-ignore-term"),
+		"sound":           fault("sound.yaml", "pass pass pass pass pass skipped"),
+		"slow start":      fault("sound.yaml", "fail pass pass pass pass skipped", "-start-after=5s"),
+		"slow probe":      fault("sound.yaml", "pass fail pass pass pass skipped", "-probe-delay=550ms"),
+		"tcp liveness":    fault("tcp-liveness.yaml", "pass pass fail pass pass skipped"),
+		"deep liveness":   fault("sound.yaml", "pass pass pass fail pass skipped", "-deep-liveness"),
+		"never reconnect": fault("sound.yaml", "pass pass pass fail pass skipped", "-never-reconnect"),
+		"ignore SIGTERM":  fault("sound.yaml", "pass pass pass pass fail skipped", "-ignore-term"),
 	})
 }
 
 func TestDrillsOnRealThings(t *testing.T) {
 	runTogether(t, map[string]func(*testing.T){
 		"kubelet":       testFixOnKubelet,
+		"rollout":       testRolloutOnCluster,
+		"PID 1":         testShutdownOnImage,
 		"patches":       testPatches,
 		"nginx":         testNginxOutage,
 		"image":         testDrillsOnImage,
@@ -91,14 +93,14 @@ func testFixOnKubelet(t *testing.T) {
 	file, port := example(t, "slow-start.yaml", "./app", "app"), freePort(t)
 	broken := c.applyPod(t, readFile(t, file))
 
-	cmd := sonde(t, "test", file, "--local", "--fix", "--drills", "start", "--starts", "1", "--port", "8080="+port, "--env", "PORT="+port)
+	cmd := sonde(t, "test", file, "--local", "--fix", "--drills", "start", "--starts", "1", "--watch", "1s", "--port", "8080="+port, "--env", "PORT="+port)
 	cmd.Env = append(cmd.Env, "PATH="+filepath.Dir(exampleBinary(t)))
 	p := start(t, cmd)
 	if p.wantExit(0); !strings.Contains(p.stdout.String(), "start     FAIL") {
 		t.Fatal("the manifest passed before its fix")
 	}
-	mended := c.applyPod(t, strings.Replace(readFile(t, file), "name: slow-start", "name: mended-start", 1))
-	mended.await("readiness", podIsReady)
+	fixed := c.applyPod(t, strings.Replace(readFile(t, file), "name: slow-start", "name: fixed-start", 1))
+	fixed.await("readiness", podIsReady)
 
 	broken.awaitEvent("Killing", "failed liveness probe")
 	// The BackOff event is lost among the warnings, which the kubelet thins out.
@@ -106,7 +108,7 @@ func testFixOnKubelet(t *testing.T) {
 		waiting := pod.Status.ContainerStatuses[0].State.Waiting
 		return waiting != nil && waiting.Reason == "CrashLoopBackOff"
 	})
-	if pod := mended.get(); !podIsReady(pod) || podRestarts(pod, "app") != 0 {
+	if pod := fixed.get(); !podIsReady(pod) || podRestarts(pod, "app") != 0 {
 		t.Errorf("the pod with the fix: %+v", pod.Status)
 	}
 }
@@ -126,6 +128,7 @@ spec:
         livenessProbe: &probe
           httpGet: {port: %s, path: /sleep/550ms, httpHeaders: %s}
           failureThreshold: 1
+          periodSeconds: 1
         readinessProbe: *probe
 `
 	c := theCluster(t)
@@ -136,8 +139,8 @@ spec:
 	} {
 		port := freePort(t)
 		file := tempFile(t, "web.yaml", fmt.Sprintf(manifest, tt.apiVersion, tt.kind, port, tt.headers))
-		p := start(t, sonde(t, "test", file, "--fix", "--drills", "start,latency", "--starts", "1", "-c", "app",
-			"--", puppetBinary(t), "serve", "-http", port, "-delay", "300ms"))
+		p := start(t, sonde(t, "test", file, "--fix", "--drills", "start,latency", "--starts", "1", "--watch", "1s", "-c", "app",
+			"--", puppetBinary(t), "serve", "-http", port, "-delay", "600ms"))
 		p.wantExit(1)
 		dir := filepath.Dir(file)
 		for name, content := range map[string]string{
@@ -149,12 +152,12 @@ spec:
 			}
 		}
 		patch := []string{"patch", "--local", "-o", "json", "--type", tt.patchType, "--patch-file", filepath.Join(dir, "patch.yaml"), "-f"}
-		wantMended(t, c.kubectl(t, "", append(patch, file)...))
-		wantMended(t, c.kubectl(t, c.kubectl(t, "", "kustomize", dir), "patch", "--local", "-o", "json", "--type", "merge", "-p", "{}", "-f", "-"))
+		wantPatched(t, c.kubectl(t, "", append(patch, file)...))
+		wantPatched(t, c.kubectl(t, c.kubectl(t, "", "kustomize", dir), "patch", "--local", "-o", "json", "--type", "merge", "-p", "{}", "-f", "-"))
 	}
 }
 
-func wantMended(t *testing.T, workload string) {
+func wantPatched(t *testing.T, workload string) {
 	t.Helper()
 	var got struct {
 		Spec struct{ Template corev1.PodTemplateSpec }
@@ -177,10 +180,10 @@ func testNginxOutage(t *testing.T) {
 	start(t, backend)
 	config := example(t, "nginx/nginx.conf", "8080", port, "8081", backendPort)
 	for path, want := range map[string]string{"/livez": "fail", "/nginx-alive": "pass"} {
-		wantDrills(t, sonde(t, "test", example(t, "nginx/pod.yaml", "8080", port, "/livez", path), "-o", "json", "--starts", "1", "--outage-for", "3s",
+		wantDrills(t, sonde(t, "test", example(t, "nginx/pod.yaml", "8080", port, "/livez", path), "-o", "json", "--starts", "1", "--watch", "3s", "--outage-for", "3s",
 			"--outage-begin", fmt.Sprint("kill -STOP ", backend.Process.Pid), "--outage-end", fmt.Sprint("kill -CONT ", backend.Process.Pid),
 			"--", "nginx", "-e", "stderr", "-p", looseDir(t), "-c", config,
-		), "pass pass pass "+want+" pass")
+		), "pass pass pass "+want+" pass skipped")
 	}
 }
 
@@ -191,7 +194,7 @@ func testDrillsOnImage(t *testing.T) {
 		t.Fatal(err)
 	}
 	e.docker(t, "build", "-t", "sonde-example:1", context)
-	p := wantDrills(t, e.out(sonde(t, "test", "../examples/sound.yaml", "-o", "json", "--starts", "2")), "pass pass pass skipped pass")
+	p := wantDrills(t, e.out(sonde(t, "test", "../examples/sound.yaml", "-o", "json", "--starts", "2", "--watch", "3s")), "pass pass pass skipped pass skipped")
 	if strings.Contains(p.stdout.String(), `"lowerBound": true`) {
 		t.Error("times from an image are called lower bounds")
 	}
@@ -208,5 +211,79 @@ func testShellWrapperImage(t *testing.T) {
     livenessProbe: {exec: {command: [ls, /bin/puppet]}, timeoutSeconds: 10}`))), "fail fail")
 	if !strings.Contains(p.stdout.String(), "swallows SIGTERM") {
 		t.Error("the shell is not named")
+	}
+}
+
+// testRolloutOnCluster holds both verdicts of the rollout drill against a real Deployment.
+func testRolloutOnCluster(t *testing.T) {
+	c := theCluster(t)
+	c.loadImage(t, "sonde-rollout:1", exampleBinary(t))
+	file, port := example(t, "rollout.yaml", "./app", "app", "sonde-example", "sonde-rollout"), freePort(t)
+	n := c.createNamespace(t, "rollout")
+	n.apply(readFile(t, file))
+	// Whether one rollout loses a request depends on when kube-proxy syncs.
+	lost := 0
+	for try := 0; try < 5 && lost == 0; try++ {
+		lost = lostInRollout(t, n)
+	}
+	if lost == 0 {
+		t.Fatal("the cluster lost no request before the fix")
+	}
+
+	p := start(t, sonde(t, "test", file, "--fix", "--drills", "rollout", "--port", "8080="+port, "--env", "PORT="+port, "--", exampleBinary(t)))
+	if p.wantExit(0); !strings.Contains(p.stdout.String(), "rollout   FAIL") {
+		t.Fatal("the manifest passed before its fix")
+	}
+	n.apply(readFile(t, file))
+	if lost := lostInRollout(t, n); lost > 0 {
+		t.Errorf("the cluster lost %d requests after the fix", lost)
+	}
+}
+
+// lostInRollout restarts deployment/web while a client uses its Service.
+func lostInRollout(t *testing.T, n *namespace) int {
+	const client = `until [ -e "$2" ]; do busybox timeout 5 busybox wget -q -O /dev/null "$1" && echo ok || echo lost; sleep 0.02; done`
+	onlyNewPods := func() {
+		n.awaitRollout("deployment/web")
+		if err := poll("the old pods to end", func() bool {
+			return n.kubectl("", "get", "pods", "-o", "jsonpath={.items[*].metadata.deletionTimestamp}") == ""
+		}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	onlyNewPods()
+	url, stop := "http://"+n.kubectl("", "get", "service", "web", "-o", "jsonpath={.spec.clusterIP}")+"/livez", filepath.Join(t.TempDir(), "stop")
+	p := start(t, n.cluster.onNode("busybox", "sh", "-c", client, "client", url, stop))
+	p.until("a run of answers", func() bool { return strings.HasSuffix(p.stdout.String(), strings.Repeat("ok\n", 30)) })
+	before := len(p.stdout.String())
+	n.kubectl("", "rollout", "restart", "deployment/web")
+	onlyNewPods()
+	if err := os.WriteFile(stop, nil, 0o644); err != nil {
+		t.Fatal(err)
+	}
+	p.wantExit(0)
+	return strings.Count(p.stdout.String()[before:], "lost")
+}
+
+// testShutdownOnImage has the faults that only a real PID 1 shows.
+func testShutdownOnImage(t *testing.T) {
+	p := wantDrills(t, theEngine(t).out(sonde(t, "test", "-o", "json", "--drills", "start,shutdown", "--starts", "1", "--watch", "5s", podFile(t, `
+  containers:
+  - name: launcher
+    image: puppet:1
+    command: [sh, -c, 'trap "exit 0" TERM; puppet serve -http 8081 & wait']
+    readinessProbe: {httpGet: {port: 8081}, periodSeconds: 1, timeoutSeconds: 10}
+  - name: forwarder
+    image: puppet:1
+    command: [sh, -c, 'puppet serve -http 8082 & trap "kill $!; wait" TERM; wait']
+    readinessProbe: {httpGet: {port: 8082}, periodSeconds: 1, timeoutSeconds: 10}
+  - name: zombies
+    image: puppet:1
+    args: [serve, -http, "8083"]
+    readinessProbe: {exec: {command: [sh, -c, 'true & exec sleep 0.1']}, periodSeconds: 1, timeoutSeconds: 10}`))), "pass pass fail fail pass pass")
+	for _, want := range []string{"never got SIGTERM", "leave zombies behind"} {
+		if !strings.Contains(p.stdout.String(), want) {
+			t.Errorf("the report lacks %q", want)
+		}
 	}
 }

@@ -253,17 +253,23 @@ func (s *session) judgeSlowProbe(id probeID, w *watch, again *retiming) {
 		}
 		r.addFailure("the %s probe of container %q takes up to %s, %s its timeout of %s", id.kind, c.Name, text.Seconds(slowest), how, text.Seconds(timeout))
 	}
-	r.hint(cmp.Or(s.queueHint(id, again), again.hints[id]))
+	queue := s.queueHint(id, again, max(slowest, timeout))
+	r.hint(cmp.Or(queue, again.hints[id]))
+	if start := s.result(Start, c.Name); queue != "" && start != nil && start.Outcome == Fail && w.failed() {
+		start.Hints = []string{queue} // in place of the guesses about a timeout
+	}
 	if slowest > timeout/2 {
 		r.suggest(fix.LongerTimeout(id.kind, timeout, slowest))
 	}
 }
 
 // queueHint explains a probe that is quick on an idle app, and slow beside slow requests.
-func (s *session) queueHint(id probeID, again *retiming) string {
-	timeout, idle := s.check(id.container, id.kind).Timeout, s.starts[0].probe(id.container, id.kind).attempts
-	quickWhenIdle := idle.last().Elapsed < timeout/4 && !slices.ContainsFunc(idle, attempt.timedOut)
-	if !quickWhenIdle || (s.Load == "" && again.requests.Slowest() < timeout/2) {
+func (s *session) queueHint(id probeID, again *retiming, slowest time.Duration) string {
+	quickWhenIdle := slices.ContainsFunc(s.starts, func(t *timedStart) bool {
+		idle := t.probe(id.container, id.kind).attempts
+		return idle.last().passed() && idle.last().Elapsed < slowest/4 && !slices.ContainsFunc(idle, attempt.timedOut)
+	})
+	if !quickWhenIdle || (s.Load == "" && again.requests.Slowest() < s.check(id.container, id.kind).Timeout/2) {
 		return ""
 	}
 	return "the probes queue behind requests: they are quick while the app is idle, and wait for a free worker under traffic; " +

@@ -166,7 +166,7 @@ func (l *podLife) explainLeaving(r *Result, lost, all traffic.Records) {
 		}
 	}
 	hook, grace, slowest := preStopOf(c.spec), manifest.Grace(&l.spec.Pod.Spec, nil), all.Slowest()
-	brokenHook, hookHint := c.preStopTrouble(seen)
+	brokenHook, _ := c.preStopTrouble(seen)
 	killed := seen.first(r.Container, pod.Killed)
 	bySIGKILL := func(record traffic.Record) bool { return killed != nil && !record.End().Before(killed.Time) }
 	early := lost.Where(func(record traffic.Record) bool { return !record.Began.After(l.removedAt) && !bySIGKILL(record) })
@@ -185,7 +185,7 @@ func (l *podLife) explainLeaving(r *Result, lost, all traffic.Records) {
 			wanted = *l.EndpointLag + 2*slowest
 		}
 		l.explainEarlyStop(r, c.spec, brokenHook, wanted, sleeps, cutOff)
-		r.hint(strings.TrimSuffix(brokenHook+": "+hookHint, ": "))
+		r.hint(brokenHook)
 		sleeps = max(sleeps, wanted)
 	}
 	if len(late) > 0 || (l.traffic.KeepAlive && len(early.With(traffic.CutOff)) > 0) {

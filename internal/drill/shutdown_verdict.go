@@ -90,8 +90,8 @@ func (del *deletion) needsSIGKILL(r *Result, c *containerRun, signalled *pod.Eve
 		r.hint(fmt.Sprintf("the app had only %s after the signal, because its preStop hook, or the containers that a sidecar waits for, took the rest; raise terminationGracePeriodSeconds",
 			text.Seconds(signalled.Delay)))
 	case del.isPID1():
-		r.hint(fmt.Sprintf("PID 1 gets %s only if it has a handler, and cannot end by sending the signal to itself: make the app handle it and exit, or start it under an init such as tini; "+
-			"if it is draining, raise terminationGracePeriodSeconds", d.name()))
+		r.hint(fmt.Sprintf("make the app handle %s and then exit, or start it under an init such as tini: PID 1 ignores a signal that it does not handle, even one that it sends to itself; "+
+			"if the app is draining, raise terminationGracePeriodSeconds", d.name()))
 	default:
 		r.hint(fmt.Sprintf("make the app exit on %s; if it is draining, raise terminationGracePeriodSeconds", d.name()))
 	}

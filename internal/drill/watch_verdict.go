@@ -36,6 +36,11 @@ func (s *session) judgeStartOfWatch(w *watch) {
 	if culprit == nil && !w.completed {
 		s.judgePorts(w)
 	}
+	for _, port := range s.traffic.Ports {
+		if requests := w.requests.To(port.Number); culprit != nil && len(requests) > 0 && requests[0].Outcome == traffic.Refused {
+			culprit.hint(fmt.Sprintf("the pod was Ready before its Service's port %d opened", port.Number))
+		}
+	}
 	for _, r := range s.applying[Start] {
 		c := s.container(r.Container)
 		if started := w.seen.first(c.Name, pod.Started); started != nil {
