@@ -3,9 +3,10 @@
 // Bench measures Sonde and its peers side by side, against nginx on loopback,
 // and prints the ratios. It exits 1 if a target is missed.
 //
-//	go run ./bench [check] [relay] [cpu] [scale] [hanging] [overload]
+//	go run ./bench [check] [relay] [lint] [why] [drills] [cpu] [scale] [hanging] [overload]
 //
 // It needs nginx, curl and Prometheus's blackbox exporter on PATH, and builds the rest.
+// The drills need a Docker engine.
 package main
 
 import (
@@ -27,6 +28,9 @@ type scenario struct {
 var scenarios = []scenario{
 	{"check", (*lab).wholeProcess},
 	{"relay", (*lab).relayMemory},
+	{"lint", (*lab).lintSpeed},
+	{"why", (*lab).whyAtScale},
+	{"drills", (*lab).drillTimes},
 	{"cpu", (*lab).cpuPerProbe},
 	{"scale", (*lab).scale},
 	{"hanging", (*lab).hanging},

@@ -5,6 +5,7 @@ package drill
 import (
 	"cmp"
 	"fmt"
+	"syscall"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -51,7 +52,7 @@ func (del *deletion) judge(r *Result, c *containerRun, seen events) {
 	if trouble, hint := c.preStopTrouble(seen); trouble != "" {
 		r.addFailure("%s", trouble)
 		r.hint(hint)
-	} else if e := seen.first(name, pod.FailedPreStopHook); e != nil {
+	} else if e := seen.first(name, pod.FailedPreStopHook); e != nil && !c.hookEndedWithContainer() {
 		r.hint("the preStop hook failed, which the kubelet reports and then ignores: " + text.Shorten(del.hide(e.Err.Error()), 200))
 	}
 	if !r.open() {
@@ -104,6 +105,13 @@ func (del *deletion) abandonsServer(r *Result, container string, d delivery) {
 	}
 	r.fail("PID 1 of container %q (%s) exits, and the server below it (%s) %s, so the kernel kills that server with no clean-up", container, d.processes[0].Name, d.abandoned[0].Name, fate)
 	r.hint("make the server the container's command, as in [node, server.js] in place of [npm, start]; in a script, start it with exec")
+}
+
+// hookEndedWithContainer reports whether the hook was killed. A hook that stops
+// the app and waits for it ends that way, as it should.
+func (c *containerRun) hookEndedWithContainer() bool {
+	run := c.current.Load().hook.Load()
+	return run != nil && run.code == 128+int(syscall.SIGKILL)
 }
 
 // preStopTrouble says how the container's preStop hook could not run or was cut
