@@ -34,7 +34,7 @@ func ProbeOf(c *corev1.Container, kind health.Kind) *corev1.Probe {
 	return [...]*corev1.Probe{health.Startup: c.StartupProbe, health.Liveness: c.LivenessProbe, health.Readiness: c.ReadinessProbe}[kind]
 }
 
-// Checks returns the container's probes, aimed at t, with their defaults.
+// Checks returns the container's probes for the target t, with their defaults.
 func Checks(c *corev1.Container, t Target) health.Checks {
 	check := func(p *corev1.Probe) *health.Check {
 		if p == nil {
@@ -68,9 +68,9 @@ func Prober(c *corev1.Container, h corev1.ProbeHandler, t Target) probe.Prober {
 	case h.TCPSocket != nil:
 		port, err := ResolvePort(c, h.TCPSocket.Port)
 		if err != nil {
-			return broken(err)
+			return alwaysErrors(err)
 		}
-		host, dial := t.aim(h.TCPSocket.Host)
+		host, dial := t.hostAndDialer(h.TCPSocket.Host)
 		return &probe.TCP{Host: host, Port: port, Dial: dial}
 	case h.GRPC != nil:
 		p := &probe.GRPC{Host: t.IP, Port: int(h.GRPC.Port), Dial: t.Dial}
@@ -80,16 +80,16 @@ func Prober(c *corev1.Container, h corev1.ProbeHandler, t Target) probe.Prober {
 		p.UseTLS = h.GRPC.Mode != nil && *h.GRPC.Mode == corev1.GRPCProbeModeTLS
 		return p
 	}
-	return broken(errors.New("missing probe handler"))
+	return alwaysErrors(errors.New("missing probe handler"))
 }
 
 func httpProber(c *corev1.Container, get *corev1.HTTPGetAction, t Target) probe.Prober {
 	port, err := ResolvePort(c, get.Port)
 	if err != nil {
-		return broken(err)
+		return alwaysErrors(err)
 	}
 	p := &probe.HTTP{Port: port, Path: get.Path, Header: http.Header{}}
-	p.Host, p.Dial = t.aim(get.Host)
+	p.Host, p.Dial = t.hostAndDialer(get.Host)
 	for _, header := range get.HTTPHeaders {
 		p.Header.Add(header.Name, header.Value)
 	}
@@ -102,15 +102,15 @@ func httpProber(c *corev1.Container, get *corev1.HTTPGetAction, t Target) probe.
 	return p
 }
 
-func broken(err error) probe.Prober {
+func alwaysErrors(err error) probe.Prober {
 	return probe.Func(func(context.Context, time.Duration) probe.Result {
 		return probe.Result{Outcome: probe.Error, Message: err.Error(), Err: err}
 	})
 }
 
-// aim applies a handler's host. The kubelet dials from the node, so loopback is
-// the node's own, where the pod does not listen unless it has hostNetwork.
-func (t Target) aim(host string) (string, probe.DialFunc) {
+// hostAndDialer applies a handler's host. The kubelet dials from the node, so
+// loopback means the node. The pod listens there only if it has hostNetwork.
+func (t Target) hostAndDialer(host string) (string, probe.DialFunc) {
 	switch {
 	case host == "":
 		return t.IP, t.Dial
@@ -172,7 +172,7 @@ func probeCommand(c *corev1.Container, command []string) []string {
 	return expanded
 }
 
-// seconds saturates at a century, since a grace period can be any 64-bit number.
+// seconds returns at most a century, because a grace period can be any 64-bit number.
 func seconds[N int32 | int64](n N) time.Duration {
 	const century = 100 * 365 * 24 * 60 * 60
 	return time.Duration(min(int64(n), century)) * time.Second

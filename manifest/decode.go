@@ -49,7 +49,7 @@ func (d *decoder) decode(n *yaml.Node, v reflect.Value) bool {
 	if d.textBytes += len(text); v.Kind() == reflect.Pointer {
 		target := reflect.New(v.Type().Elem())
 		ok := d.decode(n, target.Elem())
-		// A handler of the wrong type is still the handler that was meant.
+		// Keep a struct of the wrong type, so that a probe still shows which handler it has.
 		if ok || target.Elem().Kind() == reflect.Struct {
 			v.Set(target)
 		}

@@ -8,8 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// setDefaults follows pkg/apis/core/v1/defaults.go, for the fields that decide
-// how a pod runs.
+// setDefaults follows the API server's SetObjectDefaults_Pod, for the fields that
+// decide how a pod runs.
 func (b *builder) setDefaults() {
 	spec := &b.Pod.Spec
 	spec.RestartPolicy = cmp.Or(spec.RestartPolicy, corev1.RestartPolicyAlways)

@@ -20,7 +20,7 @@ func (v Variable) String() string { return v.Name + "=" + v.Value }
 // The downward API reads pod, which is w.Pod with the UID, node name and status
 // that the caller knows. overrides win over the manifest, and a variable that
 // they name needs no source. A missing envFrom source could hold any name, so
-// it counts as supplied once overrides has a name that the manifest lacks.
+// it is no error if overrides has a name that the container's env does not list.
 //
 // Every reference that does not resolve is returned. No error holds a value.
 func (s *Set) Environment(w *Workload, pod *corev1.Pod, container string, overrides []Variable) ([]Variable, []*Error) {
@@ -185,7 +185,7 @@ func (e *environment) add(at Path, v corev1.EnvVar) {
 	e.put(v.Name, value)
 }
 
-// maxExpansion bounds what references add to one value, since each can double
+// maxExpansion bounds what references add to one value, because each can double
 // it. Linux refuses to start a process with a far shorter variable.
 const maxExpansion = 1 << 20
 

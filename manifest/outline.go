@@ -8,8 +8,8 @@ import (
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
 )
 
-// An outline holds the positions of a small part of a tree. Workloads keep one
-// for their probes, since parsing again for those would double the time of a lint.
+// An outline holds the positions in a small part of a tree. A workload keeps one
+// for its probes, because parsing the document again would double lint's time.
 type outline struct {
 	key          string
 	line, column int32

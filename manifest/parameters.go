@@ -11,8 +11,8 @@ import (
 // parameters are the default values of an OpenShift Template.
 type parameters struct {
 	values map[string]string
-	// room is what filling in may still add to the file. Parameters multiply text
-	// as aliases do, and no limit on the input bounds them.
+	// room is the number of bytes that parameters may still add to the file. They
+	// can multiply text, so the limit on the input's size does not bound them.
 	room *int
 }
 
@@ -48,7 +48,7 @@ func (p parameters) fill(s string) string {
 }
 
 // value returns a node's type and text as "oc process" leaves them: ${NAME}
-// gives text, and ${{NAME}} whatever its value spells.
+// gives a string, and ${{NAME}} gives its value read as YAML.
 func (p parameters) value(n *yaml.Node) (yamldoc.Type, string) {
 	typ, text := yamldoc.Value(n)
 	if typ != yamldoc.String || len(p.values) == 0 {

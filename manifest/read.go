@@ -141,8 +141,8 @@ func (r reader) objects(list object, keys ...string) {
 	}
 }
 
-// keep stores the objects that pods refer to. What does not decode is left out,
-// and shows as a missing key to the container that needs it.
+// keep stores the objects that pods refer to. A value that does not decode is
+// left out, so a container that needs it gets the error for a missing key.
 func (r reader) keep(o object) {
 	if o.apiVersion != "v1" {
 		return

@@ -45,8 +45,8 @@ func closest(key string, names []string) string {
 	return ""
 }
 
-// aboutProbes reports whether a key outside any probe was meant as one or as
-// part of one.
+// aboutProbes reports whether an unknown key outside any probe looks like a probe,
+// or like one of a probe's keys.
 func aboutProbes(key string) bool {
 	_, probeField := apifield.Indexes(probeType)[key]
 	return closest(key, probeKeys) != "" || (probeField && key != "terminationGracePeriodSeconds")

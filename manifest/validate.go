@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
 
-// validate follows pkg/apis/core/validation, in its words, for the fields that
-// decide how a pod is probed and restarted.
+// validate follows the API server's ValidatePodSpec, with the same messages, for
+// the fields that decide how a pod is probed and restarted.
 func (b *builder) validate() {
 	spec := &b.Pod.Spec
 	names := map[string]bool{}
@@ -40,7 +40,7 @@ func (b *builder) validate() {
 	b.validatePodRestartPolicy()
 }
 
-// reject records err, whose own path is not used, at a path in the pod spec.
+// reject records err at a path in the pod spec. The path in err is not used.
 func (b *builder) reject(at Path, err *field.Error, hint string) {
 	b.rejectAs(Invalid, at, err, hint)
 }
@@ -56,7 +56,7 @@ func (b *builder) rejectAs(cause Cause, at Path, err *field.Error, hint string) 
 	}
 	if text, ok := err.BadValue.(string); ok && placeholder.MatchString(text) {
 		cause, hint = Placeholder, placeholderHint
-		b.undecoded[at.String()] = true // once is enough
+		b.undecoded[at.String()] = true // report the placeholder only once
 	}
 	b.Problems = append(b.Problems, &Error{
 		Position: b.positionIn(b.root, b.Locate(at)),

@@ -73,7 +73,7 @@ func (b *builder) find(fromObject Path) *yaml.Node {
 }
 
 func (b *builder) decodeMetadata() {
-	// The template's metadata stands beside the spec, or else in it.
+	// The template's metadata is beside the spec, or else inside it.
 	at := b.site.path.Key("metadata")
 	if n := len(b.site.path); n > 0 && b.site.path[n-1].Key == "spec" {
 		at = b.site.path[:n-1].Key("metadata")
@@ -86,7 +86,7 @@ func (b *builder) decodeMetadata() {
 				b.Problems = append(b.Problems, b.describe(f, at.Join(f.path), nil))
 			}
 		}
-		// A copy of the whole object, which would double what is kept.
+		// This annotation is a copy of the whole object, and would double the memory used.
 		delete(*into, corev1.LastAppliedConfigAnnotation)
 	}
 	decode(at.Key("labels"), &b.Pod.Labels)
@@ -129,7 +129,7 @@ func (b *builder) decodeSpec() bool {
 				continue
 			}
 			// A custom resource may add keys of its own, and a newer cluster may
-			// know more than we do.
+			// have fields that Sonde does not know.
 			if probe || (aboutProbes(f.path[len(f.path)-1].Key) && (b.builtIn || len(f.path) > 1)) {
 				b.Problems = append(b.Problems, e)
 			} else if b.builtIn {

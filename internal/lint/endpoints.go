@@ -52,8 +52,8 @@ func (h *handler) checkPortProtocol(number int) {
 	}
 }
 
-// loopbackFlag matches a flag such as --listen-address=127.0.0.1:8080, and captures its name and port.
-var loopbackFlag = regexp.MustCompile(`(?i)^(--?[\w.-]*(?:listen|bind)[\w.-]*)[= ](?:\w+://)?(?:127\.0\.0\.1|localhost|\[::1\]):(\d+)$`)
+// loopbackFlag matches a flag such as --listen-address=127.0.0.1:8080, and captures its name and its port, if any.
+var loopbackFlag = regexp.MustCompile(`(?i)^(--?[\w.-]*(?:listen|bind)[\w.-]*|--host)[= ](?:\w+://)?(?:127\.0\.0\.1|localhost|\[::1\])(?::(\d+))?$`)
 
 // checkLoopbackBind looks for a flag that makes the app listen on the probe's port at loopback only.
 func (h *handler) checkLoopbackBind(number int) {
@@ -61,38 +61,46 @@ func (h *handler) checkLoopbackBind(number int) {
 	if h.Host() != "" || c.pod.Knative() && h.kind == health.Readiness {
 		return
 	}
-	flag, mentions := loopbackFlagFor(c, port)
+	flag, certain := c.loopbackFlag(port)
 	if flag == "" {
 		return
 	}
+	// With another mention of the port, a second listener or a proxy may serve it at the pod's IP.
+	mentions := 0
 	for _, other := range c.pod.running {
-		if other != c {
-			_, n := loopbackFlagFor(other, port)
-			mentions += n
+		for _, arg := range slices.Concat(other.Command, other.Args) {
+			mentions += strings.Count(arg, ":"+port)
 		}
 	}
-	// With another mention, a second listener or a proxy may serve that port at the pod's IP.
-	if mentions == 1 {
-		h.report(loopbackBind, h.at.Key(h.Action(), "port"),
-			fmt.Sprintf("connects to port %d at the pod's IP, but %s makes the app listen only on loopback, so %s", number, flag, h.effectOfFailures()),
-			fmt.Sprintf("make the app listen on 0.0.0.0:%d, or use an exec probe", number))
+	at, hint := h.at.Key(h.Action(), "port"), "make the app listen on 0.0.0.0, or use an exec probe"
+	switch {
+	case certain && mentions == 1:
+		h.report(loopbackBind, at,
+			fmt.Sprintf("connects to port %d at the pod's IP, but %s makes the app listen only on loopback, so %s", number, flag, h.effectOfFailures()), hint)
+	case !certain:
+		h.report(loopbackBind, at,
+			fmt.Sprintf("connects to the pod's IP; if %s makes the app listen on port %d only at loopback, %s", flag, number, h.effectOfFailures()), hint).Severity = Note
 	}
 }
 
-// loopbackFlagFor returns the name of the container's flag that binds the port to
-// loopback, or "". It also counts the arguments that mention the port.
-func loopbackFlagFor(c *container, port string) (flag string, mentions int) {
+// loopbackFlag returns the name of a flag that may bind the port to loopback, or "".
+// It is certain if the flag names the port. A --host may also name a server to connect to.
+func (c *container) loopbackFlag(port string) (flag string, certain bool) {
 	args := slices.Concat(c.Command, c.Args)
 	for i, arg := range args {
-		if !strings.Contains(arg, ":"+port) {
+		if !strings.Contains(arg, "127.0.0.1") && !strings.Contains(arg, "localhost") && !strings.Contains(arg, "[::1]") {
 			continue
 		}
-		if mentions++; i > 0 && !strings.HasPrefix(arg, "-") {
+		if i > 0 && !strings.HasPrefix(arg, "-") {
 			arg = args[i-1] + " " + arg
 		}
-		if m := loopbackFlag.FindStringSubmatch(arg); m != nil && m[2] == port {
+		switch m := loopbackFlag.FindStringSubmatch(arg); {
+		case m == nil:
+		case m[2] == port && m[1] != "--host":
+			return m[1], true
+		case m[2] == "":
 			flag = m[1]
 		}
 	}
-	return flag, mentions
+	return flag, false
 }

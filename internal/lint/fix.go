@@ -211,7 +211,7 @@ func moveKey(from, to manifest.Path) *fix {
 				err = file.Delete(doc, from)
 			}
 		}
-		if file.Rehearse(doc, to[:len(to)-1], move); err == nil {
+		if file.DryRun(doc, to[:len(to)-1], move); err == nil {
 			move()
 		}
 		return fmt.Sprintf("moved %s out of %s", to[len(to)-1].Key, from[len(from)-2].Key), err

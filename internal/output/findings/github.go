@@ -31,7 +31,7 @@ func annotate(w io.Writer, level string, at manifest.Position, title, message, h
 	// Clean leaves no line break, so no text can start a command of its own.
 	escape := func(s string) string { return strings.ReplaceAll(text.Clean(s), "%", "%25") }
 	place := ""
-	if at.File != "-" {
+	if at.File != "-" && at.File != "" {
 		place = "file=" + strings.NewReplacer(":", "%3A", ",", "%2C").Replace(escape(filepath.ToSlash(filepath.Clean(at.File)))) + ","
 		if at.Line > 0 {
 			place += fmt.Sprintf("line=%d,col=%d,", at.Line, at.Column)

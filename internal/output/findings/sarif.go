@@ -16,7 +16,7 @@ import (
 
 const home = "https://github.com/sonde/sonde"
 
-// The part of SARIF 2.1.0 that lint writes.
+// These types are the part of SARIF 2.1.0 that lint writes.
 type (
 	sarifLog struct {
 		Schema  string     `json:"$schema"`
@@ -83,7 +83,7 @@ type (
 	}
 	sarifRegion struct {
 		StartLine   int `json:"startLine"`
-		StartColumn int `json:"startColumn"`
+		StartColumn int `json:"startColumn,omitempty"`
 	}
 )
 
