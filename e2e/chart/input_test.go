@@ -82,6 +82,16 @@ func TestARepository(t *testing.T) {
 	})
 }
 
+func TestABrokenValuesFileIsReportedOnceByLine(t *testing.T) {
+	eachHelm(t, func(t *testing.T) {
+		enter(t, chart("a", blocks, "")+chart("b", blocks, "")+"-- prod.yaml --\nlivenessProbe:\n\ttimeoutSeconds: 2\n")
+		in := source.Read(t.Context(), []string{"a", "b"}, nil, source.Options{Values: []string{"prod.yaml"}})
+		if len(in.Errors) != 1 || in.Errors[0].Error() != "prod.yaml:2:1: not valid YAML: a tab in the indentation" {
+			t.Errorf("the errors are %v", in.Errors)
+		}
+	})
+}
+
 func TestPackagedCharts(t *testing.T) {
 	eachHelm(t, func(t *testing.T) {
 		enter(t, chart("db", blocks, liveness)+`

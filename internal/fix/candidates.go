@@ -179,7 +179,7 @@ func (f *finder) addBlock(root manifest.Path, block json.RawMessage) {
 	case yamldoc.String:
 		if v.Node.Value == "" {
 			f.add(candidate{root: root, assignments: []assignment{{root, block}}})
-			f.add(candidate{root: root, assignments: []assignment{{root, toJSON(toYAML(json.RawMessage(block)))}}})
+			f.add(candidate{root: root, assignments: []assignment{{root, toJSON(toYAML(block))}}})
 		}
 	default:
 	}

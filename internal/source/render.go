@@ -38,12 +38,21 @@ func (r *reader) renderCharts(ctx context.Context) []*helm.Output {
 	}
 	_ = group.Wait() // each chart's error is in errs
 
-	noHelm := false
+	// A missing helm or a broken values file fails every chart, and is reported once.
+	reported := map[string]bool{}
 	for i, path := range r.charts {
-		switch err := errs[i]; {
-		case errors.Is(err, helm.ErrNoHelm) && noHelm:
+		err := errs[i]
+		broken, inValues := errors.AsType[*helm.ValuesError](err)
+		if inValues || errors.Is(err, helm.ErrNoHelm) {
+			if reported[err.Error()] {
+				continue
+			}
+			reported[err.Error()] = true
+		}
+		switch {
+		case inValues:
+			r.fail(broken.Path, broken.Err)
 		case errors.Is(err, helm.ErrNoHelm):
-			noHelm = true
 			r.fail(path, text.Hint(errors.New("rendering a chart needs helm, which is not on the PATH"),
 				"install Helm 3 or 4, as with: go install helm.sh/helm/v4/cmd/helm@latest (or see https://helm.sh/docs/intro/install)"))
 		case err != nil:
@@ -141,7 +150,6 @@ type locator func(doc int, path manifest.Path) manifest.Position
 // addRendering adds generated objects to the input. fileOf gives the user's file
 // for a position in the generated text.
 func (r *reader) addRendering(rendering *Rendering, set, plain *manifest.Set, fileOf func(manifest.Position) manifest.Position, locate locator) {
-	rendering.Workloads = slices.Clone(set.Workloads)
 	set.Workloads = slices.DeleteFunc(set.Workloads, func(w *manifest.Workload) bool { return r.excludes(w.File) })
 	for _, w := range set.Workloads {
 		r.renderingOf[w] = rendering

@@ -41,8 +41,6 @@ type Rendering struct {
 	// Exactly one of Chart and Build is set.
 	Chart *helm.Output
 	Build *kustomize.Build
-	// Workloads are in the order of the output.
-	Workloads []*manifest.Workload
 
 	// scope holds the output's objects and those of the plain files.
 	scope *manifest.Set

@@ -219,6 +219,14 @@ var (
 	copiedValues        = regexp.MustCompile(`\S*sonde-helm-\d+.values-(\d+)\.yaml`)
 )
 
+// A ValuesError is a values file that is not valid YAML.
+type ValuesError struct {
+	Path string
+	Err  error
+}
+
+func (e *ValuesError) Error() string { return e.Path + ":" + e.Err.Error() }
+
 // failure turns what helm printed into an error of one line, with a hint.
 func (r *Release) failure(stderr string) error {
 	if m := missingDependencies.FindStringSubmatch(stderr); m != nil {
@@ -229,6 +237,12 @@ func (r *Release) failure(stderr string) error {
 		}
 		return text.Hint(fmt.Errorf("the chart's dependencies are missing: %s", strings.TrimSpace(m[1])),
 			"fetch them with: helm dependency %s %s", command, r.Path)
+	}
+	// Sonde's parser gives the line, the cause and a hint.
+	for _, file := range append(slices.Clone(r.Values), File{r.chart.path(valuesFile), r.ownValues()}) {
+		if err := yamldoc.Check(file.Data); err != nil {
+			return &ValuesError{file.Path, err}
+		}
 	}
 	if _, after, ok := strings.Cut(stderr, "Error: "); ok { // warnings come first
 		stderr = after

@@ -50,8 +50,8 @@ func IsComponent(dir string) bool {
 // RealPath returns a path in the form in which a Build names its files.
 func RealPath(path string) string {
 	path = yamlfiles.Abs(path)
-	if real, err := filepath.EvalSymlinks(path); err == nil {
-		return real
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
 	}
 	return path
 }
@@ -174,8 +174,8 @@ func (b *Build) Resource(doc int) string { return b.Name(b.resources[doc]) }
 
 // Content returns the text of a file that the build read, or nil.
 func (b *Build) Content(path string) []byte {
-	real := RealPath(path)
-	if i := slices.IndexFunc(b.Files, func(f File) bool { return f.Path == real }); i >= 0 {
+	path = RealPath(path)
+	if i := slices.IndexFunc(b.Files, func(f File) bool { return f.Path == path }); i >= 0 {
 		return b.Files[i].Data
 	}
 	return nil

@@ -120,6 +120,20 @@ func Roots(data []byte) (roots []*yaml.Node) {
 	return roots
 }
 
+// Check returns the first error in data, of type *Error, or nil.
+func Check(data []byte) error {
+	file, err := Open(data)
+	if err != nil {
+		return err
+	}
+	for doc := range file.Documents() {
+		if _, err := doc.Root(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // FirstRoot returns the first of Roots, or nil.
 func FirstRoot(data []byte) *yaml.Node {
 	if roots := Roots(data); len(roots) > 0 {
