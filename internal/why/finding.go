@@ -37,9 +37,9 @@ type Report struct {
 	Pods int
 	// Starting names the workloads that have pods that are too young to judge.
 	Starting []kube.Ref
-	// OldRestarts is how many containers are fine now, and last restarted before
-	// the time that [Options.Since] covers.
-	OldRestarts int
+	// OldFailures is how many pods have restarted or failed, and have no finding
+	// because that was longer ago than [Options.Since], or was routine.
+	OldFailures int
 	// Incomplete is true if the events are missing. Some troubles show nowhere else.
 	Incomplete bool
 	// Warnings say what could not be read.

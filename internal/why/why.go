@@ -84,7 +84,7 @@ func Investigate(ctx context.Context, snapshot *kube.Snapshot, options Options) 
 	return &in.report
 }
 
-// findTroubles reads the owners of only those pods that have one.
+// findTroubles also reads the owners of the pods in trouble, and of no others.
 func (in *investigation) findTroubles(ctx context.Context) (all []*trouble) {
 	var pods []*corev1.Pod
 	for _, pod := range in.snapshot.Pods {
@@ -94,20 +94,21 @@ func (in *investigation) findTroubles(ctx context.Context) (all []*trouble) {
 			continue
 		}
 		for _, status := range pod.Status.ContainerStatuses {
-			if status.Ready && status.RestartCount > 0 && pod.DeletionTimestamp == nil {
-				in.report.OldRestarts++
+			if (status.Ready && status.RestartCount > 0 || pod.Status.Phase == corev1.PodFailed) && pod.DeletionTimestamp == nil {
+				in.report.OldFailures++
+				break
 			}
 		}
 	}
 	if in.Cluster != nil {
 		in.warn(in.Cluster.ReadOwners(ctx, in.snapshot, pods)...)
 	}
-	return slices.DeleteFunc(all, in.madeUpFor)
+	return slices.DeleteFunc(all, in.laterSucceeded)
 }
 
-// madeUpFor reports whether the trouble is a Job's failed pod, and a later attempt
+// laterSucceeded reports whether the trouble is a Job's failed pod, and a later attempt
 // has succeeded.
-func (in *investigation) madeUpFor(t *trouble) bool {
+func (in *investigation) laterSucceeded(t *trouble) bool {
 	owners := in.snapshot.Owners(t.pod)
 	if t.pod.Status.Phase != corev1.PodFailed || len(owners) < 2 || owners[1].Kind != "Job" {
 		return false
@@ -219,6 +220,9 @@ func (in *investigation) finding(ctx context.Context, g *group, commands *comman
 	if t.pod != nil {
 		owners = in.snapshot.Owners(t.pod)
 	}
+	if other := slices.IndexFunc(g.troubles, func(o *trouble) bool { return o.pod != nil && o.differsFrom(t) }); other > 0 {
+		t.addCaveat("not all of these pods fail in the same way; to see another, run sonde why pod/%s", g.troubles[other].pod.Name)
+	}
 	log := in.readLog(ctx, t)
 	if t.probe != nil {
 		template, _ := commands.template(holder(owners), t.pod)
@@ -233,16 +237,12 @@ func (in *investigation) finding(ctx context.Context, g *group, commands *comman
 	if t.over && t.container != nil {
 		t.addEvidence("it is ready again, and has run for %s", age(t.container.runningFor()))
 	}
-	if other := slices.IndexFunc(g.troubles, func(o *trouble) bool { return o.pod != nil && o.differsFrom(t) }); other > 0 {
-		t.addCaveat("not all of these pods fail in the same way; for another, name it: pod/%s", g.troubles[other].pod.Name)
-	}
 	f.Diagnosis, f.Test = t.Diagnosis, commands.test(owners, t)
 	f.quote(t.pod, log)
 	return f
 }
 
-// differsFrom reports whether two troubles of a group have clearly different
-// causes. The other trouble may have been concluded.
+// differsFrom reports whether two troubles of a group have clearly different causes.
 func (t *trouble) differsFrom(other *trouble) bool {
 	switch {
 	case t.Cause == Unknown:

@@ -220,6 +220,16 @@ func TestPatchesGoToTheTopOwner(t *testing.T) {
 	})
 }
 
+func TestOldFailuresAreCounted(t *testing.T) {
+	r := investigate(t, Options{},
+		testPod{name: "a", state: ready(7200) + ", " + restarted(7210, 7201, 1), readySince: 7200},
+		testPod{name: "b", meta: ownedBy("batch/v1", "Job", "j"), phase: "Failed", state: "state: " + instanceEnd(7210, 7201, 1, "Error")},
+		testPod{name: "c", state: ready(100), readySince: 100})
+	if wantFinding(t, r, ""); r.OldFailures != 2 {
+		t.Errorf("%d old failures, want 2", r.OldFailures)
+	}
+}
+
 func TestOneFindingForAWorkload(t *testing.T) {
 	r := investigate(t, Options{},
 		testPod{name: "a", state: "restartCount: 1, state: " + instanceEnd(60, 33, 137, "OOMKilled")},

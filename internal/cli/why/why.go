@@ -50,7 +50,7 @@ It exits 0 if nothing is wrong, 1 with findings, and 2 if it could not look.`,
 	}
 	c.cluster = kubeflags.AddFlags(cmd)
 	cmd.Flags().BoolVar(&c.options.Probe, "probe", false, "repeat each failing network probe through the API server")
-	cmd.Flags().DurationVar(&c.options.Since, "since", time.Hour, "report a container that is fine now if it restarted within this `time`")
+	cmd.Flags().DurationVar(&c.options.Since, "since", time.Hour, "report restarts and failed pods that are over if they were within this `time`")
 	c.format = cli.FormatFlag(cmd)
 	return cmd
 }

@@ -99,8 +99,8 @@ func (t terminal) summary(r *why.Report) {
 		}
 		fmt.Fprintf(t, "Still starting, and too young to judge: pods of %s.\n", text.Clean(shortList(names)))
 	}
-	if r.OldRestarts > 0 {
-		fmt.Fprintf(t, "Left out: %s that restarted long ago, and ran well since. Raise --since to include such restarts.\n", text.Count(r.OldRestarts, "container"))
+	if r.OldFailures > 0 {
+		fmt.Fprintf(t, "Left out: %s that restarted or failed in the past. Raise --since to look further back.\n", text.Count(r.OldFailures, "pod"))
 	}
 }
 
