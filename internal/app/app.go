@@ -123,7 +123,7 @@ func (a *App) DependencyTrouble(spec *podspec.Spec, since time.Time) error {
 			continue
 		}
 		if what := d.troubleSince(since); what != "" {
-			return text.Hint(fmt.Errorf("dependency %s %s, so %s was not judged", d.Name, what, spec.Workload.Name), "%s", d.troubleHint())
+			return text.Hint(fmt.Errorf("dependency %s %s while %s ran", d.Name, what, spec.Workload.Name), "%s", d.troubleHint())
 		}
 	}
 	return nil
