@@ -163,7 +163,7 @@ func TestWhatDoesNotStopAPod(t *testing.T) {
 	for fields, warnings := range map[string]string{
 		"futureField: 1": `unknown field "spec.containers[0].futureField"`,
 		"livenessProbe: {}, livenessProbe: {" + tcp + "}":                                      `duplicate field "spec.containers[0].livenessProbe"`,
-		"livenessProbe: {tcpSocket: {port: nosuch, host: 'a b'}}":             "",
+		"livenessProbe: {tcpSocket: {port: nosuch, host: 'a b'}}":                              "",
 		"readinessProbe: {" + tcp + ", successThreshold: 2, timeoutSeconds: 1e2}":              "",
 		"livenessProbe: {httpGet: {port: 80, path: '//x'}, terminationGracePeriodSeconds: 99}": "",
 		"lifecycle: {preStop: {sleep: {seconds: 30}}, postStart: {" + tcp + "}}":               "",
