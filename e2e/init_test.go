@@ -28,7 +28,7 @@ spec:
               echo '#!/bin/sh
               wget -qO /dev/null $DB && printf "HTTP/1.0 200 OK\r\n\r\nup" || printf "HTTP/1.0 503 Down\r\n\r\n"' >cgi-bin/health
               chmod +x cgi-bin/health
-              trap exit TERM
+              trap 'kill $!; wait; exit' TERM
               httpd -f -p 8080 & wait
 ---
 apiVersion: v1

@@ -9,7 +9,7 @@ import (
 	"github.com/sonde/sonde/internal/text"
 )
 
-// podCommands only say why they are missing.
+// podCommands returns commands that only say why they cannot run on Windows.
 func podCommands(*cli.Streams) (commands []*cobra.Command) {
 	for _, name := range []string{"init", "run", "test"} {
 		commands = append(commands, &cobra.Command{

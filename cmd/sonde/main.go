@@ -31,8 +31,8 @@ func newRoot(streams *cli.Streams) *cobra.Command {
 		Long: `Sonde runs a manifest's probes on a laptop or in CI with the kubelet's own
 verdicts, says why they fail, and proves a fix.
 
-Exit codes: 0 fine, 1 the subject failed, 2 nothing was judged.`,
-		Example: `  sonde test deploy.yaml              rehearse slow starts, hangs and shutdown
+Exit codes: 0 all is well, 1 a fault was found, 2 Sonde could not judge.`,
+		Example: `  sonde test deploy.yaml              test starts, hangs, outages and rollouts
   sonde run deploy.yaml -- ./server   watch what the kubelet does to your app
   sonde lint ./chart                  find mistakes without running anything
   sonde init --image shop:dev         write probes for an app that has none

@@ -1,4 +1,4 @@
-// Package cli is the frame that every command runs in: streams, exit codes,
+// Package cli holds what all commands share: streams, exit codes,
 // error messages and the output flag. It imports nothing from k8s.io, because
 // sondelet uses it too.
 package cli
@@ -17,13 +17,13 @@ import (
 
 // The exit codes.
 const (
-	exitOK       = 0
-	exitFailed   = 1
-	exitUnjudged = 2
+	exitOK        = 0
+	exitFailed    = 1
+	exitNotJudged = 2
 )
 
-// ErrFailed gives exit 1 and prints nothing: the command has said how its
-// subject failed. Every other error is printed, and gives exit 2.
+// ErrFailed gives exit 1 and prints nothing: the command has already
+// reported the failure. Every other error is printed, and gives exit 2.
 var ErrFailed = errors.New("the subject failed")
 
 // ErrReported gives exit 2 and prints nothing: the command has printed its errors.
@@ -72,7 +72,7 @@ func Execute(ctx context.Context, root *cobra.Command, streams *Streams, args []
 	if _, ok := cmd.Annotations[NeverExit2]; ok {
 		return exitFailed
 	}
-	return exitUnjudged
+	return exitNotJudged
 }
 
 type argumentsKey struct{}
@@ -84,7 +84,7 @@ func Arguments(cmd *cobra.Command) []string {
 	return own
 }
 
-// unknownCommand turns cobra's several lines of suggestions into a hint.
+// unknownCommand turns cobra's suggestions, which take several lines, into one hint.
 func unknownCommand(root *cobra.Command, err error) error {
 	message, suggestions, found := strings.Cut(err.Error(), "\n\nDid you mean this?")
 	if !found {
