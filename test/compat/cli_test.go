@@ -19,6 +19,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/sonde/sonde/internal/puppet"
 )
@@ -106,7 +107,11 @@ func describe(t *testing.T, folder, puppetFolder string) map[string]bool {
 		cmd := exec.Command(filepath.Join(folder, "sonde"), strings.Fields(strings.ReplaceAll(args, "SERVER", server))...)
 		cmd.Dir, cmd.Env = copyOfInput(t), append(os.Environ(), "PATH="+puppetFolder+":"+os.Getenv("PATH"))
 		wg.Go(func() {
-			out, _ := cmd.Output() // some are meant to fail, and missing keys show the rest
+			var stderr bytes.Buffer
+			cmd.Stderr = &stderr
+			began := time.Now()
+			out, err := cmd.Output() // some are meant to fail, so only missing keys fail the test
+			t.Logf("sonde %s: %v after %v\n%s", args, err, time.Since(began).Round(time.Second), &stderr)
 			for decoder := json.NewDecoder(bytes.NewReader(out)); ; {
 				var value any
 				if err := decoder.Decode(&value); errors.Is(err, io.EOF) {
