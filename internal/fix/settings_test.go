@@ -34,7 +34,7 @@ func must[T any](value T, err error) T {
 
 func load(t *testing.T, path string) *source.Input {
 	t.Helper()
-	in := source.Load([]string{path}, nil)
+	in := source.Read(t.Context(), []string{path}, nil, source.Options{})
 	if len(in.Errors) > 0 {
 		t.Fatal(in.Errors)
 	}

@@ -46,11 +46,6 @@ type Rendering struct {
 	scope *manifest.Set
 }
 
-// Load reads the paths with the default options.
-func Load(paths []string, stdin io.Reader) *Input {
-	return Read(context.Background(), paths, stdin, Options{})
-}
-
 // Read reads files, folders, charts and kustomizations, or stdin for "-". What
 // cannot be read is in Errors, and does not stop the rest. ctx also bounds the
 // runs of helm that later find the positions of fields.

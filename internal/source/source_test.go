@@ -212,7 +212,7 @@ spec:
     livenessProbe:
       tcpSocket: {port: 2}
 `
-	in := source.Load([]string{"-"}, strings.NewReader(fmt.Sprintf(rendered+rendered, "web", "elsewhere")))
+	in := source.Read(t.Context(), []string{"-"}, strings.NewReader(fmt.Sprintf(rendered+rendered, "web", "elsewhere")), source.Options{})
 	for i, want := range []string{"deploy/chart/templates/pod.yaml:10:5", "elsewhere/templates/pod.yaml"} {
 		if got := in.Workloads[i].Position(field(1, "livenessProbe tcpSocket")); got.String() != want {
 			t.Errorf("got %s, want %s", got, want)

@@ -150,10 +150,7 @@ func (f *File) Respell(doc int, path Path, spelling string) error {
 }
 
 // DryRun calls try, which may edit at and below path, and then undoes those edits.
-func (f *File) DryRun(doc int, path Path, try func()) { f.Rehearse(doc, path, try) }
-
-// Rehearse is the old name of DryRun.
-func (f *File) Rehearse(doc int, path Path, try func()) {
+func (f *File) DryRun(doc int, path Path, try func()) {
 	if p, _, err := f.piece(doc, path); err == nil {
 		defer func(before piece) { *p = before }(*p)
 		try()

@@ -137,9 +137,9 @@ func TestAnchorsInAList(t *testing.T) {
 	}
 }
 
-func TestRehearse(t *testing.T) {
+func TestDryRun(t *testing.T) {
 	got, err := run(t, "a: {b: 1}\n", func(f *File) (err error) {
-		f.Rehearse(0, path("a"), func() { err = f.Set(0, path("a.b"), 100) })
+		f.DryRun(0, path("a"), func() { err = f.Set(0, path("a.b"), 100) })
 		return err
 	}, set("a.c", `2`))
 	if err != nil || got != "a: {b: 1, c: 2}\n" {
