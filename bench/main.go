@@ -3,10 +3,10 @@
 // Bench measures Sonde and its peers side by side, against nginx on loopback,
 // and prints the ratios. It exits 1 if a target is missed.
 //
-//	go run ./bench [check] [relay] [lint] [why] [drills] [cpu] [scale] [hanging] [overload]
+//	go run ./bench [check] [relay] [lint] [why] [drills] [path] [cpu] [scale] [hanging] [overload]
 //
 // It needs nginx, curl and Prometheus's blackbox exporter on PATH, and builds the rest.
-// The drills need a Docker engine.
+// The scenarios drills and path need a Docker engine.
 package main
 
 import (
@@ -31,6 +31,7 @@ var scenarios = []scenario{
 	{"lint", (*lab).lintSpeed},
 	{"why", (*lab).whyAtScale},
 	{"drills", (*lab).drillTimes},
+	{"path", (*lab).dependencyPath},
 	{"cpu", (*lab).cpuPerProbe},
 	{"scale", (*lab).scale},
 	{"hanging", (*lab).hanging},
