@@ -76,8 +76,9 @@ func restarted(from, to, code int) string {
 	return "restartCount: 4, lastState: " + instanceEnd(from, to, code, "Error")
 }
 
-func backOff(from, to, code int) string {
-	return "state: {waiting: {reason: CrashLoopBackOff}}, " + restarted(from, to, code)
+// backOff is the state after an instance that ended 33 s ago.
+func backOff(from, code int) string {
+	return "state: {waiting: {reason: CrashLoopBackOff}}, " + restarted(from, 33, code)
 }
 
 // event is about the container app of the pod p.
@@ -129,7 +130,7 @@ func investigate(t *testing.T, options Options, objects ...any) *Report {
 
 // wantFinding checks that there is one finding with that cause, or none for "", and
 // that its text holds each of the phrases.
-func wantFinding(t *testing.T, r *Report, cause Cause, phrases ...string) *Finding {
+func wantFinding(t *testing.T, r *Report, cause Cause, phrases ...string) {
 	t.Helper()
 	var got []string
 	for _, f := range r.Findings {
@@ -140,7 +141,7 @@ func wantFinding(t *testing.T, r *Report, cause Cause, phrases ...string) *Findi
 	}
 	all := strings.Join(got, "\n")
 	if cause == "" && len(got) == 0 {
-		return nil
+		return
 	}
 	if len(r.Findings) != 1 || r.Findings[0].Cause != cause {
 		t.Fatalf("want one finding with cause %q, got:\n%s", cause, all)
@@ -150,7 +151,6 @@ func wantFinding(t *testing.T, r *Report, cause Cause, phrases ...string) *Findi
 			t.Errorf("want %q in:\n%s", phrase, all)
 		}
 	}
-	return r.Findings[0]
 }
 
 // A fakeCluster has one log, and pods whose ports are those of this machine's loopback.

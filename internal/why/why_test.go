@@ -26,15 +26,15 @@ func runScenarios(t *testing.T, scenarios []scenario) {
 }
 
 func TestRestarts(t *testing.T) {
-	killedEarly := testPod{container: liveness, state: backOff(60, 33, 143)}
-	killedLate := testPod{container: liveness, state: backOff(3000, 33, 143)}
+	killedEarly := testPod{container: liveness, state: backOff(60, 143)}
+	killedLate := testPod{container: liveness, state: backOff(3000, 143)}
 	kill := killedBy("liveness", 5, 600, 35)
 	runScenarios(t, []scenario{
 		{"killed before the port opens", in(killedEarly, kill, failed("Liveness", refusedOutput, 15, 620, 35)),
 			SlowStart, says("kills it after 25 s", "failureThreshold 61", "kubectl patch deployment/web -n shop")},
-		{"by the startup probe", in(testPod{container: "startupProbe: {httpGet: {port: 8080}}", state: backOff(60, 33, 143)}, killedBy("startup", 5, 600, 35), failed("Startup", refusedOutput, 15, 620, 35)),
+		{"by the startup probe", in(testPod{container: "startupProbe: {httpGet: {port: 8080}}", state: backOff(60, 143)}, killedBy("startup", 5, 600, 35), failed("Startup", refusedOutput, 15, 620, 35)),
 			SlowStart, says("raise startupProbe.failureThreshold from 3 to 31")},
-		{"after a startup probe on another port", in(testPod{container: liveness + ", startupProbe: {tcpSocket: {port: 9090}}", state: backOff(60, 33, 143)}, kill, failed("Liveness", refusedOutput, 15, 620, 35)),
+		{"after a startup probe on another port", in(testPod{container: liveness + ", startupProbe: {tcpSocket: {port: 9090}}", state: backOff(60, 143)}, kill, failed("Liveness", refusedOutput, 15, 620, 35)),
 			SlowStart, says("livenessProbe.initialDelaySeconds from 0 to 75")},
 		{"still in its first grace period", in(testPod{container: liveness, state: ready(40), readySince: 40}, killedBy("liveness", 1, 15, 15), failed("Liveness", refusedOutput, 3, 35, 15)), SlowStart, nil},
 		{"a hang-up as it stops is not the cause", in(killedEarly, kill, failed("Liveness", refusedOutput, 14, 620, 45), failed("Liveness", resetOutput, 1, 35, 35)), SlowStart, nil},
@@ -43,27 +43,27 @@ func TestRestarts(t *testing.T) {
 		{"nor are those of the next instance", in(testPod{container: liveness, state: running(30) + ", " + restarted(3000, 33, 143)}, kill,
 			failed("Liveness", timeoutOutput, 3, 55, 35), failed("Liveness", refusedOutput, 4, 2990, 20)), Timeout, says("timeoutSeconds from 1 to 3")},
 		{"a port that closes later", in(killedLate, kill, failed("Liveness", refusedOutput, 3, 55, 35)), Unknown, says("was open")},
-		{"a port that closes after two attempts", in(testPod{container: "livenessProbe: {httpGet: {port: 8080}, timeoutSeconds: 5}", state: backOff(81, 33, 137)}, kill,
+		{"a port that closes after two attempts", in(testPod{container: "livenessProbe: {httpGet: {port: 8080}, timeoutSeconds: 5}", state: backOff(81, 137)}, kill,
 			failed("Liveness", refusedOutput, 15, 620, 35)), Unknown, says("was open")},
 		{"the kill's event was dropped", in(killedEarly, killedBy("liveness", 6, 3000, 900), failed("Liveness", refusedOutput, 20, 3020, 900)),
 			SlowStart, says("no event records this kill")},
 		{"the events have expired", in(killedEarly), Unknown, says("cannot tell", "!not the cause")},
-		{"and it has a postStart hook", in(testPod{container: "lifecycle: {postStart: {exec: {command: [x]}}}", state: backOff(36, 33, 137)}), Unknown, says("postStart")},
-		{"a crash before any probe could kill", in(testPod{container: liveness, state: backOff(45, 33, 0)}, failed("Liveness", refusedOutput, 9, 620, 35)), Crash, says("even with 0", notProbes)},
-		{"a crash while the port is closed", in(testPod{container: liveness, state: backOff(60, 33, 1)}, failed("Liveness", refusedOutput, 9, 620, 35)), Crash, says("code 1", notProbes)},
-		{"a crash after an earlier kill", in(testPod{container: liveness, state: backOff(60, 33, 2)}, killedBy("liveness", 1, 900, 900), failed("Liveness", status503, 3, 920, 900)), Crash, nil},
-		{"a crash without events", in(testPod{container: liveness, state: backOff(60, 33, 1)}), Crash, says("cannot be ruled out", "!"+notProbes)},
-		{"the events of an earlier pod of that name", in(testPod{container: liveness, state: backOff(60, 33, 1)}, strings.ReplaceAll(kill, "u1", "u0")), Crash, nil},
+		{"and it has a postStart hook", in(testPod{container: "lifecycle: {postStart: {exec: {command: [x]}}}", state: backOff(36, 137)}), Unknown, says("postStart")},
+		{"a crash before any probe could kill", in(testPod{container: liveness, state: backOff(45, 0)}, failed("Liveness", refusedOutput, 9, 620, 35)), Crash, says("even with 0", notProbes)},
+		{"a crash while the port is closed", in(testPod{container: liveness, state: backOff(60, 1)}, failed("Liveness", refusedOutput, 9, 620, 35)), Crash, says("code 1", notProbes)},
+		{"a crash after an earlier kill", in(testPod{container: liveness, state: backOff(60, 2)}, killedBy("liveness", 1, 900, 900), failed("Liveness", status503, 3, 920, 900)), Crash, nil},
+		{"a crash without events", in(testPod{container: liveness, state: backOff(60, 1)}), Crash, says("cannot be ruled out", "!"+notProbes)},
+		{"the events of an earlier pod of that name", in(testPod{container: liveness, state: backOff(60, 1)}, strings.ReplaceAll(kill, "u1", "u0")), Crash, nil},
 		{"memory, although the probe fails too", in(testPod{container: liveness + ", resources: {limits: {memory: 64Mi}}", state: "state: " + instanceEnd(60, 33, 137, "OOMKilled")},
 			kill, failed("Liveness", timeoutOutput, 15, 620, 35)), OOM, says("64Mi")},
 		{"a node that restarted", in(testPod{container: liveness, state: ready(30) + ", restartCount: 1, lastState: " + instanceEnd(9000, 33, 255, "Unknown"), readySince: 30}), Unknown, says("node")},
-		{"a failing postStart hook", in(testPod{state: backOff(35, 33, 137)}, event("FailedPostStartHook", "PostStartHook failed", 4, 600, 34)), NotStarted, says("postStart")},
+		{"a failing postStart hook", in(testPod{state: backOff(35, 137)}, event("FailedPostStartHook", "PostStartHook failed", 4, 600, 34)), NotStarted, says("postStart")},
 		{"a recent restart", in(testPod{state: ready(1800) + ", " + restarted(1810, 1801, 1), readySince: 1800}), Crash, says("ready again")},
 		{"an old restart", in(testPod{state: ready(7200) + ", " + restarted(7210, 7201, 1), readySince: 7200}), "", nil},
 		{"an old crash, and now unready", in(testPod{container: readiness, state: running(900) + ", " + restarted(910, 901, 1)}, failed("Readiness", status503, 80, 890, 5)), HTTPStatus, nil},
-		{"a failing init container", in(testPod{init: true, phase: "Pending", state: backOff(35, 33, 1)}), Crash, says("sonde run - --workload deployment/web")},
+		{"a failing init container", in(testPod{init: true, phase: "Pending", state: backOff(35, 1)}), Crash, says("sonde run - --workload deployment/web")},
 		{"an init container that passed at last", in(testPod{init: true, readySince: 20, state: "ready: true, state: " + instanceEnd(25, 24, 0, "Completed") + ", " + restarted(35, 33, 1)}), "", nil},
-		{"a sidecar that is killed", in(testPod{init: true, phase: "Pending", container: "restartPolicy: Always, startupProbe: {httpGet: {port: 8080}}", state: backOff(60, 33, 143)},
+		{"a sidecar that is killed", in(testPod{init: true, phase: "Pending", container: "restartPolicy: Always, startupProbe: {httpGet: {port: 8080}}", state: backOff(60, 143)},
 			event("Killing", "Init container app failed startup probe", 5, 600, 35), failed("Startup", refusedOutput, 15, 620, 35)), SlowStart, says(`"initContainers"`)},
 		{"a sidecar that stops with its pod", in(testPod{init: true, phase: "Succeeded", container: "restartPolicy: Always", state: "state: " + instanceEnd(60, 33, 137, "Error")}), "", nil},
 	})
@@ -182,7 +182,7 @@ func TestLogsTellWhereTheAppListens(t *testing.T) {
 			for line := range strings.Lines(tt.line) {
 				cluster.log = append(cluster.log, kube.LogLine{Time: ago(tt.ago), Text: line})
 			}
-			wantFinding(t, investigate(t, Options{Cluster: cluster}, testPod{container: liveness, state: backOff(60, 33, 143)},
+			wantFinding(t, investigate(t, Options{Cluster: cluster}, testPod{container: liveness, state: backOff(60, 143)},
 				killedBy("liveness", 5, 600, 35), failed("Liveness", refusedOutput, 15, 620, 35)), tt.cause)
 		})
 	}
@@ -190,7 +190,7 @@ func TestLogsTellWhereTheAppListens(t *testing.T) {
 
 func TestSecretsAreHidden(t *testing.T) {
 	cluster := &fakeCluster{log: []kube.LogLine{{Text: "got hunter1 and hunter2; dialling postgres://app:hunter3@db"}}}
-	pod := testPod{state: backOff(60, 33, 143), container: `env: [{name: DB_PASSWORD, value: hunter1}],
+	pod := testPod{state: backOff(60, 143), container: `env: [{name: DB_PASSWORD, value: hunter1}],
  livenessProbe: {httpGet: {port: 8080, path: "/?k=hunter4", httpHeaders: [{name: X-Key, value: hunter2}]}}`}
 	r := investigate(t, Options{Cluster: cluster}, pod, killedBy("liveness", 5, 600, 35), failed("Liveness", strings.Replace(refusedOutput, `/"`, `/?k=hunter4"`, 1), 15, 620, 35))
 	wantFinding(t, r, SlowStart, "!hunter", "got [hidden]", "connection refused", "--type json")
@@ -203,7 +203,7 @@ func TestSecretsAreHidden(t *testing.T) {
 func TestPatchesGoToTheTopOwner(t *testing.T) {
 	events := in(killedBy("liveness", 5, 600, 35), failed("Liveness", refusedOutput, 15, 620, 35))
 	pod := func(meta string) testPod {
-		return testPod{meta: meta, container: liveness, state: backOff(60, 33, 143)}
+		return testPod{meta: meta, container: liveness, state: backOff(60, 143)}
 	}
 	controller := func(kind, name, meta, container string) string {
 		return "{apiVersion: apps/v1, kind: " + kind + ", metadata: {namespace: shop, name: " + name + ", " + meta + "}, spec: {template: {spec: {containers: [{name: first}, {name: app, " + container + "}]}}}}"
@@ -233,7 +233,7 @@ func TestOldFailuresAreCounted(t *testing.T) {
 func TestOneFindingForAWorkload(t *testing.T) {
 	r := investigate(t, Options{},
 		testPod{name: "a", state: "restartCount: 1, state: " + instanceEnd(60, 33, 137, "OOMKilled")},
-		testPod{name: "b", state: backOff(35, 33, 1)}, testPod{name: "c", revision: "bbb", state: backOff(35, 33, 1)},
+		testPod{name: "b", state: backOff(35, 1)}, testPod{name: "c", revision: "bbb", state: backOff(35, 1)},
 		testPod{name: "d", state: ready(100), readySince: 100})
 	wantFinding(t, r, Crash, "Workload:deployment/web", "Pods:[b c a]", "Restarts:9", "pod/a")
 }

@@ -146,5 +146,5 @@ func list(w http.ResponseWriter, r *http.Request, namespace string, objects []ob
 		next = strconv.Itoa(at)
 	}
 	w.Header().Set("Content-Type", "application/json")
-	fmt.Fprintf(w, `{"metadata": {"continue": %q}, "items": [%s]}`, next, strings.Join(items, ",")) //nolint:gosec // JSON, for a test's client
+	fmt.Fprintf(w, `{"metadata": {"continue": %q}, "items": [%s]}`, next, strings.Join(items, ","))
 }
