@@ -68,7 +68,10 @@ func serve(address string) error {
 func answer(conn io.ReadWriteCloser) {
 	defer conn.Close()
 	var r request
-	for binary.Read(conn, binary.BigEndian, &r) == nil && transfer(conn.Read, r.Up) == nil && transfer(conn.Write, r.Down) == nil {
+	for binary.Read(conn, binary.BigEndian, &r) == nil {
+		if transfer(conn.Read, r.Up) != nil || transfer(conn.Write, r.Down) != nil {
+			return
+		}
 	}
 }
 

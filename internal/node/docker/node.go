@@ -73,7 +73,7 @@ func NewNode(ctx context.Context, options Options) (*Node, error) {
 		options: options, run: strings.ToLower(rand.Text()[:10]), pulling: make(chan struct{}, 1),
 		noted: map[string]bool{}, sandboxes: map[netip.Addr]*Sandbox{},
 	}
-	n.group.init(context.WithoutCancel(ctx), n, "")
+	n.init(context.WithoutCancel(ctx), n, "")
 	n.reachable, n.giveUp = context.WithCancel(context.WithoutCancel(ctx))
 	n.closeOnce = sync.OnceValue(n.close)
 	return n, nil

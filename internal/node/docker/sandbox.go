@@ -58,7 +58,7 @@ func (n *Node) newSandbox(ctx context.Context, spec *podspec.Spec, services *ser
 		spec: spec, options: options, engine: n.engine, services: services, volumes: r.volumes,
 		images: map[string]image{}, instances: map[string]*instance{},
 	}
-	s.group.init(n.alive, n, fmt.Sprint(n.run, "-", n.serial()))
+	s.init(n.alive, n, fmt.Sprint(n.run, "-", n.serial()))
 	s.closeOnce = sync.OnceValue(s.close)
 	if len(r.ignored) > 0 {
 		s.note("ignored: " + text.List(r.ignored))

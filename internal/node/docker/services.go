@@ -154,8 +154,9 @@ func (s *services) close() (err error) {
 		}
 		s.node.addresses.release(service.ip)
 	}
-	if err == nil || s.node.helper.Ping() != nil {
-		return nil // a helper that has ended has no ports
+	// A helper that has ended has no ports left to close.
+	if err != nil && s.node.helper.Ping() == nil {
+		return fmt.Errorf("cannot close the ports of the pod's Services: %w", err)
 	}
-	return fmt.Errorf("cannot close the ports of the pod's Services: %w", err)
+	return nil
 }
