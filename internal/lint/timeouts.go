@@ -24,8 +24,8 @@ var timeoutFlags = map[string][]string{
 	"celery":               {"-t", "--timeout"},
 }
 
-// likelyMilliseconds is the limit from which its author probably meant milliseconds.
-const likelyMilliseconds = 500 * time.Second
+// implausibleLimit is the limit from which its author probably meant milliseconds.
+const implausibleLimit = 500 * time.Second
 
 func (c command) checkTimeouts(at manifest.Path, calls [][]string) {
 	var longest time.Duration
@@ -36,7 +36,7 @@ func (c command) checkTimeouts(at manifest.Path, calls [][]string) {
 	}
 	if limit, reached := c.timesOutBy(longest); reached {
 		hint := fmt.Sprintf("set timeoutSeconds to %d, or shorten the command's limit", longest/time.Second+1)
-		if longest >= likelyMilliseconds {
+		if longest >= implausibleLimit {
 			hint = fmt.Sprintf("the command counts in seconds, not in milliseconds: give it a limit below %s", text.Seconds(limit))
 		}
 		c.report(innerTimeout, at, fmt.Sprintf("times out after %s, and its command's own limit is %s: the command is killed before it can report or clean up, and its children are left running",

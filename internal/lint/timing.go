@@ -185,7 +185,7 @@ func sameHandler(a, b *handler) bool {
 }
 
 func (h *handler) numbered() *corev1.ProbeHandler {
-	action := h.ProbeHandler.DeepCopy()
+	action := h.DeepCopy()
 	resolve := func(port *intstr.IntOrString) {
 		if number, err := manifest.ResolvePort(h.container.Container, *port); err == nil {
 			*port = intstr.FromInt(number)
