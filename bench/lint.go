@@ -16,7 +16,7 @@ const kubeScore = "github.com/zegl/kube-score/cmd/kube-score@v1.20.0"
 
 // lintSpeed times both linters on one generated repository, as whole processes.
 func (l *lab) lintSpeed() error {
-	const charts, workloadsPerChart, runs = 400, 2, 7
+	const charts, workloadsPerChart, runs = 400, 2, 3
 	heading("Lint of %d files with %d workloads (median of %d runs, in turn)", charts, charts*workloadsPerChart, runs)
 	if err := errors.Join(l.release(module+"/cmd/sonde"), l.release(kubeScore), os.MkdirAll(l.path("charts"), 0o700)); err != nil {
 		return err
