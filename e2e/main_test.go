@@ -71,10 +71,9 @@ func shared[T any](create func() (T, error)) func(testing.TB) T {
 	}
 }
 
-// The paths of the binaries. Sonde is built as go install builds it, which
-// links it dynamically; the puppet is static, so that it runs in any image.
+// The paths of the binaries. The puppet is static, so that it runs in any image.
 var (
-	sondeBinary  = shared(func() (string, error) { return goBuild("cmd/sonde", "CGO_ENABLED=1") })
+	sondeBinary  = shared(func() (string, error) { return goBuild("cmd/sonde") })
 	puppetBinary = shared(func() (string, error) { return goBuild("internal/puppet/cmd/puppet", "CGO_ENABLED=0") })
 )
 
