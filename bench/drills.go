@@ -97,7 +97,7 @@ func outcomesOf(report []byte) string {
 	return strings.Join(outcomes, " ")
 }
 
-// importPrograms makes an image of static programs that the lab has built.
+// importPrograms makes an image of static programs that the benchmark has built.
 func (l *lab) importPrograms(image string, names ...string) error {
 	var layer bytes.Buffer
 	archive := tar.NewWriter(&layer)

@@ -26,6 +26,10 @@ type App struct {
 	// dependencies does not change once StartDependencies has filled it.
 	dependencies map[*plan.Dependency]*dependency
 
+	// noServices is why pods cannot reach Services, once servicesChecked is done.
+	servicesChecked sync.Once
+	noServices      error
+
 	mu       sync.Mutex // guards cleanups
 	cleanups []func() error
 }

@@ -4,6 +4,7 @@ package app
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -29,6 +30,8 @@ import (
 // after which they listen.
 type fakeNode struct {
 	began time.Time
+	// isolated is true if pods cannot reach Services.
+	isolated bool
 
 	mu        sync.Mutex
 	started   map[string]time.Duration // the first start of each workload
@@ -57,6 +60,9 @@ func (n *fakeNode) NewSandbox(_ context.Context, spec *podspec.Spec) (node.Sandb
 }
 
 func (n *fakeNode) NewServices(context.Context, []node.Service) (node.Services, error) {
+	if n.isolated {
+		return nil, fmt.Errorf("no Services: %w", errors.ErrUnsupported)
+	}
 	n.count(1)
 	return &fakeServices{fakeNode: n}, nil
 }
@@ -149,6 +155,9 @@ type fixture struct {
 	warnings []string
 }
 
+// isolated, in an input, makes the node one whose pods cannot reach Services.
+const isolated = "# isolated\n"
+
 // begin starts the dependencies. At the end of the test it checks that nothing is left.
 func begin(t *testing.T, input string, options plan.Options) (*fixture, error) {
 	t.Helper()
@@ -160,6 +169,7 @@ func begin(t *testing.T, input string, options plan.Options) (*fixture, error) {
 		t.Fatal(err)
 	}
 	f := &fixture{specs: planned.Specs, node: &fakeNode{began: time.Now(), started: map[string]time.Duration{}, instances: map[string]*fakeInstance{}}}
+	f.node.isolated = strings.Contains(input, isolated)
 	if f.App, err = Start(t.Context(), f.node); err != nil {
 		t.Fatal(err)
 	}
@@ -293,5 +303,17 @@ func TestPodsThatRunTogether(t *testing.T) {
 		}
 		runner.Kill()
 		running.Wait()
+	})
+}
+
+func TestWithoutServicesTheAppRunsAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, err := begin(t, served("web", "0s", "db", "")+served("db", "0s", "", probed)+isolated, plan.Options{})
+		if err != nil || len(f.warnings) != 1 || len(f.Dependencies(f.specs[0])) != 0 {
+			t.Fatalf("%v, with the warnings %q", err, f.warnings)
+		}
+		if _, services := f.pod(t, f.specs[0]); services != nil {
+			t.Error("the pod has Services")
+		}
 	})
 }

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/plan"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/pod"
@@ -88,7 +89,9 @@ func (a *App) start(ctx context.Context, d *dependency, pods *runningPods) error
 	case d.Kind == plan.External:
 		return a.connectExternal(ctx, d)
 	default:
-		err = a.startPod(ctx, d, pods)
+		if err = a.checkServices(ctx, d); err == nil {
+			err = a.startPod(ctx, d, pods)
+		}
 	}
 	if err == nil || ctx.Err() != nil || errors.Is(err, pod.ErrRuntimeLost) {
 		return err
@@ -100,6 +103,30 @@ func (a *App) start(ctx context.Context, d *dependency, pods *runningPods) error
 	d.update(func() { d.err = err })
 	a.options.Warn(err)
 	return nil
+}
+
+// checkServices returns an error if pods in this engine cannot reach Services at
+// all. The app must then run without the dependency, and not fail to start. Only a
+// sandbox can show this, so one is made for the first dependency, and never started.
+func (a *App) checkServices(ctx context.Context, d *dependency) error {
+	n, ok := a.node.(node.ServiceNode)
+	if !ok || !a.node.Traits().Image || d.Spec.Pod.Spec.HostNetwork {
+		return nil
+	}
+	a.servicesChecked.Do(func() {
+		services, err := n.NewServices(ctx, []node.Service{{Name: "check", Ports: []int{80}}})
+		if err == nil {
+			defer services.Close()
+			var sandbox node.Sandbox
+			if sandbox, err = services.NewSandbox(ctx, d.Spec); err == nil {
+				_ = sandbox.Close() // closing the node removes what is left
+			}
+		}
+		if errors.Is(err, errors.ErrUnsupported) { // startPod reports any other error
+			a.noServices = err
+		}
+	})
+	return a.noServices
 }
 
 // connectExternal checks that a dependency that the user runs can be reached.

@@ -80,7 +80,8 @@ func (s *session) watch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if w.failed() && s.Jobs > 1 && len(s.applying) > 2 && w.mayBeCrowded() {
+	shared := s.Jobs > 1 && slices.ContainsFunc([]Name{Hang, Outage, Shutdown, Rollout}, s.runs)
+	if w.failed() && shared && w.mayBeCrowded() {
 		s.later(Start, func(ctx context.Context) error {
 			s.tell(Progress{Drill: Start, Step: "confirming, with no other pod running"})
 			w, err := s.confirmedWatch(ctx)
