@@ -57,32 +57,36 @@ func (r *podRun) shell(ctx context.Context, flag string, c spawn.Command) *comma
 	return nil
 }
 
-// startLoad runs --load, again and again, until stop is called or --load-for has
-// passed. Nothing of the load is left when stop returns. A load that fails is not
-// started again.
-func (r *podRun) startLoad(ctx context.Context) (stop func() *commandError) {
-	if r.Load == "" {
-		return func() *commandError { return nil }
-	}
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(r.LoadFor, forever))
-	ended := make(chan *commandError, 1)
-	go func() {
-		for {
+// A load is --load, running against one pod.
+type load struct {
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+	// failure is set after stop if the command failed. That counts only in the
+	// watch: in the other drills, the app is made to fail it.
+	failure *commandError
+}
+
+// startLoad runs --load, again and again, until it fails, it is stopped, or
+// --load-for has passed.
+func (r *podRun) startLoad(ctx context.Context) *load {
+	l := &load{}
+	ctx, l.cancel = context.WithTimeout(ctx, cmp.Or(r.LoadFor, forever))
+	l.running.Go(func() {
+		for again := r.Load != ""; again; again = l.failure == nil && sleep(ctx, recheck) {
 			var output tail
-			failure := r.shell(ctx, "--load", spawn.Command{Argv: Shell(r.Load), Stdout: &output, Stderr: &output, Linger: true})
-			if failure != nil {
-				failure.output = output.lines(r.hide)
-			}
-			if failure != nil || !sleep(ctx, recheck) {
-				ended <- failure
-				return
+			l.failure = r.shell(ctx, "--load", spawn.Command{Argv: Shell(r.Load), Stdout: &output, Stderr: &output, Linger: true})
+			if l.failure != nil {
+				l.failure.output = output.lines(r.hide)
 			}
 		}
-	}()
-	return sync.OnceValue(func() *commandError {
-		cancel()
-		return <-ended
 	})
+	return l
+}
+
+// stop returns when nothing of the load is left.
+func (l *load) stop() {
+	l.cancel()
+	l.running.Wait()
 }
 
 // switchOutage runs a command that begins or ends an outage. A daemon that it starts

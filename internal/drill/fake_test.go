@@ -4,6 +4,7 @@ package drill_test
 
 import (
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"net"
@@ -110,7 +111,7 @@ func (p *fakePod) Processes(_ context.Context, name string) ([]proc.Process, err
 	server := proc.Process{PID: 1, Name: "server", Handled: handlesTerm, Pending: i.pending.Load()}
 	switch {
 	case i.alive.Err() != nil:
-		return nil, nil
+		return nil, errors.New("the container is not running")
 	case i.pid1 == "":
 		return []proc.Process{server}, nil
 	}

@@ -75,7 +75,7 @@ func (s *session) freeze(ctx context.Context, spec *corev1.Container, d delays) 
 	if !r.awaitSteady(ctx, results, health.Liveness) {
 		return results, r.err(ctx)
 	}
-	defer r.startLoad(ctx)()
+	defer r.startLoad(ctx).stop()
 	s.tell(Progress{Drill: Hang, Step: fmt.Sprintf("container %q is frozen", spec.Name)})
 	c := r.containerRun(spec.Name)
 	f, err := c.whileFrozen(ctx)

@@ -122,7 +122,7 @@ func (s *session) retime(ctx context.Context, w *watch, slow []probeID) (*retimi
 	ended := func() bool { return r.endSince(r.began) != nil }
 	r.await(ctx, r.readyLimit(), func() bool { return r.events().ready() || ended() })
 	readyAt := time.Now()
-	defer r.startLoad(ctx)()
+	defer r.startLoad(ctx).stop()
 	r.await(ctx, limit, func() bool {
 		return ended() || !slices.ContainsFunc(slow, func(id probeID) bool {
 			made := s.settledAttempts(r.events(), id).begunSince(readyAt.Add(time.Nanosecond))

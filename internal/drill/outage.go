@@ -151,9 +151,11 @@ func (s *session) concludeOutage(ctx context.Context, containers []string, trial
 			results = append(results, t.results[i])
 		}
 		merged := mergeOutages(results)
-		if merged.Outcome == Pass {
+		switch merged.Outcome {
+		case Pass:
 			s.describeSurvival(merged, trials)
-		} else if merged.Outcome == Fail {
+		case Skipped:
+		case Fail:
 			merged.Hints = slices.DeleteFunc(append(slices.Clone(hints), merged.Hints...), func(hint string) bool { return hint == "" })
 		}
 		s.result(Outage, container).replaceWith(merged)

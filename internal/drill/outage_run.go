@@ -57,7 +57,7 @@ func (s *session) tryScenario(ctx context.Context, containers []string, sc scena
 	if !sc.cold && !o.awaitSteady(ctx, t.results, health.Liveness, health.Readiness) {
 		return t, o.err(ctx)
 	}
-	defer o.startLoad(ctx)()
+	defer o.startLoad(ctx).stop()
 	if err := o.hold(ctx); err != nil {
 		return t, err
 	}

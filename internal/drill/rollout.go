@@ -82,7 +82,7 @@ func (s *session) followPod(ctx context.Context, d delays) ([]*Result, error) {
 	s.tell(Progress{Drill: Rollout, Step: "sending requests from the earliest moment at which the pod could be Ready"})
 	life.readyAt = time.Now()
 	r.setEndpoint(true)
-	defer r.startLoad(ctx)()
+	defer r.startLoad(ctx).stop()
 	life.awaitSettled(ctx)
 	if end := r.endSince(r.began); end != nil {
 		result.block("%s, before the pod was deleted", end)

@@ -76,8 +76,7 @@ func (s *session) deletePod(ctx context.Context, containers []string, d delays, 
 		return results, false, r.err(ctx)
 	}
 	del := &deletion{podRun: r, grace: manifest.Grace(&s.spec.Pod.Spec, nil), deliveries: map[string]delivery{}}
-	stopLoad := r.startLoad(ctx)
-	defer stopLoad()
+	defer r.startLoad(ctx).stop()
 	if s.Load != "" {
 		sleep(ctx, time.Second) // for the load to reach the app
 	}

@@ -152,8 +152,11 @@ func (w *watch) causedByCompletion(unready *pod.Event) bool {
 func (w *watch) pastReady(ctx context.Context) {
 	r := w.run
 	r.tell(Progress{Drill: Start, Step: "watching the Ready pod, " + r.underWhat()})
-	stopLoad := r.startLoad(ctx)
-	defer func() { w.loadFailure = stopLoad() }()
+	load := r.startLoad(ctx)
+	defer func() {
+		load.stop()
+		w.loadFailure = load.failure
+	}()
 	w.countZombies(ctx, &w.zombiesBefore)
 	over := func() bool { return r.endSince(r.began) != nil || r.events().first("", pod.NotReady) != nil }
 	limit := max(r.Watch, longestWatch) + r.longestDelay(health.Liveness)

@@ -173,11 +173,11 @@ func (f *flags) parseFaults() error {
 		case kind == "hang":
 			fault.Kind = node.FaultHang
 		case slow:
-			if fault.Delay, _ = time.ParseDuration(delay); fault.Delay > 0 { // 0 if it does not parse
-				fault.Kind = node.FaultSlow
+			if d, err := time.ParseDuration(delay); err == nil && d > 0 {
+				fault.Kind, fault.Delay = node.FaultSlow, d
 			}
 		}
-		if name == "" || fault.Fault.Kind == (node.Fault{}).Kind {
+		if name == "" || fault.Fault == (node.Fault{}) {
 			return text.Hint(fmt.Errorf("--fault %q is not a fault", value), hint)
 		}
 		f.Faults = append(f.Faults, fault)

@@ -59,7 +59,7 @@ func save(flag, file string, write func(io.Writer) error) error {
 func writeWhole(file string, content []byte) error {
 	const mode = 0o644 // a report is for others to read
 	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() {
-		return os.WriteFile(file, content, mode) //nolint:gosec // see mode
+		return os.WriteFile(file, content, mode)
 	}
 	if target, err := filepath.EvalSymlinks(file); err == nil {
 		file = target
