@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strconv"
 	"testing"
 	"time"
@@ -19,6 +21,10 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	// The scripts mostly wait, so more of them can run at once than there are cores.
+	if err := flag.Set("test.parallel", strconv.Itoa(max(runtime.NumCPU(), 4))); err != nil {
+		panic(err)
+	}
 	testscript.Main(m, map[string]func(){"sonde": main, "kubectl-sonde": main, "puppet": puppet.Main})
 }
 
