@@ -191,8 +191,15 @@ func (r *podRun) events() events {
 // endSince returns the first crash or kill after t, or nil.
 func (r *podRun) endSince(t time.Time) *containerEnd { return r.firstEnd(r.events(), t) }
 
-// completed reports whether the pod has done its work and ended, as a Job does.
-func (r *podRun) completed() bool { return r.runner.Status().Phase == corev1.PodSucceeded }
+// completed reports whether each regular container has done its work, as in a Job.
+// The pod's phase says so only a moment later.
+func (r *podRun) completed() bool {
+	seen := r.events()
+	return !slices.ContainsFunc(r.containers[len(r.spec.Pod.Spec.InitContainers):], func(c *containerRun) bool {
+		exited := seen.last(c.spec.Name, pod.Exited)
+		return exited == nil || exited.Exit.Code != 0 || !r.mayComplete(c.spec) || seen.first(c.spec.Name, pod.Killing) != nil
+	})
+}
 
 // await reports whether done became true within the limit. It also returns when
 // ctx ends, or the pod has ended.
