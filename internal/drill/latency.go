@@ -254,6 +254,9 @@ func (s *session) judgeSlowProbe(id probeID, w *watch, again *retiming) {
 		r.addFailure("the %s probe of container %q takes up to %s, %s its timeout of %s", id.kind, c.Name, text.Seconds(slowest), how, text.Seconds(timeout))
 	}
 	queue := s.queueHint(id, again, max(slowest, timeout))
+	if queue != "" && !slices.Contains(r.Hints, queue) {
+		r.Message = "the probes queue behind requests, so the app needs more workers: " + r.Message
+	}
 	r.hint(cmp.Or(queue, again.hints[id]))
 	if start := s.result(Start, c.Name); queue != "" && start != nil && start.Outcome == Fail && w.failed() {
 		start.Hints = []string{queue} // in place of the guesses about a timeout
@@ -272,6 +275,6 @@ func (s *session) queueHint(id probeID, again *retiming, slowest time.Duration) 
 	if !quickWhenIdle || (s.Load == "" && again.requests.Slowest() < s.check(id.container, id.kind).Timeout/2) {
 		return ""
 	}
-	return "the probes queue behind requests: they are quick while the app is idle, and wait for a free worker under traffic; " +
+	return "the probes are quick while the app is idle, and wait for a free worker under traffic; " +
 		"first give the app more workers or threads, or answer probes on a thread of their own, since a longer timeout only covers this much traffic"
 }

@@ -6,9 +6,9 @@ import _ "embed"
 
 // A release builds these files first: see .goreleaser.yaml.
 var (
-	//go:embed prebuilt/amd64
+	//go:embed prebuilt/amd64.gz
 	amd64Program []byte
-	//go:embed prebuilt/arm64
+	//go:embed prebuilt/arm64.gz
 	arm64Program []byte
 )
 

@@ -1,11 +1,14 @@
 package agent
 
 import (
+	"bytes"
+	"compress/gzip"
 	"context"
 	"crypto/sha256"
 	"embed"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -23,7 +26,7 @@ import (
 //go:embed server/processes.go server/route.go server/server.go server/services.go server/main/main.go
 var source embed.FS
 
-// prebuilt holds the programs of a release, by processor. Other builds have none.
+// prebuilt holds the programs of a release, gzipped, by processor. Other builds have none.
 var prebuilt map[string][]byte
 
 const (
@@ -44,8 +47,12 @@ func CheckArch(arch string) error {
 // is a release, the first call on a machine calls building, builds the program
 // with the user's Go, and keeps it in the user's cache folder.
 func Program(ctx context.Context, arch string, building func()) ([]byte, error) {
-	if program := prebuilt[arch]; program != nil {
-		return program, nil
+	if compressed := prebuilt[arch]; compressed != nil {
+		program, err := gzip.NewReader(bytes.NewReader(compressed))
+		if err != nil {
+			return nil, err
+		}
+		return io.ReadAll(program)
 	}
 	files, err := sourceFiles()
 	if err != nil {
