@@ -107,6 +107,7 @@ func (s *suite) runGroup(ctx context.Context, g *group) error {
 		return err
 	}
 	var errs []error
+	earlier := len(s.reports.Reports)
 	for _, spec := range g.plan.Specs {
 		w := &workload{suite: s, group: g, app: app, spec: spec, faults: faults[spec]}
 		// One workload that cannot run here does not keep the others from their verdicts.
@@ -114,6 +115,8 @@ func (s *suite) runGroup(ctx context.Context, g *group) error {
 			break
 		}
 	}
+	tested := report.Suite{Reports: s.reports.Reports[earlier:]}
+	blockSkippedByName(tested.Final(), g.Drills)
 	return errors.Join(errs...)
 }
 

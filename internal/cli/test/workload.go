@@ -41,9 +41,6 @@ func (w *workload) test(ctx context.Context) error {
 	}
 	w.report = &report.Report{Spec: w.spec, Where: w.group.plan.Where(), Results: results}
 	s.reports.Reports = append(s.reports.Reports, w.report)
-	if len(w.group.plan.Specs) == 1 {
-		blockSkippedByName(results, w.group.Drills)
-	}
 	changed := s.flags.fixing && err == nil && ctx.Err() == nil && w.apply(ctx, results)
 	terminal := s.terminal()
 	if len(s.reports.Reports) > 1 {
@@ -63,7 +60,7 @@ func (w *workload) test(ctx context.Context) error {
 }
 
 // blockSkippedByName marks a drill as not judged if the user named it, and it was
-// skipped for every container.
+// skipped for every container of every workload.
 func blockSkippedByName(results []*drill.Result, named []drill.Name) {
 	for _, r := range results {
 		judged := slices.ContainsFunc(results, func(other *drill.Result) bool { return other.Drill == r.Drill && other.Outcome != drill.Skipped })
