@@ -5,6 +5,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"strconv"
@@ -20,19 +21,25 @@ func (l *lab) buildSondelet() error {
 	return errors.Join(l.release("-tags", "grpcnotrace", module+"/cmd/sondelet"), l.copyAs("sondelet", "ours"))
 }
 
+// copies is the number of times that each program is installed. Two copies of one program
+// can start 10% apart, depending on how the kernel has cached each.
+const copies = 10
+
 // copyAs installs a program as a package would. A file that the linker has
 // written through a mapping is cached in small pages, and starts more slowly.
 func (l *lab) copyAs(program, name string) error {
 	data, err := os.ReadFile(l.path(program))
-	if err != nil {
-		return err
+	for n := 0; n < copies && err == nil; n++ {
+		err = os.WriteFile(l.copy(name, n), data, 0o700) //nolint:gosec // it is a program
 	}
-	return os.WriteFile(l.path(name), data, 0o700) //nolint:gosec // it is a program
+	return err
 }
 
+func (l *lab) copy(name string, run int) string { return l.path(name + strconv.Itoa(run%copies)) }
+
 func (l *lab) wholeProcess() error {
-	const runs = 300
-	heading("One check, whole process (median of %d runs, in turn)", runs)
+	const runs = 1000
+	heading("One check, whole process (median of %d runs, in random order)", runs)
 	if err := errors.Join(
 		l.buildSondelet(),
 		l.release(grpcHealthProbe), l.copyAs("grpc-health-probe", "static"),
@@ -51,17 +58,18 @@ func (l *lab) wholeProcess() error {
 	defer server.stop()
 
 	address := local + ":" + strconv.Itoa(port)
-	commands := [][]string{
-		{l.path("ours"), "check", l.url()},
-		{"curl", "-q", "--fail", "--silent", "--noproxy", "*", "--max-time", "1", l.url()},
-		{l.path("ours"), "check", "grpc://" + address},
-		{l.path("installed"), "-addr", address},
-		{l.path("static"), "-addr", address},
-	}
-	times := make([][]time.Duration, len(commands))
-	for range runs {
-		for i, argv := range commands {
-			cmd := exec.CommandContext(l.ctx, argv[0], argv[1:]...)
+	times := map[int][]time.Duration{}
+	for run := range runs {
+		commands := [][]string{
+			{l.copy("ours", run), "check", l.url()},
+			{"curl", "-q", "--fail", "--silent", "--noproxy", "*", "--max-time", "1", l.url()},
+			{l.copy("ours", run), "check", "grpc://" + address},
+			{l.copy("installed", run), "-addr", address},
+			{l.copy("static", run), "-addr", address},
+		}
+		// In a fixed order, one gRPC client would always find the server warmed by another.
+		for _, i := range rand.Perm(len(commands)) {
+			cmd := exec.CommandContext(l.ctx, commands[i][0], commands[i][1:]...)
 			began := time.Now()
 			if err := cmd.Run(); err != nil {
 				return fmt.Errorf("%s: %w", cmd, err)
@@ -78,8 +86,8 @@ func (l *lab) wholeProcess() error {
 	l.target(ratio(2, 3, "gRPC", "grpc-health-probe from go install") <= 0.7, "at most 0.7 of that")
 	ratio(2, 4, "gRPC", "grpc-health-probe built static and stripped")
 
-	ours, err := os.Stat(l.path("ours"))
-	theirs, theirErr := os.Stat(l.path("static"))
+	ours, err := os.Stat(l.copy("ours", 0))
+	theirs, theirErr := os.Stat(l.copy("static", 0))
 	if err := errors.Join(err, theirErr); err != nil {
 		return err
 	}
@@ -100,7 +108,7 @@ func (l *lab) relayMemory() error {
 	}
 	const route = "/app-health/app/livez"
 	env := []string{"INSTANCE_IP=" + local, fmt.Sprintf(`SONDE_PROBERS={%q:{"httpGet":{"path":"/","port":%d},"timeoutSeconds":1}}`, route, l.port)}
-	relay, err := l.serve(port, env, l.path("ours"), "relay", "--listen", local+":"+strconv.Itoa(port))
+	relay, err := l.serve(port, env, l.copy("ours", 0), "relay", "--listen", local+":"+strconv.Itoa(port))
 	if err != nil {
 		return err
 	}

@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"sync"
 	"time"
 
+	"golang.org/x/net/http2/hpack"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/connectivity"
@@ -18,6 +20,9 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 )
+
+// grpcBufferSize holds a whole check. grpc-go's default is 32 KiB each way.
+const grpcBufferSize = 2 << 10
 
 // GRPC calls grpc.health.v1.Health/Check once, on a new connection, and passes
 // on SERVING.
@@ -66,12 +71,16 @@ func (p *GRPC) attempt(ctx context.Context, timeout time.Duration, watch *stopwa
 		grpc.WithUserAgent(cmp.Or(p.UserAgent, UserAgent)),
 		grpc.WithAuthority(p.Authority),
 		grpc.WithNoProxy(),
+		grpc.WithReadBufferSize(grpcBufferSize),
+		grpc.WithWriteBufferSize(grpcBufferSize),
+		grpc.WithIdleTimeout(0),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			watch.enter(connecting)
 			conn, err := conns.open(ctx, address)
 			if err == nil && p.UseTLS {
 				watch.enter(handshaking)
 			}
+			prepareHeaderDecoder()
 			return conn, err
 		}))
 	if err != nil {
@@ -96,9 +105,13 @@ func (p *GRPC) attempt(ctx context.Context, timeout time.Duration, watch *stopwa
 		}
 		ctx = metadata.NewOutgoingContext(ctx, md)
 	}
-	reply, err := healthpb.NewHealthClient(client).Check(ctx, &healthpb.HealthCheckRequest{Service: p.Service})
+	reply, err := healthpb.NewHealthClient(client).Check(ctx, &healthpb.HealthCheckRequest{Service: p.Service}, grpc.ForceCodecV2(healthCodec{}))
 	return judgeHealth(reply, err, timeout)
 }
+
+// prepareHeaderDecoder makes hpack build its Huffman table, which it does on first use.
+// That is better done while the server accepts the connection than after its reply.
+var prepareHeaderDecoder = sync.OnceFunc(func() { _, _ = hpack.HuffmanDecodeToString(nil) })
 
 // awaitReady blocks like the dial in grpcProber.Probe in pkg/probe/grpc. So a closed
 // port uses up the whole timeout, and a server that starts meanwhile passes.

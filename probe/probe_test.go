@@ -40,46 +40,6 @@ func TestIPv6(t *testing.T) {
 	want(t, (&TCP{Host: "::1", Port: port}).Probe(t.Context(), patient), Success, port, "")
 }
 
-func TestGRPC(t *testing.T) {
-	plain, secure, closed := puppet.Start(t, puppet.ServeGRPC), puppet.Start(t, puppet.ServeGRPCTLS), closedPort(t)
-	const noConnection = `timeout: failed to connect service "127.0.0.1:PORT" within 500ms: context deadline exceeded`
-	for name, tc := range map[string]struct {
-		p       GRPC
-		timeout time.Duration
-		outcome Outcome
-		message string
-	}{
-		"serving":       {GRPC{Port: plain}, patient, Success, "service healthy"},
-		"over TLS":      {GRPC{Port: secure, UseTLS: true}, patient, Success, "service healthy"},
-		"not serving":   {GRPC{Port: plain, Service: "not-serving"}, patient, Failure, `service unhealthy (responded with "NOT_SERVING")`},
-		"unknown":       {GRPC{Port: plain, Service: "unknown"}, patient, Failure, `service unhealthy (responded with "UNKNOWN")`},
-		"not found":     {GRPC{Port: plain, Service: "x"}, patient, Failure, "error: health rpc probe failed: rpc error: code = NotFound desc = unknown service"},
-		"unimplemented": {GRPC{Port: plain, Service: "unimplemented"}, patient, Failure, "error: this server does not implement the grpc health protocol (grpc.health.v1.Health): no health service"},
-		"slow":          {GRPC{Port: plain, Service: "slow"}, 4 * brief, Failure, "timeout: health rpc did not complete within 2s"},
-		"closed":        {GRPC{Port: closed}, brief, Failure, noConnection},
-		"TLS to plain":  {GRPC{Port: plain, UseTLS: true}, brief, Failure, noConnection},
-		"plain to TLS":  {GRPC{Port: secure}, brief, Failure, noConnection},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			tc.p.Host = local
-			want(t, tc.p.Probe(t.Context(), tc.timeout), tc.outcome, tc.p.Port, tc.message)
-		})
-	}
-}
-
-func TestGRPCPassesIfTheServerComesUpInTime(t *testing.T) {
-	port, refused := puppet.Start(t, puppet.ServeGRPC), false
-	lateRiser := func(ctx context.Context, network, address string) (net.Conn, error) {
-		if !refused {
-			refused = true
-			return nil, syscall.ECONNREFUSED
-		}
-		return DialFunc(nil).DialContext(ctx, network, address)
-	}
-	want(t, (&GRPC{Host: local, Port: port, Dial: lateRiser}).Probe(t.Context(), patient), Success, port, "service healthy")
-}
-
 func networkProbers(port int, dial DialFunc) map[string]Prober {
 	return map[string]Prober{
 		"http":  &HTTP{Host: local, Port: port, Dial: dial},

@@ -15,7 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sonde/sonde/cmd/sondelet/internal/onethread"
+	"github.com/sonde/sonde/cmd/sondelet/internal/startup"
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/cli/check"
 	"github.com/sonde/sonde/internal/cli/healthprobe"
@@ -25,7 +25,7 @@ import (
 
 func main() {
 	if os.Getenv("GOMAXPROCS") != "" {
-		runtime.GOMAXPROCS(onethread.Previous)
+		runtime.GOMAXPROCS(startup.DefaultProcs)
 	}
 	streams := cli.Standard()
 	if healthprobe.IsProgramName(os.Args[0]) {
