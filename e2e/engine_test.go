@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net"
 	"os"
@@ -18,6 +19,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"testing/fstest"
 
 	"golang.org/x/sys/unix"
 )
@@ -251,6 +253,7 @@ func imageLayer(busybox bool, binary string) ([]byte, error) {
 		applets, err := output(list)
 		programs["busybox"] = list.Path
 		errs = append(errs, err, w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: "tmp/", Mode: 0o1777}))
+		errs = append(errs, writeAccounts(w))
 		for _, applet := range strings.Fields(applets) {
 			if programs[applet] == "" {
 				errs = append(errs, w.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: "bin/" + applet, Linkname: "busybox"}))
@@ -265,4 +268,13 @@ func imageLayer(busybox bool, binary string) ([]byte, error) {
 	}
 	errs = append(errs, w.Close())
 	return layer.Bytes(), errors.Join(errs...)
+}
+
+// writeAccounts adds the user app. /etc/group is a link, as in images that Nix builds.
+func writeAccounts(w *tar.Writer) error {
+	return errors.Join(w.AddFS(fstest.MapFS{
+		"etc":        {Mode: fs.ModeDir | 0o755},
+		"etc/passwd": {Mode: 0o644, Data: []byte("root:x:0:0::/:/bin/sh\napp:x:1500:1501::/:/bin/sh\n")},
+		"etc/groups": {Mode: 0o644, Data: []byte("root:x:0:\napp:x:1501:\nextra:x:1600:app\n")},
+	}), w.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: "etc/group", Linkname: "groups"}))
 }

@@ -35,6 +35,9 @@ func TestImages(t *testing.T) { runTogether(t, imageTests) }
 var imageTests = map[string]func(*testing.T){
 	"command and arguments": testCommand,
 	"security context":      testSecurityContext,
+	"groups":                testGroups,
+	"termination log":       testTerminationLog,
+	"refused by the kernel": testRefusedSysctl,
 	"limits":                testLimits,
 	"stop signal":           testStopSignal,
 	"volumes":               testVolumes,
@@ -80,6 +83,39 @@ func testSecurityContext(t *testing.T) {
 	if strings.Contains(p.stderr.String(), "permission denied") {
 		t.Error("a user other than root cannot bind port 80")
 	}
+}
+
+// Without the policy, these are the lines that a kubelet with containerd gave.
+func testGroups(t *testing.T) {
+	theEngine(t).loadImage(t, "accounts:1", puppetBinary(t), "USER app")
+	const containers = `
+  containers:
+  - {name: named, image: "accounts:1", command: &id [sh, -c, 'echo $NAME $(id -u) $(id -g) / $(id -G | xargs -n1 | sort -n)'], env: [{name: NAME, value: named}]}
+  - {name: group, image: "accounts:1", command: *id, env: [{name: NAME, value: group}], securityContext: {runAsUser: 1500, runAsGroup: 7}}
+  - {name: stranger, image: "accounts:1", command: *id, env: [{name: NAME, value: stranger}], securityContext: {runAsUser: 5, runAsGroup: 7}}
+  - {name: no-files, image: "bare:1", args: [serve, -exit-after, 1ms], securityContext: {runAsUser: 5, runAsGroup: 7}}`
+	wantPrinted(t, "\n  securityContext: {supplementalGroups: [8]}"+containers, nil,
+		"named 1500 1501 / 8 1501 1600", "group 1500 7 / 7 8 1600", "stranger 5 7 / 7 8")
+	wantPrinted(t, "\n  securityContext: {supplementalGroups: [8], supplementalGroupsPolicy: Strict}"+containers, nil,
+		"named 1500 1501 / 8 1501", "group 1500 7 / 7 8", "stranger 5 7 / 7 8")
+}
+
+func testTerminationLog(t *testing.T) {
+	wantPrinted(t, `
+  securityContext: {runAsUser: 1000}
+  containers:
+  - {name: usual, image: "puppet:1", securityContext: &strict {readOnlyRootFilesystem: true}, command: [sh, -ec, 'echo x >/dev/termination-log; echo usual']}
+  - {name: moved, image: "puppet:1", securityContext: *strict, terminationMessagePath: /tmp/last, command: [sh, -ec, 'echo x >/tmp/last; echo moved']}`,
+		nil, "usual", "moved")
+}
+
+// Podman gives no reason when it cannot set up a container that is being attached to.
+func testRefusedSysctl(t *testing.T) {
+	p := runImages(t, theEngine(t), `
+  securityContext: {sysctls: [{name: net.ipv4.tcp_fin_timeout, value: soon}]}
+  containers: [{name: app, image: "puppet:1", args: [pause]}]`)
+	p.wantExit(2)
+	p.awaitOutput("tcp_fin_timeout: invalid argument")
 }
 
 func testImageContent(t *testing.T) {

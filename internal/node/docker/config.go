@@ -3,10 +3,12 @@ package docker
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
 	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/api/types/network"
 	corev1 "k8s.io/api/core/v1"
 
@@ -93,7 +95,7 @@ func containerConfig(pod *corev1.PodSpec, c *corev1.Container, run podspec.Invoc
 	config := &container.Config{
 		// Like Kubernetes, the engine drops the image's arguments with its entrypoint.
 		Image: img.id, Entrypoint: run.Command, Cmd: run.Args, Env: run.Env,
-		WorkingDir: c.WorkingDir, User: user(pod, c, img), OpenStdin: c.Stdin,
+		WorkingDir: c.WorkingDir, OpenStdin: c.Stdin,
 	}
 	if len(img.declared.Healthcheck) > 0 { // Kubernetes never runs it
 		config.Healthcheck = &container.HealthConfig{Test: []string{"NONE"}}
@@ -109,12 +111,8 @@ func containerConfig(pod *corev1.PodSpec, c *corev1.Container, run podspec.Invoc
 	if escalate := security.AllowPrivilegeEscalation; escalate != nil && !*escalate {
 		host.SecurityOpt = []string{"no-new-privileges"}
 	}
-	for _, group := range podSecurity(pod).SupplementalGroups {
-		host.GroupAdd = append(host.GroupAdd, fmt.Sprint(group))
-	}
-	if group := podSecurity(pod).FSGroup; group != nil {
-		host.GroupAdd = append(host.GroupAdd, fmt.Sprint(*group))
-	}
+	config.User, host.GroupAdd = identity(pod, c, img)
+	host.Mounts = terminationLog(c)
 	if pod.HostIPC {
 		host.IpcMode = container.IPCModeHost
 	}
@@ -125,6 +123,20 @@ func containerConfig(pod *corev1.PodSpec, c *corev1.Container, run podspec.Invoc
 	}
 	return config, host
 }
+
+// terminationLog lets every user write to the file for a last message, even under a read-only
+// root, as the kubelet's makeMounts does. Sonde does not read the message.
+func terminationLog(c *corev1.Container) []mount.Mount {
+	target := path.Join("/", cmp.Or(c.TerminationMessagePath, corev1.TerminationMessagePathDefault))
+	// The engine would have to create the file in the volume, which may be the host's or read-only.
+	if slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return isWithin(target, path.Join("/", m.MountPath)) }) {
+		return nil
+	}
+	return []mount.Mount{{Type: mount.TypeBind, Source: "/dev/null", Target: target}}
+}
+
+// isWithin reports whether name is the folder, or is below it.
+func isWithin(name, folder string) bool { return strings.HasPrefix(name+"/", folder+"/") }
 
 func limits(pod *corev1.PodSpec, c *corev1.Container) (r container.Resources) {
 	cpu, memory := c.Resources.Limits.Cpu(), c.Resources.Limits.Memory()

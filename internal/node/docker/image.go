@@ -26,6 +26,7 @@ type image struct {
 	id, user, stopSignal string
 	platform             *Platform // nil for the engine's own
 	declared             node.ImageConfig
+	accounts             accounts // empty unless the container needs them
 }
 
 // Progress is how far a pull has come.
@@ -47,6 +48,16 @@ func (s *Sandbox) findImages(ctx context.Context) error {
 		s.images[c.Name], errs = found, append(errs, err)
 	}
 	return errors.Join(errs...)
+}
+
+func (s *Sandbox) findAccounts(ctx context.Context) (err error) {
+	for _, c := range podspec.Containers(&s.spec.Pod.Spec) {
+		if img := s.images[c.Name]; err == nil && needsAccounts(&s.spec.Pod.Spec, c) {
+			img.accounts, err = s.readAccounts(ctx, img)
+			s.images[c.Name] = img
+		}
+	}
+	return err
 }
 
 // findImage returns the container's image, and pulls it only if it is missing:

@@ -50,9 +50,8 @@ func adaptToPodman(config *container.Config, host *container.HostConfig) (notes 
 
 // hasMountAt reports whether a volume is mounted at the folder or above it.
 func hasMountAt(host *container.HostConfig, folder string) bool {
-	covers := func(target string) bool { return strings.HasPrefix(folder+"/", target+"/") }
-	return slices.ContainsFunc(host.Mounts, func(m mount.Mount) bool { return covers(m.Target) }) ||
-		slices.ContainsFunc(host.Binds, func(bind string) bool { return covers(strings.Split(bind, ":")[1]) })
+	return slices.ContainsFunc(host.Mounts, func(m mount.Mount) bool { return isWithin(folder, m.Target) }) ||
+		slices.ContainsFunc(host.Binds, func(bind string) bool { return isWithin(folder, strings.Split(bind, ":")[1]) })
 }
 
 // isPodmanStartError reports whether an exec's exit code and output are Podman's

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -70,7 +71,6 @@ func (r *review) pod(pod *corev1.PodSpec) {
 	r.ignore(pod.Resources != nil && len(podspec.Containers(pod)) > 1, "the sharing of the pod's limits (each container gets them whole)")
 	security := podSecurity(pod)
 	r.profiles(security.SeccompProfile, security.AppArmorProfile, security.SELinuxOptions)
-	r.ignore(security.SupplementalGroupsPolicy != nil && *security.SupplementalGroupsPolicy == corev1.SupplementalGroupsPolicyStrict, "supplementalGroupsPolicy")
 	for i, setting := range security.Sysctls {
 		at, name := root.Key("securityContext", "sysctls").Index(i), sysctlName(setting.Name)
 		if !ownsSysctl(pod, name) {
@@ -99,7 +99,11 @@ func (r *review) container(c *corev1.Container) {
 				at.Key("securityContext", "capabilities", "add").Index(i), "the capability "+name)
 		}
 		for _, capability := range slices.Concat(wanted.Add, wanted.Drop) {
-			r.ignore(capabilityName(capability) == "", fmt.Sprintf("the capability %s (containerd ignores a name that starts with CAP_)", capability))
+			reason := "a node ignores an unknown name"
+			if strings.HasPrefix(strings.ToUpper(string(capability)), "CAP_") {
+				reason = "containerd ignores a name that starts with CAP_"
+			}
+			r.ignore(capabilityName(capability) == "", fmt.Sprintf("the capability %s (%s)", capability, reason))
 		}
 	}
 	r.profiles(security.SeccompProfile, security.AppArmorProfile, security.SELinuxOptions)

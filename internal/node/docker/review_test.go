@@ -134,7 +134,8 @@ func TestUser(t *testing.T) {
 	} {
 		pod := &specOf(t, "securityContext: {"+test.pod+"}", "securityContext: {"+test.container+"}").Pod.Spec
 		img := image{user: test.image}
-		got, err := user(pod, &pod.Containers[0], img), checkNonRoot(pod, &pod.Containers[0], img)
+		got, _ := identity(pod, &pod.Containers[0], img)
+		err := checkNonRoot(pod, &pod.Containers[0], img)
 		if got != test.want || (err == nil) != (test.refusal == "") || (err != nil && !strings.Contains(err.Error(), test.refusal)) {
 			t.Errorf("%+v: %q, %v", test, got, err)
 		}
@@ -147,6 +148,7 @@ func TestCapabilities(t *testing.T) {
 		"add: [CAP_CHOWN], drop: [ALL]": "[] [ALL]",
 		"drop: [CAP_NET_RAW]":           "[] []",
 		"add: [KILL], drop: [KILL]":     "[] [KILL]",
+		"add: [FOO], drop: [BAR, BPF]":  "[] [BPF]",
 		"add: [ALL], drop: [ALL]":       "[] [ALL]",
 		"add: [ALL], drop: [KILL]":      "[ALL] [KILL]",
 	} {

@@ -73,7 +73,7 @@ func (s *Sandbox) build(ctx context.Context) error {
 	building, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.alive, cancel)()
-	for _, step := range []func(context.Context) error{s.findImages, s.node.start, s.startNetwork, s.createVolumes, s.fillVolumes} {
+	for _, step := range []func(context.Context) error{s.findImages, s.node.start, s.findAccounts, s.startNetwork, s.createVolumes, s.fillVolumes} {
 		if err := step(building); ctx.Err() != nil {
 			return interrupted{ctx.Err()}
 		} else if err != nil {

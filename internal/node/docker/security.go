@@ -28,18 +28,6 @@ func (img image) userName() string {
 	return name
 }
 
-// user returns USER[:GROUP], or "" for root in an image that names no user.
-func user(pod *corev1.PodSpec, c *corev1.Container, img image) string {
-	name := img.userName()
-	if uid := cmp.Or(containerSecurity(c).RunAsUser, podSecurity(pod).RunAsUser); uid != nil {
-		name = fmt.Sprint(*uid)
-	}
-	if gid := cmp.Or(containerSecurity(c).RunAsGroup, podSecurity(pod).RunAsGroup); gid != nil {
-		return fmt.Sprintf("%s:%d", cmp.Or(name, "0"), *gid)
-	}
-	return name
-}
-
 // checkNonRoot has the rule and the words of the kubelet's verifyRunAsNonRoot.
 func checkNonRoot(pod *corev1.PodSpec, c *corev1.Container, img image) error {
 	if !isTrue(cmp.Or(containerSecurity(c).RunAsNonRoot, podSecurity(pod).RunAsNonRoot)) {
@@ -66,10 +54,16 @@ const allCapabilities = "ALL"
 var defaultCapabilities = strings.Fields(`AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW
 	SETFCAP SETGID SETPCAP SETUID SYS_CHROOT`)
 
-// capabilityName returns the name in capitals, or "" if it has no effect.
-// containerd's WithCapabilities puts CAP_ before every name, even one that has it.
+// otherCapabilities are the rest of those in capabilities(7).
+var otherCapabilities = strings.Fields(`AUDIT_CONTROL AUDIT_READ BLOCK_SUSPEND BPF CHECKPOINT_RESTORE DAC_READ_SEARCH IPC_LOCK IPC_OWNER
+	LEASE LINUX_IMMUTABLE MAC_ADMIN MAC_OVERRIDE NET_ADMIN NET_BROADCAST PERFMON SYS_ADMIN SYS_BOOT SYS_MODULE SYS_NICE SYS_PACCT
+	SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG SYSLOG WAKE_ALARM`)
+
+// capabilityName returns the name in capitals, or "" if it has no effect. A node passes
+// over an unknown name, where an engine would refuse the container. CAP_CHOWN is unknown too,
+// because containerd's WithCapabilities puts CAP_ before every name.
 func capabilityName(c corev1.Capability) string {
-	if name := strings.ToUpper(string(c)); !strings.HasPrefix(name, "CAP_") {
+	if name := strings.ToUpper(string(c)); name == allCapabilities || slices.Contains(defaultCapabilities, name) || slices.Contains(otherCapabilities, name) {
 		return name
 	}
 	return ""
