@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -65,10 +66,42 @@ func layouts(text string) map[string]string {
 	}
 }
 
+// anchored returns Pods whose n containers use anchors in different ways.
+func anchored(n int) map[string]string {
+	const probe = "\n      httpGet:\n        port: 80\n        protocol: HTTP2\n"
+	pod := func(first, others string) string {
+		head, _, _ := strings.Cut(manyContainers(1), "  containers:\n")
+		text := head + "  containers:\n  - name: first\n    image: web\n    " + first
+		for i := 1; i < n; i++ {
+			text += fmt.Sprintf("  - name: web%d\n    image: web\n    %s", i, others)
+		}
+		return text
+	}
+	own := "livenessProbe: &own" + probe + "    readinessProbe: *own\n"
+	return map[string]string{
+		"a shared probe":    pod("livenessProbe: &p"+probe, "livenessProbe: *p # as above\n"),
+		"a merged probe":    pod("livenessProbe: &p"+probe, "livenessProbe:\n      <<: *p\n      periodSeconds: 2\n"),
+		"a shared variable": pod("env: &e [{name: A}]\n", "env: *e\n    livenessProbe:"+probe),
+		"an anchor in each": pod(own, own),
+	}
+}
+
+func TestUndoRestoresAnAliasToAnotherItemOfAList(t *testing.T) {
+	item := func(probe string) string {
+		return "- " + strings.ReplaceAll(strings.TrimSpace(podWith(probe)), "\n", "\n  ") + "\n"
+	}
+	roundTrip(t, "kind: List\nitems:\n"+item("livenessProbe: &p {httpGet: {port: 80, protocol: HTTP2}}")+item("livenessProbe: *p"), needed)
+}
+
 // Allocations stand in for time, which a loaded machine would distort.
 func TestWorkGrowsLinearlyWithContainers(t *testing.T) {
-	large := layouts(manyContainers(16))
-	for name, small := range layouts(manyContainers(4)) {
+	pods := func(n int) map[string]string {
+		all := layouts(manyContainers(n))
+		maps.Copy(all, anchored(2*n))
+		return all
+	}
+	large := pods(16)
+	for name, small := range pods(4) {
 		roundTrip(t, small, needed)
 		allocations := func(text string) float64 {
 			return testing.AllocsPerRun(1, func() { injected(t, text, needed) })

@@ -213,7 +213,10 @@ func (p *piece) respell(path Path, spelling string) error {
 // try keeps the spliced text if it parses, and its value is accepted.
 func (p *piece) try(splices []splice, accept func(got any) bool) bool {
 	next, err := parse(apply(p.text, splices...))
-	if err != nil || (p.json && !next.json) || !accept(expand(next.root)) {
+	if err != nil || (p.json && !next.json) {
+		return false
+	}
+	if p.outer.link(next.root); !accept(expand(next.root)) {
 		return false
 	}
 	p.text, p.file, p.root, p.last = next.text, next.file, next.root, mark{}

@@ -19,6 +19,7 @@ type piece struct {
 	layout layout
 	last   mark
 	split  *splitList // or nil
+	outer  anchors    // those that the text uses, and does not define
 }
 
 func parse(text []byte) (*piece, error) {

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -146,7 +147,14 @@ func (f *File) Spelling(doc int, path Path) string {
 // Respell puts back what Spelling returned. It gives ErrLayout if that would
 // lose a comment or change a value. A key that is null, "" or [] counts as absent.
 func (f *File) Respell(doc int, path Path, spelling string) error {
-	return f.edit(doc, path, func(p *piece, path Path) error { return p.respell(path, spelling) })
+	err := f.edit(doc, path, func(p *piece, path Path) error { return p.respell(path, spelling) })
+	if errors.Is(err, ErrLayout) && strings.Contains(spelling, "*") {
+		// It may bring back an alias whose anchor is in another piece.
+		if whole, _, wholeErr := f.piece(doc, nil); wholeErr == nil && whole.respell(path, spelling) == nil {
+			return nil
+		}
+	}
+	return err
 }
 
 // DryRun calls try, which may edit at and below path, and then undoes those edits.

@@ -6,8 +6,6 @@ import (
 	"slices"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/sonde/sonde/internal/yaml/yamldoc"
 )
 
 // minSplitItems is the length from which a list is edited item by item. Each edit
@@ -22,12 +20,13 @@ type splitList struct {
 	node    *yaml.Node
 	entries []entry
 	items   map[int]*splitItem
+	aliases aliasCounts // of the whole outer piece
 }
 
 type splitItem struct {
 	*piece
 	from, to int // its range in the text of the outer piece
-	margin   int // bytes of indentation put before that text
+	prefix   int // bytes put before that text, so that it parses
 }
 
 // narrow returns the smallest piece that holds path, and the path from its root.
@@ -48,10 +47,10 @@ func (p *piece) narrow(path Path) (*piece, Path, error) {
 			if at, rest, err = p.walk(path[:i]); err != nil || len(rest) > 0 {
 				break
 			}
-			p.split = &splitList{path: slices.Clone(path[:i]), node: at.node, entries: p.entries(at.node), items: map[int]*splitItem{}}
+			p.split = &splitList{path: slices.Clone(path[:i]), node: at.node, entries: p.entries(at.node), items: map[int]*splitItem{}, aliases: countAliases(p.root)}
 		}
 		if item := p.item(path[i].Index); item != nil && isBlock(p.split.node) {
-			return item.piece, Path{}.Index(0).Join(path[i+1:]), nil // the text includes the dash
+			return item.piece, Path{}.Index(len(item.root.Content) - 1).Join(path[i+1:]), nil // the text includes the dash
 		} else if item != nil {
 			return item.piece, path[i+1:], nil
 		}
@@ -66,33 +65,35 @@ func (p *piece) item(i int) *splitItem {
 	if item := list.items[i]; item != nil || i < 0 || i >= len(list.entries) {
 		return item
 	}
-	if node := list.node.Content[i]; node.Kind != yaml.MappingNode || hasAnchorOrAlias(node) {
+	node := list.node.Content[i]
+	outer, ok := outerAnchors(node, list.aliases)
+	if node.Kind != yaml.MappingNode || !ok || (len(outer) > 0 && !isBlock(list.node)) {
 		return nil
 	}
 	e := list.entries[i]
-	from, to, margin := e.start, e.end, p.margin(e.start)
+	from, to, prefix := e.start, e.end, p.margin(e.start)
+	if len(outer) > 0 {
+		prefix += outer.placeholders() + p.newlineAfter(from) + prefix
+	}
 	if isBlock(list.node) {
 		// The comments and blank lines below an item belong to its last key.
 		if to = p.nextToken(e.end); p.startsLine(to) {
 			to = p.lineStart(to)
 		}
 	}
-	parsed, err := parse(append([]byte(margin), p.text[from:to]...))
+	parsed, err := parse(append([]byte(prefix), p.text[from:to]...))
 	if err != nil {
 		return nil
 	}
-	parsed.layout, parsed.json = p.layout, p.json
-	list.items[i] = &splitItem{parsed, from, to, len(margin)}
+	parsed.layout, parsed.json, parsed.outer = p.layout, p.json, outer
+	outer.link(parsed.root)
+	list.items[i] = &splitItem{parsed, from, to, len(prefix)}
 	return list.items[i]
 }
 
 // hasAnchor reports whether the node, or one that holds it, has an anchor.
 func (at *place) hasAnchor() bool {
 	return at != nil && (at.node.Anchor != "" || at.parent.hasAnchor())
-}
-
-func hasAnchorOrAlias(n *yaml.Node) bool {
-	return n.Anchor != "" || n.Kind == yaml.AliasNode || slices.ContainsFunc(n.Content, hasAnchorOrAlias)
 }
 
 // join puts the edited items back, and checks that each reads as it did by itself.
@@ -104,10 +105,10 @@ func (p *piece) join() error {
 	var splices []splice
 	values := map[int]*yaml.Node{}
 	for _, i := range slices.Sorted(maps.Keys(list.items)) {
-		if item := list.items[i]; !slices.Equal(item.text[item.margin:], p.text[item.from:item.to]) {
-			splices, values[i] = append(splices, splice{item.from, item.to, string(item.text[item.margin:])}), item.root
+		if item := list.items[i]; !slices.Equal(item.text[item.prefix:], p.text[item.from:item.to]) {
+			splices, values[i] = append(splices, splice{item.from, item.to, string(item.text[item.prefix:])}), item.root
 			if isBlock(list.node) {
-				values[i] = yamldoc.Items(item.root)[0]
+				values[i] = item.root.Content[len(item.root.Content)-1]
 			}
 		}
 	}
