@@ -113,7 +113,7 @@ func TestNetworkFaults(t *testing.T) {
 		{"403", "http /live", answering(403), 0, `"/live" is forbidden`, ""},
 		{"404", "http live", answering(404), 0, `no path "/live"|httpGet.path`, "correct the path"},
 		{"405", "http", answering(405), 0, "does not take GET", ""},
-		{"Spring's probes", "http /actuator/health/liveness", answering(404), 0, "management.endpoint.health.probes.enabled=true", ""},
+		{"Spring's probes", "http /actuator/health/liveness", answering(404), 0, "before 4.0 serves it only when it detects Kubernetes: set management.endpoint.health.probes.enabled=true", ""},
 		{"Spring's actuator", "http /actuator/health", answering(404), 0, "spring-boot-starter-actuator", ""},
 		{"Spring's further paths", "http /readyz", answering(404), 0, "add-additional-paths", ""},
 
