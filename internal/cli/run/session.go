@@ -182,14 +182,8 @@ func (s *session) runPods(ctx context.Context) error {
 		wg.Go(func() {
 			p.sandbox.WaitForDependencies(ctx)
 			errs[i] = p.runner.Run(ctx)
-			switch {
-			case ctx.Err() != nil:
-			case errs[i] != nil: // the runtime is lost, so no pod can be judged
-				s.finish()
-			case p.runner.Status().Phase == corev1.PodSucceeded:
-				s.setReady(p, true)
-			case s.untilReady: // this pod has failed, and will never be ready
-				s.finish()
+			if ctx.Err() == nil {
+				s.podEnded(p, errs[i])
 			}
 		})
 	}
@@ -197,6 +191,19 @@ func (s *session) runPods(ctx context.Context) error {
 	// With one engine, every pod reports the same loss.
 	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
 	return errors.Join(slices.CompactFunc(errs, func(a, b error) bool { return a.Error() == b.Error() })...)
+}
+
+// podEnded is for a pod that has ended by itself. It is a function of its own because a
+// PodStatus is large: in the caller's frame, it would double the stack of every waiting pod.
+func (s *session) podEnded(p *podRun, err error) {
+	switch {
+	case err != nil: // the runtime is lost, so no pod can be judged
+		s.finish()
+	case p.runner.Status().Phase == corev1.PodSucceeded:
+		s.setReady(p, true)
+	case s.untilReady: // this pod has failed, and will never be ready
+		s.finish()
+	}
 }
 
 // handle passes each event of a pod to its history, diagnosis, Services and the display.
