@@ -16,6 +16,7 @@ import (
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/plan"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 	"github.com/sonde/sonde/pod"
 )
 
@@ -183,10 +184,7 @@ func (d *dependency) awaitListening(ctx context.Context, at location) error {
 				return nil
 			}
 		}
-		select {
-		case <-limited.Done():
-		case <-time.After(dialPause):
-		}
+		wait.For(limited, dialPause)
 	}
 	if ctx.Err() != nil {
 		return context.Cause(ctx)

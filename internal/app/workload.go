@@ -3,7 +3,6 @@
 package app
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +17,7 @@ import (
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/secrets"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
 )
@@ -58,7 +58,7 @@ func (a *App) startPod(ctx context.Context, d *dependency, pods *runningPods) er
 
 	starting, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	watch := &startWatch{spec: d.Spec, ready: make(chan struct{}, 1), fail: fail, tails: map[string]*tail{}}
+	watch := &startWatch{spec: d.Spec, ready: make(chan struct{}, 1), fail: fail, outputs: map[string]*redact.Output{}}
 	runner := &pod.Runner{Pod: d.Spec.Pod, Runtime: p, Output: watch.output, OnEvent: func(e pod.Event) {
 		d.observe(e)
 		watch.observe(e)
@@ -109,7 +109,7 @@ type startWatch struct {
 	fail  context.CancelCauseFunc
 
 	mu      sync.Mutex // guards the rest
-	tails   map[string]*tail
+	outputs map[string]*redact.Output
 	crashes int
 	// problem is the latest thing that went wrong, and container is where.
 	problem, container string
@@ -183,8 +183,10 @@ func (w *startWatch) failure(summary string) error {
 	if w.problem != "" {
 		summary += ": " + quote(w.problem)
 	}
-	if t := w.tails[w.container]; t != nil && t.lastLine() != "" {
-		summary += "; its last output was: " + quote(t.lastLine())
+	if output := w.outputs[w.container]; output != nil {
+		for _, line := range output.LastLines(1, redactor) {
+			summary += "; its last output was: " + quote(line)
+		}
 	}
 	return errors.New(summary)
 }
@@ -192,33 +194,11 @@ func (w *startWatch) failure(summary string) error {
 func (w *startWatch) output(container string) io.Writer {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.tails[container] = &tail{}
+	w.outputs[container] = &redact.Output{}
 	if w.container == "" || w.problem == "" {
 		w.container = container
 	}
-	return w.tails[container]
-}
-
-// A tail keeps the end of a container's output.
-type tail struct {
-	mu  sync.Mutex
-	end []byte
-}
-
-func (t *tail) Write(p []byte) (int, error) {
-	const kept = 4 << 10
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.end = append(t.end, p...)
-	t.end = slices.Delete(t.end, 0, max(len(t.end)-kept, 0))
-	return len(p), nil
-}
-
-func (t *tail) lastLine() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	end := bytes.TrimSpace(t.end)
-	return string(end[bytes.LastIndexByte(end, '\n')+1:])
+	return w.outputs[container]
 }
 
 // startIsOver reports whether, after this event, other pods should stop waiting for a peer.

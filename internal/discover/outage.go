@@ -7,6 +7,7 @@ import (
 
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 )
 
 const (
@@ -43,7 +44,7 @@ func (r *run) tryOutages(ctx context.Context, f *Findings) (err error) {
 func (r *run) tryOutage(ctx context.Context, c *Check) error {
 	passes := func() bool { return r.prober(c).Probe(ctx, c.Timeout()).Outcome.Passed() }
 	for giveUp := time.Now().Add(recoveryLimit); !passes(); {
-		if !sleep(ctx, retryPause) || time.Now().After(giveUp) {
+		if !wait.For(ctx, retryPause) || time.Now().After(giveUp) {
 			c.Outage = Failed // it passed before the earlier outage
 			return ctx.Err()
 		}
@@ -53,7 +54,7 @@ func (r *run) tryOutage(ctx context.Context, c *Check) error {
 		if err := r.SetFault(fault); err != nil {
 			return err
 		}
-		for i := 0; i < outageAttempts && outcome == Survived && sleep(ctx, retryPause); i++ {
+		for i := 0; i < outageAttempts && outcome == Survived && wait.For(ctx, retryPause); i++ {
 			if !passes() {
 				outcome = Failed
 			}

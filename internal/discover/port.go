@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 	"github.com/sonde/sonde/probe"
 )
 
@@ -177,7 +178,7 @@ func (r *run) answersAnyPathSo(ctx context.Context, c *Check, reply probe.Result
 	for i := range bodies {
 		unknown := unknownPath(known)
 		control := r.attempt(ctx, httpCheck(c.Port, c.Role, unknown+strings.TrimPrefix(c.Handler.HTTPGet.Path, known)))
-		for control.Code == http.StatusTooManyRequests && sleep(ctx, retryPause) {
+		for control.Code == http.StatusTooManyRequests && wait.For(ctx, retryPause) {
 			control = r.attempt(ctx, httpCheck(c.Port, c.Role, unknown))
 		}
 		if control.Code != reply.Code {
@@ -224,7 +225,7 @@ func (r *run) await(ctx context.Context, candidates []*Check, judge func(*Check,
 			// A broken front page is no reason to wait, once a health check has passed.
 			return c.Role == Root && reply.Code == http.StatusInternalServerError && slices.ContainsFunc(candidates, passed)
 		})
-		if len(waiting) == 0 || last || !sleep(ctx, retryPause) {
+		if len(waiting) == 0 || last || !wait.For(ctx, retryPause) {
 			return slices.DeleteFunc(candidates, func(c *Check) bool { return state[c] != exists })
 		}
 		r.progress("waiting for %s, which says: %s", waiting[0], waiting[0].Failure)

@@ -59,9 +59,10 @@ type run struct {
 	started  time.Time
 	instance pod.Instance
 
-	mu     sync.Mutex
-	output []byte
-	said   map[string]bool
+	output redact.Output
+
+	mu   sync.Mutex
+	said map[string]bool
 }
 
 // Run starts the pod in the sandbox, examines one container, and kills the pod.
@@ -81,7 +82,7 @@ func Run(ctx context.Context, sandbox node.Sandbox, spec *podspec.Spec, options 
 	}
 
 	alive, end := context.WithCancelCause(ctx)
-	runner := &pod.Runner{Pod: p, Runtime: startRecorder{sandbox, r}, Output: func(string) io.Writer { return r }}
+	runner := &pod.Runner{Pod: p, Runtime: startRecorder{sandbox, r}, Output: func(string) io.Writer { return &r.output }}
 	runner.OnEvent = func(e pod.Event) {
 		if err := r.endOf(e); err != nil {
 			end(err)
@@ -126,20 +127,8 @@ func (r *run) endOf(e pod.Event) error {
 	return nil
 }
 
-// Write keeps the end of the pod's output.
-func (r *run) Write(p []byte) (int, error) {
-	const kept = 8 << 10 // far more than is shown, so that no secret is shown with its start cut off
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.output = append(r.output, p...)
-	r.output = r.output[max(0, len(r.output)-kept):]
-	return len(p), nil
-}
-
 func (r *run) lastOutput() string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	output := []rune(strings.TrimSpace(r.redactor.String(string(r.output))))
+	output := []rune(strings.Join(r.output.LastLines(shownOutput, r.redactor), "\n"))
 	if len(output) == 0 {
 		return ""
 	}
@@ -195,14 +184,4 @@ func (r *run) reachable(listener netip.AddrPort) bool {
 func (r *run) owns(port int32) bool {
 	alone := len(r.spec.Pod.Spec.Containers) == 1 && !slices.ContainsFunc(r.spec.Pod.Spec.InitContainers, func(c corev1.Container) bool { return manifest.IsSidecar(&c) })
 	return alone || slices.Contains(r.DeclaredPorts, port)
-}
-
-// sleep reports whether the whole time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

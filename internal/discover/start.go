@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 	"github.com/sonde/sonde/probe"
 )
 
@@ -57,7 +58,7 @@ func (r *run) watchStart(alive context.Context, foreign []netip.AddrPort) (*Find
 	}
 	var listeners []netip.AddrPort
 	var err error
-	for done := false; !done && err == nil; done = done || !sleep(ctx, listenerPoll) {
+	for done := false; !done && err == nil; done = done || !wait.For(ctx, listenerPoll) {
 		listeners, err = r.sandbox.Listeners(alive)
 		mu.Lock()
 		for _, listener := range listeners {
@@ -87,7 +88,7 @@ func (r *run) awaitCommand(ctx context.Context, c *Check) []*Check {
 		case ctx.Err() == nil:
 			c.Failure = r.describe(reply)
 		}
-		if !sleep(ctx, retryPause) {
+		if !wait.For(ctx, retryPause) {
 			return []*Check{c}
 		}
 	}

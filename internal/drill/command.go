@@ -13,9 +13,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sonde/sonde/internal/text/redact"
+
 	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/node/spawn"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 )
 
 // commandLimit bounds the commands that begin and end an outage.
@@ -72,11 +75,11 @@ func (r *podRun) startLoad(ctx context.Context) *load {
 	l := &load{}
 	ctx, l.cancel = context.WithTimeout(ctx, cmp.Or(r.LoadFor, forever))
 	l.running.Go(func() {
-		for again := r.Load != ""; again; again = l.failure == nil && sleep(ctx, recheck) {
-			var output tail
+		for again := r.Load != ""; again; again = l.failure == nil && wait.For(ctx, recheck) {
+			var output redact.Output
 			l.failure = r.shell(ctx, "--load", spawn.Command{Argv: Shell(r.Load), Stdout: &output, Stderr: &output, Linger: true})
 			if l.failure != nil {
-				l.failure.output = output.lines(r.hide)
+				l.failure.output = r.lastLines(&output)
 			}
 		}
 	})
@@ -106,10 +109,10 @@ func (r *podRun) switchOutage(outer context.Context, flag, line string) *command
 		failure = &commandError{flag: flag, what: "was still running after " + text.Seconds(commandLimit) + "; put a server in the background with &"}
 	}
 	if failure != nil && err == nil {
-		var output tail
+		var output redact.Output
 		size, _ := log.Seek(0, io.SeekEnd)
 		_, _ = io.Copy(&output, io.NewSectionReader(log, 0, size)) // the failure stands without its output
-		failure.output = output.lines(r.hide)
+		failure.output = r.lastLines(&output)
 	}
 	return failure
 }

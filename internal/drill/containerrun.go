@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
 	"github.com/sonde/sonde/probe"
@@ -24,7 +25,7 @@ type containerRun struct {
 	// spec and checks are the manifest's, whatever the runner was given.
 	spec   *corev1.Container
 	checks health.Checks
-	output tail
+	output redact.Output
 
 	current atomic.Pointer[instance]
 	// onStop, if set, takes the place of the stop signal.

@@ -16,17 +16,18 @@ import (
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/secrets"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/manifest"
 )
 
 // A session is one run of the drills on one workload.
 type session struct {
 	Options
-	spec    *podspec.Spec
-	target  Target
-	traffic traffic.Plan
-	hide    func(string) string
-	pauses  *pauseWatch
+	spec     *podspec.Spec
+	target   Target
+	traffic  traffic.Plan
+	redactor *redact.Redactor
+	pauses   *pauseWatch
 
 	// starts holds the timed starts. Every drill builds on the first.
 	starts []*timedStart
@@ -67,7 +68,7 @@ type findings struct {
 // Run returns, the app is thawed and stopped, and an outage is over.
 func Run(ctx context.Context, spec *podspec.Spec, target Target, options Options) ([]*Result, error) {
 	s := &session{
-		Options: options.withDefaults(), spec: spec, target: target, hide: secrets.Redactor(spec).String,
+		Options: options.withDefaults(), spec: spec, target: target, redactor: secrets.Redactor(spec),
 		applying: map[Name][]*Result{}, took: map[Name]time.Duration{},
 		traffic: traffic.NewPlan(spec, options.Traffic), findings: findings{exitAfter: map[string]time.Duration{}},
 	}
@@ -154,7 +155,7 @@ func (s *session) timed(drill Name, work func(context.Context) error) func(conte
 
 func (s *session) tell(p Progress) {
 	if s.Progress != nil {
-		p.Step, p.News, p.Cause = s.hide(p.Step), s.hide(p.News), s.hide(p.Cause)
+		p.Step, p.News, p.Cause = s.redactor.String(p.Step), s.redactor.String(p.News), s.redactor.String(p.Cause)
 		s.Progress(p)
 	}
 }
@@ -177,21 +178,28 @@ func (s *session) runs(drill Name) bool { return len(s.applying[drill]) > 0 }
 // judge runs take, which returns new results, as often as it takes to trust them.
 // doubtful says which results may be due to a shortened initial delay.
 func (s *session) judge(ctx context.Context, drill Name, doubtful func(*Result) bool, take func(context.Context, delays) ([]*Result, error)) ([]*Result, error) {
-	with := func(d delays) ([]*Result, error) {
-		return measure(ctx, s, drill, func(ctx context.Context) ([]*Result, error) {
-			began := time.Now()
-			results, err := take(ctx, d)
-			s.excuseDependencyTrouble(results, began)
-			return results, err
-		})
+	anyDoubtful := func(results []*Result) bool { return slices.ContainsFunc(results, doubtful) }
+	return confirm(ctx, s, drill, anyDoubtful, func(ctx context.Context, d delays) ([]*Result, error) {
+		began := time.Now()
+		results, err := take(ctx, d)
+		s.excuseDependencyTrouble(results, began)
+		return results, err
+	})
+}
+
+// confirm runs take with shortened initial delays, and again with the full ones if the
+// shortening may have caused its result.
+func confirm[T any](ctx context.Context, s *session, drill Name, doubtful func(T) bool, take func(context.Context, delays) (T, error)) (T, error) {
+	with := func(d delays) (T, error) {
+		return measure(ctx, s, drill, func(ctx context.Context) (T, error) { return take(ctx, d) })
 	}
-	results, err := with(shortDelays)
-	if err == nil && s.shortensDelays() && slices.ContainsFunc(results, doubtful) {
+	result, err := with(shortDelays)
+	if err == nil && s.shortensDelays() && doubtful(result) {
 		s.dropSpare()
 		s.tell(Progress{Drill: drill, Step: "confirming with the full initial delays"})
 		return with(fullDelays)
 	}
-	return results, err
+	return result, err
 }
 
 // excuseDependencyTrouble takes back a failure that came while a dependency was
@@ -260,9 +268,9 @@ func (s *session) finish(ctx context.Context) {
 		if r.Suggestion != nil {
 			r.Suggestion.Container = r.Container
 		}
-		r.Message = s.hide(r.Message)
+		r.Message = s.redactor.String(r.Message)
 		for i, hint := range r.Hints {
-			r.Hints[i] = s.hide(hint)
+			r.Hints[i] = s.redactor.String(hint)
 		}
 	}
 }
@@ -283,13 +291,8 @@ func (s *session) longRunning() []*corev1.Container {
 	return slices.DeleteFunc(podspec.Containers(&s.spec.Pod.Spec), s.isPlainInit)
 }
 
-// sleep reports whether it slept the whole time.
-func sleep(ctx context.Context, d time.Duration) bool {
-	if d > 0 {
-		select {
-		case <-ctx.Done():
-		case <-time.After(d):
-		}
-	}
-	return ctx.Err() == nil
+// lastLines returns the part of an output that a result shows.
+func (s *session) lastLines(output *redact.Output) []string {
+	const shown = 10
+	return output.LastLines(shown, s.redactor)
 }

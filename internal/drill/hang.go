@@ -16,6 +16,7 @@ import (
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 )
 
 const (
@@ -151,7 +152,7 @@ func freezeIsCertain(c *corev1.Container, made attempts) bool {
 // tryWhileFrozen makes one attempt at once, and if that passes, one at the end.
 func (c *containerRun) tryWhileFrozen(ctx context.Context, limit time.Duration) {
 	timeout, end := min(c.run.check(c.spec, health.Liveness).Timeout, max(limit, time.Second)), time.Now().Add(limit)
-	if sleep(ctx, 2*takeEffect) && c.tryOnce(ctx, health.Liveness, timeout).passed() && c.spec.LivenessProbe.TCPSocket == nil && sleep(ctx, time.Until(end)) {
+	if wait.For(ctx, 2*takeEffect) && c.tryOnce(ctx, health.Liveness, timeout).passed() && c.spec.LivenessProbe.TCPSocket == nil && wait.For(ctx, time.Until(end)) {
 		c.tryOnce(ctx, health.Liveness, timeout)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
 )
@@ -109,7 +110,7 @@ func (s *session) retime(ctx context.Context, w *watch, slow []probeID) (*retimi
 		check := s.check(id.container, id.kind)
 		patience := max(leastPatience, 2*check.Timeout)
 		if probe := manifest.ProbeOf(podspec.Container(&p.Spec, id.container.Name), id.kind); probe != nil {
-			probe.TimeoutSeconds, probe.FailureThreshold = seconds(patience), math.MaxInt32
+			probe.TimeoutSeconds, probe.FailureThreshold = fix.WholeSeconds(patience), math.MaxInt32
 			limit = max(limit, time.Duration(len(s.settledAttempts(w.seen, id))+secondLook)*check.Period+patience+longDelay)
 		}
 	}
@@ -133,7 +134,7 @@ func (s *session) retime(ctx context.Context, w *watch, slow []probeID) (*retimi
 	again := &retiming{probes: slow, hints: map[probeID]string{}}
 	for _, id := range slow {
 		c := r.containerRun(id.container.Name)
-		if s.tooRare(id.container, id.kind) && sleep(ctx, s.Watch-time.Since(readyAt)) {
+		if s.tooRare(id.container, id.kind) && wait.For(ctx, s.Watch-time.Since(readyAt)) {
 			c.tryOnce(ctx, id.kind, max(leastPatience, 2*s.check(id.container, id.kind).Timeout))
 		}
 		again.hints[id] = c.diagnoseAttempt(ctx, s.slowAttempts(s.settledAttempts(w.seen, id), id).last()).Hint

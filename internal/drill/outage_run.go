@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sonde/sonde/internal/fix"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
@@ -16,6 +18,7 @@ import (
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
 )
@@ -77,7 +80,7 @@ func (s *session) podWithRoomToStart(d delays) *corev1.Pod {
 		for _, kind := range []health.Kind{health.Startup, health.Liveness} {
 			probe := manifest.ProbeOf(podspec.Container(&p.Spec, original.Name), kind)
 			if probe != nil && 2*s.slowestStart(original, kind) > s.plan(original).Forecast().StartBudget.Min {
-				probe.InitialDelaySeconds = max(probe.InitialDelaySeconds, seconds(2*s.slowestStart(original, kind)))
+				probe.InitialDelaySeconds = max(probe.InitialDelaySeconds, fix.WholeSeconds(2*s.slowestStart(original, kind)))
 			}
 		}
 	}
@@ -182,7 +185,7 @@ func (o *outageRun) awaitRecovery(ctx context.Context) {
 	for _, id := range o.periodicProbes() {
 		if o.recovered && o.tooRare(id.container, id.kind) && o.starts[0].probe(id.container, id.kind).state == passed {
 			c, timeout := o.containerRun(id.container.Name), o.check(id.container, id.kind).Timeout
-			if !c.tryOnce(ctx, id.kind, timeout).passed() && sleep(ctx, o.RecoverLimit-time.Since(o.restored)) {
+			if !c.tryOnce(ctx, id.kind, timeout).passed() && wait.For(ctx, o.RecoverLimit-time.Since(o.restored)) {
 				o.recovered = c.tryOnce(ctx, id.kind, timeout).passed()
 			}
 		}

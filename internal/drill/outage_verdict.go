@@ -69,7 +69,7 @@ func (o *outageRun) blame(during events) (r *Result) {
 		r = o.resultFor(end.Container)
 		r.fail("%s, container %q %s", t.scenario, end.Container, end.what(end.Time.Sub(o.from)))
 		r.hint("the app ends when it loses the dependency, and every replica with it: handle the error, and reconnect")
-		r.Output = o.containerRun(end.Container).output.lines(o.hide)
+		r.Output = o.lastLines(&o.containerRun(end.Container).output)
 	case o.failing != nil:
 		r = o.blameLiveness(during, o.failing.container, false)
 	case o.endFailure == nil && !o.recovered:
@@ -80,7 +80,7 @@ func (o *outageRun) blame(during events) (r *Result) {
 		} else {
 			r.hint("the app never reconnects, and only a restart would cure it: make it reconnect by itself; if it only needs longer, raise --recover-limit")
 		}
-		r.Output = o.containerRun(r.Container).output.lines(o.hide)
+		r.Output = o.lastLines(&o.containerRun(r.Container).output)
 	}
 	return r
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 )
 
 const (
@@ -37,7 +38,7 @@ func watchPauses() *pauseWatch {
 	ctx, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		for sleep(ctx, pauseTick) {
+		for wait.For(ctx, pauseTick) {
 			w.check()
 		}
 	})

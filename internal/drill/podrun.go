@@ -17,6 +17,7 @@ import (
 	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/diagnose/pods"
 	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/wait"
 	"github.com/sonde/sonde/pod"
 )
 
@@ -275,7 +276,7 @@ func (r *podRun) stopPolitely() {
 		c.retired.Store(true)
 		if inst := c.current.Load(); inst != nil && inst.alive.Err() == nil {
 			inst.Instance.Stop()
-			wg.Go(func() { sleep(inst.alive, cleanupGrace) })
+			wg.Go(func() { wait.For(inst.alive, cleanupGrace) })
 		}
 	}
 	wg.Wait()

@@ -13,6 +13,7 @@ import (
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/diagnose"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 	"github.com/sonde/sonde/pod"
 	"github.com/sonde/sonde/probe"
 )
@@ -94,7 +95,7 @@ func (p *poller) pollUntilPass(ctx context.Context) {
 			}
 		}
 		p.c.run.tell(Progress{Drill: p.c.run.options.drill, News: fmt.Sprintf("%s: %s", p.kind, p.c.run.quote(a))})
-		if p.hopeless(ctx) || !sleep(ctx, p.pause(a)) {
+		if p.hopeless(ctx) || !wait.For(ctx, p.pause(a)) {
 			return
 		}
 	}
@@ -221,6 +222,6 @@ func (s *session) trouble(container string, kind health.Kind, p *probeProgress) 
 
 // quote gives the kubelet's words for an attempt that did not pass.
 func (s *session) quote(a attempt) string {
-	message := text.Shorten(strings.TrimSpace(s.hide(a.Result.Message)), 200)
+	message := text.Shorten(strings.TrimSpace(s.redactor.String(a.Result.Message)), 200)
 	return cmp.Or(message, fmt.Sprintf("the command exited with code %d, and printed nothing", a.Result.Code))
 }

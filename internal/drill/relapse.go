@@ -10,6 +10,7 @@ import (
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 )
 
 // sizeRelapse queues a look at whether a liveness probe that failed soon after the
@@ -44,14 +45,14 @@ func (s *session) timeRelapse(ctx context.Context, spec *corev1.Container, kille
 	}
 	inst := c.current.Load()
 	age := func() time.Duration { return time.Since(inst.startedAt) }
-	sleep(ctx, killedAt-check.Period-age())
+	wait.For(ctx, killedAt-check.Period-age())
 	for failed := false; age() < killedAt+max(killedAt, 30*time.Second) && inst.alive.Err() == nil; {
 		began := age()
 		a := c.tryOnce(ctx, health.Liveness, check.Timeout)
 		if a.passed() && failed {
 			return began, r.err(ctx)
 		}
-		if failed = a.failed(); !sleep(ctx, min(check.Period, 2*time.Second)) {
+		if failed = a.failed(); !wait.For(ctx, min(check.Period, 2*time.Second)) {
 			break
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/wait"
 )
 
 const (
@@ -86,7 +87,7 @@ func (s *session) followPod(ctx context.Context, d delays) ([]*Result, error) {
 	life.awaitSettled(ctx)
 	if end := r.endSince(r.began); end != nil {
 		result.block("%s, before the pod was deleted", end)
-		result.Output = r.containerRun(end.Container).output.lines(s.hide)
+		result.Output = s.lastLines(&r.containerRun(end.Container).output)
 		return []*Result{result}, r.err(ctx)
 	}
 	s.tell(Progress{Drill: Rollout, Step: "deleting the pod under traffic"})
@@ -105,12 +106,12 @@ func (l *podLife) awaitEarliestReady(ctx context.Context, d delays) (trouble str
 		defer cancel()
 		defer context.AfterFunc(inst.alive, cancel)()
 		c.pollProbes(waiting, inst, seen, kinds, func(kind health.Kind) time.Duration { return l.delayOf(c.spec, kind, d) })
-		wait := leastEndpointDelay - time.Since(inst.startedAt)
+		left := leastEndpointDelay - time.Since(inst.startedAt)
 		if c.spec.ReadinessProbe != nil {
 			check := l.check(c.spec, health.Readiness)
-			wait = max(wait, time.Duration(check.SuccessThreshold-1)*check.Period)
+			left = max(left, time.Duration(check.SuccessThreshold-1)*check.Period)
 		}
-		sleep(waiting, wait)
+		wait.For(waiting, left)
 	})
 	for _, c := range l.longRunning() {
 		for _, kind := range kindsOf(c) {
@@ -190,16 +191,16 @@ func (l *podLife) leave(ctx context.Context) {
 	// when the pod is deleted, and one that is the last to be sent to it.
 	l.clients.SendExtra()
 	l.setEndpoint(*l.EndpointLag > 0)
-	sleep(ctx, takeEffect/2)
+	wait.For(ctx, takeEffect/2)
 	l.deletedAt = time.Now()
 	l.delete()
-	if *l.EndpointLag > 0 && sleep(ctx, *l.EndpointLag) {
+	if *l.EndpointLag > 0 && wait.For(ctx, *l.EndpointLag) {
 		l.clients.SendExtra()
 	}
 	l.setEndpoint(false)
 	l.removedAt = time.Now()
 	// The pod's end does not end the wait: requests in flight must first learn of it.
-	for deadline := l.deletedAt.Add(l.ShutdownLimit); !l.clients.Idle() && sleep(ctx, recheck); {
+	for deadline := l.deletedAt.Add(l.ShutdownLimit); !l.clients.Idle() && wait.For(ctx, recheck); {
 		if l.unfinished = time.Now().After(deadline); l.unfinished {
 			return
 		}

@@ -195,9 +195,9 @@ func (l *podLife) explainLeaving(r *Result, lost, all traffic.Records) {
 	cutByKill := slices.ContainsFunc(lost, bySIGKILL) && len(late) == 0
 	if (cutByKill || (r.Suggestion != nil && r.Suggestion.PreStopSleep > 0)) && needed > grace {
 		r.suggest(&fix.Suggestion{
-			Summary:  fmt.Sprintf("raise terminationGracePeriodSeconds from %d to %d", seconds(grace), seconds(needed)),
+			Summary:  fmt.Sprintf("raise terminationGracePeriodSeconds from %d to %d", fix.WholeSeconds(grace), fix.WholeSeconds(needed)),
 			Evidence: fmt.Sprintf("the grace period must cover the preStop hook and then the slowest request, of %s", text.Seconds(slowest)),
-			PodGrace: seconds(needed),
+			PodGrace: fix.WholeSeconds(needed),
 		})
 	}
 }
@@ -211,14 +211,14 @@ func (l *podLife) explainEarlyStop(r *Result, c *corev1.Container, brokenHook st
 	case sleeps >= wanted:
 		r.hint("the app stops serving before it gets the stop signal: it must keep serving during the preStop hook, also if its readiness probe fails then")
 	case hook != nil && hook.Sleep == nil && brokenHook == "" && !onlySleeps(hook):
-		r.hint(fmt.Sprintf("the app stops serving while new requests still arrive: make the preStop hook wait %d s before it does anything else", seconds(wanted)))
+		r.hint(fmt.Sprintf("the app stops serving while new requests still arrive: make the preStop hook wait %d s before it does anything else", fix.WholeSeconds(wanted)))
 	default:
-		summary := fmt.Sprintf("add a preStop sleep of %d s", seconds(wanted))
+		summary := fmt.Sprintf("add a preStop sleep of %d s", fix.WholeSeconds(wanted))
 		if hook != nil {
-			summary = fmt.Sprintf("replace the preStop hook with a sleep of %d s", seconds(wanted))
+			summary = fmt.Sprintf("replace the preStop hook with a sleep of %d s", fix.WholeSeconds(wanted))
 		}
 		r.suggest(&fix.Suggestion{
-			Summary: summary, PreStopSleep: seconds(wanted),
+			Summary: summary, PreStopSleep: fix.WholeSeconds(wanted),
 			Evidence: fmt.Sprintf("new requests still arrive for %s after the deletion, and the sleep keeps the app serving until they have stopped; it needs Kubernetes 1.30 or later",
 				text.Seconds(*l.EndpointLag)),
 		})

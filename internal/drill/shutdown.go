@@ -12,6 +12,7 @@ import (
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
 )
@@ -78,7 +79,7 @@ func (s *session) deletePod(ctx context.Context, containers []string, d delays, 
 	del := &deletion{podRun: r, grace: manifest.Grace(&s.spec.Pod.Spec, nil), deliveries: map[string]delivery{}}
 	defer r.startLoad(ctx).stop()
 	if s.Load != "" {
-		sleep(ctx, time.Second) // for the load to reach the app
+		wait.For(ctx, time.Second) // for the load to reach the app
 	}
 	var delivering sync.WaitGroup
 	for _, c := range r.containers {

@@ -53,7 +53,7 @@ func (del *deletion) judge(r *Result, c *containerRun, seen events) {
 		r.addFailure("%s", trouble)
 		r.hint(hint)
 	} else if e := seen.first(name, pod.FailedPreStopHook); e != nil && !c.hookEndedWithContainer() {
-		r.hint("the preStop hook failed, which the kubelet reports and then ignores: " + text.Shorten(del.hide(e.Err.Error()), 200))
+		r.hint("the preStop hook failed, which the kubelet reports and then ignores: " + text.Shorten(del.redactor.String(e.Err.Error()), 200))
 	}
 	if !r.open() {
 		return
@@ -82,7 +82,7 @@ func (del *deletion) needsSIGKILL(r *Result, c *containerRun, signalled *pod.Eve
 	name, d := c.spec.Name, del.deliveries[c.spec.Name]
 	r.fail("container %q does not exit on %s, and needs SIGKILL", name, d.name())
 	r.Computed = fmt.Sprintf("each deletion takes the whole grace period of %s", text.Seconds(del.grace))
-	r.Output = c.output.lines(del.hide)
+	r.Output = del.lastLines(&c.output)
 	switch {
 	case del.isPID1() && d.swallowed():
 		r.fail("the main process of container %q is a shell (%s), which swallows %s, so the container needs SIGKILL", name, d.processes[0].Name, d.name())
@@ -128,7 +128,7 @@ func (c *containerRun) preStopTrouble(seen events) (trouble, hint string) {
 	switch {
 	case failed != nil && (hook.TCPSocket != nil || diagnose.Refused(failed.Err) ||
 		(hook.Exec != nil && (run.startErr != nil || run.code == notExecutable || run.code == notFound))):
-		return fmt.Sprintf("the preStop hook of container %q cannot run: %s", name, text.Shorten(c.run.hide(failed.Err.Error()), 200)),
+		return fmt.Sprintf("the preStop hook of container %q cannot run: %s", name, text.Shorten(c.run.redactor.String(failed.Err.Error()), 200)),
 			"the kubelet then sends the stop signal at once; to wait, use the hook's sleep action, which needs no program in the image"
 	case grace > 0 && ((hook.Exec != nil && run.cutOff) ||
 		(hook.HTTPGet != nil && killing != nil && signalled != nil && !c.run.isInit(c.spec) && signalled.Time.Sub(killing.Time) >= grace)):

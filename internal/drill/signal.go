@@ -14,6 +14,7 @@ import (
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/node/proc"
 	"github.com/sonde/sonde/internal/podspec/shell"
+	"github.com/sonde/sonde/internal/wait"
 )
 
 const (
@@ -112,17 +113,17 @@ func (i *instance) stopWithServersHeld(inspector node.Inspector, servers []proc.
 		return slices.ContainsFunc(servers, func(server proc.Process) bool { return server.PID == p.PID })
 	}
 	signalAll(syscall.SIGSTOP)
-	sleep(i.alive, takeEffect)
+	wait.For(i.alive, takeEffect)
 	began := time.Now()
 	i.stopAsInCluster()
 	gone := false
-	for !d.signalled && !gone && time.Since(began) < longestHold && sleep(i.alive, 20*time.Millisecond) {
+	for !d.signalled && !gone && time.Since(began) < longestHold && wait.For(i.alive, 20*time.Millisecond) {
 		now, err := r.sandbox.Processes(i.alive, name)
 		now = slices.DeleteFunc(now, func(p proc.Process) bool { return !isServer(p) })
 		d.signalled = slices.ContainsFunc(now, func(p proc.Process) bool { return p.Pending&^(1<<(syscall.SIGCHLD-1)) != 0 })
 		gone = err == nil && len(now) == 0
 	}
-	if !sleep(i.alive, holdAfterSignal) {
+	if !wait.For(i.alive, holdAfterSignal) {
 		d.abandoned = servers
 	}
 	signalAll(syscall.SIGCONT)

@@ -57,7 +57,7 @@ func (s *session) judgeTrouble(r *Result, t *timedStart) {
 	}
 	r.fail("%s", t.trouble)
 	r.hint(t.hint)
-	r.Output = t.run.containerRun(t.culprit).output.lines(s.hide)
+	r.Output = s.lastLines(&t.run.containerRun(t.culprit).output)
 	s.offerSkip(r, t.culprit)
 }
 
@@ -107,7 +107,7 @@ func (s *session) explainState(r *Result, c *corev1.Container, kind health.Kind,
 		if kind == budgetKind(c) {
 			r.Computed = s.describeBudget(c)
 		}
-		r.Output = t.run.containerRun(c.Name).output.lines(s.hide)
+		r.Output = s.lastLines(&t.run.containerRun(c.Name).output)
 		if p.cause.Class == diagnose.Unknown {
 			r.hint("if the app only needs longer, raise --start-limit, so that a fix can be sized")
 		}
@@ -210,8 +210,8 @@ func (s *session) judgeProgressDeadline(r *Result, c *corev1.Container) {
 		ready = max(ready, t.containers[c.Name].startedAt.Sub(t.run.began)+age)
 	}
 	if deadline := s.progressDeadline(); deadline > 0 && ready > deadline {
-		r.addFailure("container %q cannot be ready until %s after the pod starts, past the progressDeadlineSeconds of %d", c.Name, text.Seconds(ready), seconds(deadline))
-		r.hint(fmt.Sprintf("the rollout is then reported as failed, and tools that wait for it stop or roll back; raise progressDeadlineSeconds to at least %d, which leaves time to pull the image", seconds(2*ready+time.Minute)))
+		r.addFailure("container %q cannot be ready until %s after the pod starts, past the progressDeadlineSeconds of %d", c.Name, text.Seconds(ready), fix.WholeSeconds(deadline))
+		r.hint(fmt.Sprintf("the rollout is then reported as failed, and tools that wait for it stop or roll back; raise progressDeadlineSeconds to at least %d, which leaves time to pull the image", fix.WholeSeconds(2*ready+time.Minute)))
 	}
 }
 

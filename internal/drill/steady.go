@@ -68,7 +68,7 @@ func (r *podRun) awaitSteady(ctx context.Context, results []*Result, kinds ...he
 			result.skip("the pod completed its work after %s, before this drill could begin", text.Seconds(time.Since(r.began)))
 		case end != nil:
 			result.block("%s, before this drill could begin", end)
-			result.Output = r.containerRun(end.Container).output.lines(r.hide)
+			result.Output = r.lastLines(&r.containerRun(end.Container).output)
 		case !steady:
 			result.block("this drill could not begin, because %s", waitingFor)
 		}

@@ -2,7 +2,6 @@ package drill
 
 import (
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/sonde/sonde/health"
@@ -14,7 +13,6 @@ import (
 const leastGrace = 30 * time.Second
 
 // seconds rounds up.
-func seconds(d time.Duration) int32 { return int32(min(math.Ceil(d.Seconds()), math.MaxInt32-1)) }
 
 func (r *Result) suggest(s *fix.Suggestion) {
 	if r.Suggestion == nil {
@@ -52,9 +50,9 @@ func ownGrace(plan health.Plan, shutdown time.Duration) *fix.Suggestion {
 		return nil
 	}
 	s := &fix.Suggestion{
-		Summary:  fmt.Sprintf("set livenessProbe.%s to %d", fix.Grace, seconds(grace)),
+		Summary:  fmt.Sprintf("set livenessProbe.%s to %d", fix.Grace, fix.WholeSeconds(grace)),
 		Evidence: fmt.Sprintf("a hung app now waits the pod's grace period of %s before it is restarted; pod deletion is not affected", text.Seconds(plan.Grace)),
-		Changes:  []fix.Change{{Probe: health.Liveness, Field: fix.Grace, To: seconds(grace)}},
+		Changes:  []fix.Change{{Probe: health.Liveness, Field: fix.Grace, To: fix.WholeSeconds(grace)}},
 	}
 	if shutdown > 0 {
 		s.Evidence += fmt.Sprintf("; shutdown took %s, which leaves %s to spare", text.Seconds(shutdown), text.Seconds(grace-shutdown))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
 )
@@ -121,7 +122,7 @@ func (r *podRun) timeStartAfterKill(ctx context.Context, before *timedStart) *ti
 		inst := c.current.Load()
 		inst.restart.Store(true)
 		inst.Kill()
-		sleep(inst.alive, time.Minute)
+		wait.For(inst.alive, time.Minute)
 	}
 	t := r.timeStart(ctx, regular, killedAt)
 	t.afterKill = true
@@ -225,7 +226,7 @@ func (c *containerRun) follow(ctx context.Context, since time.Time, seen *contai
 func (c *containerRun) pollProbes(ctx context.Context, inst *instance, seen *containerStart, kinds []health.Kind, delayOf func(health.Kind) time.Duration) {
 	poll := func(kind health.Kind) {
 		p := &poller{probeProgress: &seen.probes[kind], c: c, inst: inst, kind: kind, check: c.checks.Get(kind).WithDefaults()}
-		if delayOf == nil || sleep(ctx, delayOf(kind)-p.age()) {
+		if delayOf == nil || wait.For(ctx, delayOf(kind)-p.age()) {
 			p.pollUntilPass(ctx)
 		}
 	}
@@ -296,7 +297,7 @@ func (s *session) blockUnlessStarts(r *Result, kinds ...health.Kind) bool {
 	default:
 		r.block("%s", reason)
 		r.hint(hint)
-		r.Output = t.run.containerRun(culprit).output.lines(s.hide)
+		r.Output = s.lastLines(&t.run.containerRun(culprit).output)
 	}
 	return true
 }

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/manifest"
 )
@@ -100,7 +101,7 @@ func (s *session) podWithOwnProbes(d delays) *corev1.Pod {
 	for _, original := range s.longRunning() {
 		c := podspec.Container(&p.Spec, original.Name)
 		for _, kind := range kindsOf(original) {
-			manifest.ProbeOf(c, kind).InitialDelaySeconds = seconds(s.delayOf(original, kind, d))
+			manifest.ProbeOf(c, kind).InitialDelaySeconds = fix.WholeSeconds(s.delayOf(original, kind, d))
 			if s.tooRare(original, kind) {
 				setProbe(c, kind, nil)
 			}
@@ -129,7 +130,7 @@ func (s *session) podWithSafeStart(d delays) *corev1.Pod {
 			// The next containers wait for a sidecar's startup probe, so it keeps its own.
 			c.StartupProbe = patientStartup(original.StartupProbe)
 			if c.LivenessProbe != nil {
-				c.LivenessProbe.InitialDelaySeconds = max(c.LivenessProbe.InitialDelaySeconds, seconds(2*s.slowestStart(original, health.Liveness)))
+				c.LivenessProbe.InitialDelaySeconds = max(c.LivenessProbe.InitialDelaySeconds, fix.WholeSeconds(2*s.slowestStart(original, health.Liveness)))
 			}
 		case slowest != 0:
 			c.StartupProbe = patientStartup(manifest.ProbeOf(original, slowest))
@@ -147,7 +148,7 @@ func (s *session) podWithoutProbes() *corev1.Pod {
 		if !s.isInit(c) {
 			c.StartupProbe = nil
 		} else if c.StartupProbe = patientStartup(c.StartupProbe); c.StartupProbe != nil {
-			c.StartupProbe.TimeoutSeconds = max(c.StartupProbe.TimeoutSeconds, seconds(leastPatience))
+			c.StartupProbe.TimeoutSeconds = max(c.StartupProbe.TimeoutSeconds, fix.WholeSeconds(leastPatience))
 		}
 	}
 	return p

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/app/traffic"
+	"github.com/sonde/sonde/internal/wait"
 	"github.com/sonde/sonde/pod"
 )
 
@@ -109,15 +110,7 @@ func (s *session) confirmedWatch(ctx context.Context) (*watch, error) {
 	if s.runs(Start) && !slices.ContainsFunc(s.applying[Start], func(r *Result) bool { return !r.open() }) {
 		podFor = s.podWithOwnProbes
 	}
-	with := func(d delays) (*watch, error) {
-		return measure(ctx, s, Start, func(ctx context.Context) (*watch, error) { return s.watchPod(ctx, podFor(d)) })
-	}
-	w, err := with(shortDelays)
-	if err == nil && w.failed() && s.shortensDelays() {
-		s.tell(Progress{Drill: Start, Step: "confirming with the full initial delays"})
-		return with(fullDelays)
-	}
-	return w, err
+	return confirm(ctx, s, Start, (*watch).failed, func(ctx context.Context, d delays) (*watch, error) { return s.watchPod(ctx, podFor(d)) })
 }
 
 func (s *session) watchPod(ctx context.Context, p *corev1.Pod) (*watch, error) {
@@ -183,7 +176,7 @@ func (w *watch) pastReady(ctx context.Context) {
 func (w *watch) tryRareProbe(ctx context.Context, id probeID) {
 	r := w.run
 	c, timeout := r.containerRun(id.container.Name), r.check(id.container, id.kind).Timeout
-	if c.tryOnce(ctx, id.kind, timeout).failed() && sleep(ctx, r.Watch) && c.tryOnce(ctx, id.kind, timeout).failed() {
+	if c.tryOnce(ctx, id.kind, timeout).failed() && wait.For(ctx, r.Watch) && c.tryOnce(ctx, id.kind, timeout).failed() {
 		w.failing = &id
 	}
 }

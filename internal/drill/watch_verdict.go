@@ -78,7 +78,7 @@ func (s *session) blameWatch(w *watch) *Result {
 			r.addFailure("%s: %s", end, s.quote(last))
 			s.sizeRelapse(r, w, last)
 		}
-		r.Output = w.run.containerRun(end.Container).output.lines(s.hide)
+		r.Output = s.lastLines(&w.run.containerRun(end.Container).output)
 		s.offerSkip(r, end.Container)
 		return r
 	}
@@ -97,7 +97,7 @@ func (s *session) blameWatch(w *watch) *Result {
 		r.addFailure("the %s probe of container %q passed at first, and then failed %d times in a row: %s", id.kind, id.container.Name, len(streak), s.quote(last))
 		r.Computed = fmt.Sprintf("the kubelet acts on %d failures in a row", s.check(id.container, id.kind).FailureThreshold)
 	}
-	r.Output = w.run.containerRun(id.container.Name).output.lines(s.hide)
+	r.Output = s.lastLines(&w.run.containerRun(id.container.Name).output)
 	return r
 }
 

@@ -40,7 +40,7 @@ func LongerStart(checks health.Checks, target time.Duration) (*Suggestion, time.
 	}
 	// A short period keeps the new probe from holding up readiness.
 	c := health.Check{Period: min(max((target/30).Truncate(time.Second), time.Second), 5*time.Second)}
-	period, threshold := wholeSeconds(c.Period), stepsToCover(target, c.Period)+1
+	period, threshold := WholeSeconds(c.Period), stepsToCover(target, c.Period)+1
 	c.FailureThreshold = int(threshold)
 	s := &Suggestion{
 		Summary:    fmt.Sprintf("add a startupProbe like the livenessProbe, with %s %d and %s %d", Period, period, FailureThreshold, threshold),
@@ -48,7 +48,7 @@ func LongerStart(checks health.Checks, target time.Duration) (*Suggestion, time.
 		Changes:    []Change{{Probe: health.Startup, Field: Period, To: period}, {Probe: health.Startup, Field: FailureThreshold, To: threshold}},
 	}
 	if timeout := checks.Liveness.Timeout; timeout > time.Second {
-		s.Changes = append(s.Changes, Change{Probe: health.Startup, Field: Timeout, To: wholeSeconds(timeout)})
+		s.Changes = append(s.Changes, Change{Probe: health.Startup, Field: Timeout, To: WholeSeconds(timeout)})
 	}
 	return s, leastBudget(c)
 }
@@ -56,7 +56,7 @@ func LongerStart(checks health.Checks, target time.Duration) (*Suggestion, time.
 // LaterLiveness is like [LongerStart], for an app that passes its startup probe
 // before it can pass its liveness probe.
 func LaterLiveness(liveness health.Check, target time.Duration) (*Suggestion, time.Duration) {
-	change := Change{Probe: health.Liveness, Field: InitialDelay, From: wholeSeconds(liveness.InitialDelay), To: wholeSeconds(max(liveness.InitialDelay, target))}
+	change := Change{Probe: health.Liveness, Field: InitialDelay, From: WholeSeconds(liveness.InitialDelay), To: WholeSeconds(max(liveness.InitialDelay, target))}
 	liveness.InitialDelay = time.Duration(change.To) * time.Second
 	return raising(change), leastBudget(liveness)
 }
@@ -64,8 +64,8 @@ func LaterLiveness(liveness health.Check, target time.Duration) (*Suggestion, ti
 // LongerTimeout raises a probe's timeout to fit its slowest attempt. The caller
 // fills in Container.
 func LongerTimeout(kind health.Kind, timeout, slowest time.Duration) *Suggestion {
-	to := wholeSeconds(max(timeoutMargin*slowest, leastTimeout, timeout))
-	s := raising(Change{Probe: kind, Field: Timeout, From: wholeSeconds(timeout), To: to})
+	to := WholeSeconds(max(timeoutMargin*slowest, leastTimeout, timeout))
+	s := raising(Change{Probe: kind, Field: Timeout, From: WholeSeconds(timeout), To: to})
 	s.Evidence = fmt.Sprintf("%d s is %.1f times the slowest %s attempt of %s", to, float64(to)/max(slowest, time.Millisecond).Seconds(), kind, text.Seconds(slowest))
 	return s
 }
@@ -82,4 +82,5 @@ func stepsToCover(d, step time.Duration) int32 {
 	return int32(min(math.Ceil(float64(d)/float64(step)), math.MaxInt32-1))
 }
 
-func wholeSeconds(d time.Duration) int32 { return stepsToCover(d, time.Second) }
+// WholeSeconds rounds up to a value that a manifest's field can hold.
+func WholeSeconds(d time.Duration) int32 { return stepsToCover(d, time.Second) }

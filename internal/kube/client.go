@@ -25,6 +25,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 )
 
 const (
@@ -191,9 +192,7 @@ func (c *Client) open(ctx context.Context, r request) (*http.Response, error) {
 		if err != nil || try == maxRetries {
 			return nil, statusError(r.permission(), status)
 		}
-		select {
-		case <-time.After(min(time.Duration(seconds)*time.Second, 2*time.Second)):
-		case <-ctx.Done():
+		if !wait.For(ctx, min(time.Duration(seconds)*time.Second, 2*time.Second)) {
 			return nil, ctx.Err()
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"strconv"
 	"time"
+
+	"github.com/sonde/sonde/internal/wait"
 )
 
 const (
@@ -59,23 +61,14 @@ func (c *client) loop() {
 		if is, becomes := c.endpointNow(); c.conn == nil && !is {
 			select {
 			case <-becomes:
-				c.sleep(offset)
+				wait.For(c.ctx, offset)
 			case <-c.ctx.Done():
 			}
 			continue
 		}
 		began := time.Now()
 		pause := c.send(c.begin(c.port))
-		c.sleep(max(pause, period) - time.Since(began))
-	}
-}
-
-func (c *client) sleep(d time.Duration) {
-	if d > 0 {
-		select {
-		case <-c.ctx.Done():
-		case <-time.After(d):
-		}
+		wait.For(c.ctx, max(pause, period)-time.Since(began))
 	}
 }
 
