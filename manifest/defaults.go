@@ -48,7 +48,9 @@ func defaultContainer(c *corev1.Container) {
 		}
 	}
 	for _, p := range probesOf(c) {
-		p.TimeoutSeconds = cmp.Or(p.TimeoutSeconds, 1)
+		if !hasQueueProxyTimeout(c, p.Probe) {
+			p.TimeoutSeconds = cmp.Or(p.TimeoutSeconds, 1)
+		}
 		p.PeriodSeconds = cmp.Or(p.PeriodSeconds, 10)
 		p.SuccessThreshold = cmp.Or(p.SuccessThreshold, 1)
 		p.FailureThreshold = cmp.Or(p.FailureThreshold, 3)

@@ -188,6 +188,12 @@ func probedByQueueProxy(c *corev1.Container, h corev1.ProbeHandler) bool {
 	return c.ReadinessProbe != nil && h == c.ReadinessProbe.ProbeHandler && !slices.ContainsFunc(knativeVariables, missing)
 }
 
+// hasQueueProxyTimeout reports whether queue-proxy waits for the probe's answer with a
+// timeout of its own. Knative's applyReadinessProbeDefaults then leaves timeoutSeconds at 0.
+func hasQueueProxyTimeout(c *corev1.Container, p *corev1.Probe) bool {
+	return p == c.ReadinessProbe && p.PeriodSeconds == 0 && (p.HTTPGet != nil || p.GRPC != nil) && probedByQueueProxy(c, p.ProbeHandler)
+}
+
 func (b *builder) warnKnative(at Path, message, hint string) {
 	b.Warnings = append(b.Warnings, &Error{
 		Position: b.positionIn(b.root, b.Locate(at)), Message: b.fromObject(at).String() + ": " + message, Hint: hint, Field: at,

@@ -109,8 +109,11 @@ func (tc testCase) manifests() string {
 	container := "{" + list("name: app, image: x, command: ["+list("puppet, serve", strings.Join(strings.Fields(tc.flags), ", "))+"]", tc.fields) + "}"
 	template := "template: {metadata: {labels: {app: web}}, spec: {" + list("containers: ["+list(container, tc.others)+"]", tc.pod) + "}}"
 	version := "apps/v1"
-	if tc.kind == "Job" {
+	switch tc.kind {
+	case "Job":
 		version = "batch/v1"
+	case "Service":
+		version = "serving.knative.dev/v1"
 	}
 	text := fmt.Sprintf("apiVersion: %s\nkind: %s\nmetadata: {name: web}\nspec: {%s}\n", version, cmp.Or(tc.kind, "Deployment"), list(template, tc.controller))
 	if tc.service != "" {

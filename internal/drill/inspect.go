@@ -28,11 +28,12 @@ type inspection struct {
 	// These are by container.
 	zombiesBefore, zombiesAfter map[string]int
 	hints                       map[string][]string
+	refusals                    map[string]*attempt
 }
 
 func (w *watch) inspect(ctx context.Context) {
 	r := w.run
-	w.hints = map[string][]string{}
+	w.hints, w.refusals = map[string][]string{}, map[string]*attempt{}
 	if r.traffic.Active() {
 		w.listeners, _ = r.sandbox.Listeners(ctx) // where they cannot be seen, they are not judged
 	}
@@ -47,6 +48,7 @@ func (w *watch) inspect(ctx context.Context) {
 			w.hints[c.spec.Name] = append(w.hints[c.spec.Name], c.diagnoseAttempt(ctx, made.last()).Hint)
 		}
 		w.hints[c.spec.Name] = append(w.hints[c.spec.Name], c.rateLimitHint(ctx))
+		w.refusals[c.spec.Name] = w.queueProxyRefusal(ctx, c)
 	}
 }
 
@@ -117,6 +119,7 @@ func (s *session) judgeInspection(r *Result, c *corev1.Container, w *watch) {
 	for _, hint := range w.hints[c.Name] {
 		r.hint(hint)
 	}
+	s.judgeQueueProxyRefusal(r, c, w)
 	before, counted := w.zombiesBefore[c.Name]
 	grown, made := w.zombiesAfter[c.Name]-before, w.execAttempts(c)
 	// One zombie may be a child that is about to be reaped.

@@ -102,6 +102,19 @@ func TestLatency(t *testing.T) {
 	}, drill.Start, drill.Latency)
 }
 
+func TestKnativesProxyIsStricterThanTheKubelet(t *testing.T) {
+	const exec = `readinessProbe: {exec: {command: ["true"]}}`
+	runCases(t, map[string]testCase{
+		"a quick probe":           {kind: "Service", flags: "-takes=80ms", fields: "readinessProbe: {READY}", want: "pass"},
+		"a slow probe":            {kind: "Service", flags: "-takes=300ms", fields: "readinessProbe: {READY}", want: "fail", says: "Knative allows it 100 ms", fixable: true},
+		"slow, with a period":     {kind: "Service", flags: "-takes=300ms", fields: "readinessProbe: {READY, periodSeconds: 5}", want: "pass"},
+		"slow, without Knative":   {flags: "-takes=300ms", fields: "readinessProbe: {READY}", want: "pass"},
+		"slow until it is cached": {kind: "Service", flags: "-cache=5s -refresh=300ms", fields: "readinessProbe: {READY}", want: "pass"},
+		"exec, and an open port":  {kind: "Service", fields: exec, want: "pass"},
+		"exec, and a closed port": {kind: "Service", fields: exec + ", ports: [{containerPort: 81}]", want: "fail", says: "does not open"},
+	}, drill.Start)
+}
+
 // killedAtSomePhase runs the kubelet's workers against an app that starts after that long.
 func killedAtSomePhase(ctx context.Context, spec *podspec.Spec, startAfter time.Duration) bool {
 	for phase := 0.01; phase <= 1; phase += 0.07 {
