@@ -85,14 +85,11 @@ func (c *commands) test(owners []kube.Ref, t *trouble) string {
 	if c.usesSecrets[workload.Namespace] {
 		kinds = append(kinds, "secret")
 	}
-	verb, drills := "test", " --drills start"
-	switch w, _ := c.template(workload, t.pod); {
-	case w != nil && !slices.ContainsFunc(podspec.Containers(&w.Pod.Spec), podspec.HasProbes):
-		verb, drills = "run", "" // the start drill needs a probe
-	case t.Cause == Timeout:
+	drills := "start"
+	if t.Cause == Timeout {
 		drills += ",latency"
 	}
-	return fmt.Sprintf("%s -o yaml | sonde %s - --workload %s%s", c.kubectl("get", strings.Join(kinds, ","), workload.Namespace), verb, shellWord(workload.String()), drills)
+	return fmt.Sprintf("%s -o yaml | sonde test - --workload %s --drills %s", c.kubectl("get", strings.Join(kinds, ","), workload.Namespace), shellWord(workload.String()), drills)
 }
 
 // patch turns the suggestion into a patch of the top owner, where one would last.

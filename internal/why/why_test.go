@@ -61,7 +61,7 @@ func TestRestarts(t *testing.T) {
 		{"a recent restart", in(testPod{state: ready(1800) + ", " + restarted(1810, 1801, 1), readySince: 1800}), Crash, says("ready again")},
 		{"an old restart", in(testPod{state: ready(7200) + ", " + restarted(7210, 7201, 1), readySince: 7200}), "", nil},
 		{"an old crash, and now unready", in(testPod{container: readiness, state: running(900) + ", " + restarted(910, 901, 1)}, failed("Readiness", status503, 80, 890, 5)), HTTPStatus, nil},
-		{"a failing init container", in(testPod{init: true, phase: "Pending", state: backOff(35, 1)}), Crash, says("sonde run - --workload deployment/web")},
+		{"a failing init container", in(testPod{init: true, phase: "Pending", state: backOff(35, 1)}), Crash, says("sonde test - --workload deployment/web --drills start")},
 		{"an init container that passed at last", in(testPod{init: true, readySince: 20, state: "ready: true, state: " + instanceEnd(25, 24, 0, "Completed") + ", " + restarted(35, 33, 1)}), "", nil},
 		{"a sidecar that is killed", in(testPod{init: true, phase: "Pending", container: "restartPolicy: Always, startupProbe: {httpGet: {port: 8080}}", state: backOff(60, 143)},
 			event("Killing", "Init container app failed startup probe", 5, 600, 35), failed("Startup", refusedOutput, 15, 620, 35)), SlowStart, says(`"initContainers"`)},
