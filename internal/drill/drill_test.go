@@ -143,6 +143,20 @@ func TestRollout(t *testing.T) {
 	})
 }
 
+func TestRolloutOfSeveralContainers(t *testing.T) {
+	const ready, back = "readinessProbe: {READY}", "{name: back, image: x, command: [puppet, serve, -drain, -http=9000], ports: [{containerPort: 9000}]"
+	const bothPorts = "ports: [{name: a, port: 80, targetPort: 8080}, {name: b, port: 90, targetPort: 9000}]"
+	runCases(t, map[string]testCase{
+		"the backend stops first": {flags: "-drain -backend=9000", fields: ready + sleeps, others: back + "}", service: toPort8080,
+			want: "fail", says: `give container "back" a preStop sleep of 5 s`, omits: "must keep serving", fixable: true},
+		"both sleep": {flags: "-drain -backend=9000", fields: ready + sleeps, others: back + sleeps + "}", service: toPort8080, want: "pass"},
+		"the backend has a hook": {flags: "-drain -backend=9000", fields: ready + sleeps, others: back + ", lifecycle: {preStop: {exec: {command: ['true']}}}}", service: toPort8080,
+			want: "fail", says: `container "back" stops while new requests still arrive`},
+		"a container that is not needed": {flags: "-drain", fields: ready, others: back + "}", service: toPort8080, want: "fail", omits: `"back"`, fixable: true},
+		"each serves a port":             {flags: "-drain", fields: ready, others: back + "}", service: bothPorts, want: "fail", says: `give container "back"`, fixable: true},
+	}, drill.Rollout)
+}
+
 func TestInterruptionLeavesNothingAndPassesNothingUnproved(t *testing.T) {
 	tc := testCase{flags: "-delay=1s -ignore-term", fields: "livenessProbe: {exec: {command: ['true']}, initialDelaySeconds: 2}", service: toPort8080}
 	for place, traits := range places {

@@ -38,7 +38,7 @@ func (w window) holds(age time.Duration) bool { return w.from <= age && age < w.
 // A behaviour is what a fake container does. It is read from the container's
 // command, which has the flags of the apps that were recorded on a cluster.
 type behaviour struct {
-	port, deadPort, workers, exitCode, rateLimit, quota, slowStart           int
+	port, deadPort, backend, workers, exitCode, rateLimit, quota, slowStart  int
 	delay, warm, recovery, crashAfter, linger, dbTimeout, cache, refresh     time.Duration
 	takes, drainLimit                                                        time.Duration
 	drain, ignoreTerm, liveDB, readyDB, noReconnect, exitOnDB, zombies, ipv6 bool
@@ -50,6 +50,7 @@ func parseBehaviour(command []string) (b behaviour, err error) {
 	fs := flag.NewFlagSet("app", flag.ContinueOnError)
 	fs.IntVar(&b.port, "http", 8080, "port, or 0")
 	fs.IntVar(&b.deadPort, "dead-port", 0, "a port that accepts and never answers")
+	fs.IntVar(&b.backend, "backend", 0, "a port of another container; work gets 502 while it is closed")
 	fs.IntVar(&b.workers, "workers", 1000, "requests served at once, probes included")
 	fs.IntVar(&b.exitCode, "exit-code", 1, "for -crash-after")
 	fs.IntVar(&b.rateLimit, "rate-limit", 0, "health requests a second")
@@ -238,6 +239,13 @@ func (a *fakeApp) answer(path string, header http.Header) int {
 	}
 	if code, err := strconv.Atoi(strings.TrimPrefix(path, "/status/")); err == nil {
 		return code
+	}
+	if a.backend != 0 && !live && !ready {
+		conn, err := a.pod.Dial(a.alive, "tcp", fmt.Sprint("127.0.0.1:", a.backend))
+		if err != nil {
+			return http.StatusBadGateway
+		}
+		_ = conn.Close()
 	}
 	if job, ok := strings.CutPrefix(path, "/job/"); ok {
 		d, _ := time.ParseDuration(job)

@@ -179,7 +179,7 @@ func mergeOutages(results []*Result) *Result {
 		}
 		merged.LivenessFailed = merged.LivenessFailed || r.LivenessFailed
 		if r != worst && r.Outcome == Fail {
-			merged.addMeasured("that fails too")
+			merged.Measured += " (also a failure)"
 		}
 		for _, hint := range r.Hints {
 			merged.hint(hint)

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -20,12 +19,8 @@ import (
 	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/text/redact"
-	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
 )
-
-// sleepMargin is what a preStop sleep adds to the endpoint lag, which varies.
-const sleepMargin = 3 * time.Second
 
 func (l *podLife) judge(r *Result) {
 	all, lost, dead := l.clients.Records(), l.lost(), l.deadPorts()
@@ -153,81 +148,4 @@ func (l *podLife) explainArrival(r *Result, lost, all traffic.Records) {
 			Changes:  []fix.Change{{Probe: health.Readiness, Field: fix.Period, To: 5}},
 		})
 	}
-}
-
-// explainLeaving gives the settings that would save the requests, or else says
-// what to change in the app.
-func (l *podLife) explainLeaving(r *Result, lost, all traffic.Records) {
-	c, seen := l.containerRun(r.Container), l.events().since(l.deletedAt)
-	if owner := l.ownerOf(lost[0].Port); owner.Name != r.Container {
-		r.hint(fmt.Sprintf("port %d belongs to container %q, which needs a preStop sleep of its own", lost[0].Port, owner.Name))
-		if lost = lost.Where(func(record traffic.Record) bool { return l.ownerOf(record.Port).Name == r.Container }); len(lost) == 0 {
-			return
-		}
-	}
-	hook, grace, slowest := preStopOf(c.spec), manifest.Grace(&l.spec.Pod.Spec, nil), all.Slowest()
-	brokenHook, _ := c.preStopTrouble(seen)
-	killed := seen.first(r.Container, pod.Killed)
-	bySIGKILL := func(record traffic.Record) bool { return killed != nil && !record.End().Before(killed.Time) }
-	early := lost.Where(func(record traffic.Record) bool { return !record.Began.After(l.removedAt) && !bySIGKILL(record) })
-	late := lost.Where(func(record traffic.Record) bool { return record.Began.After(l.removedAt) })
-
-	var sleeps time.Duration
-	if hook != nil && hook.Sleep != nil {
-		sleeps = time.Duration(hook.Sleep.Seconds) * time.Second
-	} else if signalled := seen.first(r.Container, pod.Signalled); signalled != nil {
-		sleeps = signalled.Time.Sub(l.deletedAt).Round(time.Second)
-	}
-	if len(early) > 0 {
-		wanted := *l.EndpointLag + sleepMargin
-		cutOff := len(early.With(traffic.CutOff)) > 0 && slowest > sleepMargin/2
-		if cutOff {
-			wanted = *l.EndpointLag + 2*slowest
-		}
-		l.explainEarlyStop(r, c.spec, brokenHook, wanted, sleeps, cutOff)
-		r.hint(brokenHook)
-		sleeps = max(sleeps, wanted)
-	}
-	if len(late) > 0 || (l.traffic.KeepAlive && len(early.With(traffic.CutOff)) > 0) {
-		r.hint("connections that are open stay with the pod, and no sleep moves them: on the stop signal, make the app finish the requests in flight and close each connection before it exits")
-	}
-	needed := max(sleeps, *l.EndpointLag) + max(2*slowest, 2*sleepMargin)
-	cutByKill := slices.ContainsFunc(lost, bySIGKILL) && len(late) == 0
-	if (cutByKill || (r.Suggestion != nil && r.Suggestion.PreStopSleep > 0)) && needed > grace {
-		r.suggest(&fix.Suggestion{
-			Summary:  fmt.Sprintf("raise terminationGracePeriodSeconds from %d to %d", fix.WholeSeconds(grace), fix.WholeSeconds(needed)),
-			Evidence: fmt.Sprintf("the grace period must cover the preStop hook and then the slowest request, of %s", text.Seconds(slowest)),
-			PodGrace: fix.WholeSeconds(needed),
-		})
-	}
-}
-
-func (l *podLife) explainEarlyStop(r *Result, c *corev1.Container, brokenHook string, wanted, sleeps time.Duration, cutOff bool) {
-	if cutOff {
-		r.hint("the app exits with requests in flight: on the stop signal, make it finish them first; until then, a sleep must outlast the slowest request")
-	}
-	hook := preStopOf(c)
-	switch {
-	case sleeps >= wanted:
-		r.hint("the app stops serving before it gets the stop signal: it must keep serving during the preStop hook, also if its readiness probe fails then")
-	case hook != nil && hook.Sleep == nil && brokenHook == "" && !onlySleeps(hook):
-		r.hint(fmt.Sprintf("the app stops serving while new requests still arrive: make the preStop hook wait %d s before it does anything else", fix.WholeSeconds(wanted)))
-	default:
-		summary := fmt.Sprintf("add a preStop sleep of %d s", fix.WholeSeconds(wanted))
-		if hook != nil {
-			summary = fmt.Sprintf("replace the preStop hook with a sleep of %d s", fix.WholeSeconds(wanted))
-		}
-		r.suggest(&fix.Suggestion{
-			Summary: summary, PreStopSleep: fix.WholeSeconds(wanted),
-			Evidence: fmt.Sprintf("new requests still arrive for %s after the deletion, and the sleep keeps the app serving until they have stopped; it needs Kubernetes 1.30 or later",
-				text.Seconds(*l.EndpointLag)),
-		})
-	}
-}
-
-var sleepCommand = regexp.MustCompile(`^(\S*sh -c )?\S*sleep [\d.]+s?$`)
-
-// onlySleeps reports whether nothing is lost by replacing the hook with a sleep.
-func onlySleeps(hook *corev1.LifecycleHandler) bool {
-	return hook.Exec != nil && sleepCommand.MatchString(strings.Join(hook.Exec.Command, " "))
 }

@@ -4,6 +4,7 @@ package fix
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -37,6 +38,9 @@ func New(spec *podspec.Spec) *Fix { return &Fix{spec: spec} }
 func (f *Fix) Add(suggestions ...*Suggestion) {
 	for _, s := range suggestions {
 		f.podGrace = max(f.podGrace, s.PodGrace)
+		for _, name := range slices.Sorted(maps.Keys(s.OtherSleeps)) {
+			f.Add(&Suggestion{Container: name, PreStopSleep: s.OtherSleeps[name]})
+		}
 		c := podspec.Container(&f.spec.Pod.Spec, s.Container)
 		if c == nil { // the suggestion is for the pod alone
 			continue

@@ -51,6 +51,8 @@ type Suggestion struct {
 	// PreStopSleep, if not 0, makes the preStop hook a sleep of this many seconds.
 	// It replaces any hook that the container has.
 	PreStopSleep int32
+	// OtherSleeps does the same for other containers of the pod, by name.
+	OtherSleeps map[string]int32
 	// PodGrace, if not 0, is the pod's new terminationGracePeriodSeconds.
 	PodGrace int32
 }
@@ -64,5 +66,16 @@ func (s *Suggestion) Merge(other *Suggestion) {
 	s.NewReadiness = cmp.Or(other.NewReadiness, s.NewReadiness)
 	s.Changes = append(s.Changes, other.Changes...)
 	s.PreStopSleep = max(s.PreStopSleep, other.PreStopSleep)
+	for name, seconds := range other.OtherSleeps {
+		if s.OtherSleeps == nil {
+			s.OtherSleeps = map[string]int32{}
+		}
+		s.OtherSleeps[name] = max(s.OtherSleeps[name], seconds)
+	}
 	s.PodGrace = max(s.PodGrace, other.PodGrace)
+}
+
+// AddsSleep reports whether any container gets a preStop sleep. s may be nil.
+func (s *Suggestion) AddsSleep() bool {
+	return s != nil && (s.PreStopSleep > 0 || len(s.OtherSleeps) > 0)
 }

@@ -138,7 +138,7 @@ func (w *workload) affected(results []*drill.Result) []drill.Name {
 			if s.NewReadiness != nil {
 				names = append(names, drill.Start, drill.Latency)
 			}
-			if s.PreStopSleep > 0 || s.PodGrace > 0 {
+			if s.AddsSleep() || s.PodGrace > 0 {
 				names = append(names, drill.Shutdown)
 			}
 		}
