@@ -15,7 +15,6 @@ import (
 	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/secrets"
-	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/manifest"
 )
@@ -202,36 +201,6 @@ func confirm[T any](ctx context.Context, s *session, drill Name, doubtful func(T
 	return result, err
 }
 
-// excuseDependencyTrouble takes back a failure that came while a dependency was
-// itself in trouble.
-func (s *session) excuseDependencyTrouble(results []*Result, since time.Time) {
-	for _, r := range results {
-		if r.Outcome != Fail {
-			continue
-		}
-		if err := s.target.DependencyTrouble(since); err != nil {
-			r.block("%v, so the app cannot be blamed for this: %s", err, r.Message)
-			r.Suggestion = nil
-		}
-	}
-}
-
-// excuseMissingDependency takes back the failure of an app that lacks a dependency.
-func (s *session) excuseMissingDependency(r *Result) {
-	if r.Outcome != Fail {
-		return
-	}
-	hint, err := s.target.Missing()
-	if err != nil {
-		r.block("%v, so the app cannot be blamed for this: %s", err, r.Message)
-		r.Suggestion, r.Hints = nil, nil
-		r.hint(text.HintOf(err))
-	}
-	if !s.starts[len(s.starts)-1].allPassed() {
-		r.hint(hint)
-	}
-}
-
 // accept makes the results those of the session.
 func (s *session) accept(results []*Result) {
 	for _, r := range results {
@@ -253,6 +222,7 @@ func (s *session) finish(ctx context.Context) {
 			r.block("an error stopped the drills")
 		case r.Drill == Start:
 			s.excuseMissingDependency(r)
+			s.excuseMissingAPIServer(r)
 			s.warnOfCopiedHandler(r)
 		case r.Drill == Latency:
 			s.excuseMissingDependency(r)

@@ -83,6 +83,8 @@ func TestStart(t *testing.T) {
 		"two containers behind a slow init container": {fields: "livenessProbe: {LIVE}", pod: fmt.Sprintf(migrate, "-crash-after=130s, -exit-code=0"),
 			others: "{name: b, image: x, command: [puppet, serve, -http=9090], startupProbe: {httpGet: {port: 9090}, failureThreshold: 30}}", want: "pass pass", says: "startup after"},
 
+		"it needs the API server":    {flags: "-delay=1h -crash-after=1s -says=/var/run/secrets/kubernetes.io/serviceaccount/token", fields: bothProbes, want: "blocked", says: "asks for the Kubernetes API"},
+		"and its pod has no token":   {flags: "-delay=1h -crash-after=1s -says=/var/run/secrets/kubernetes.io/serviceaccount/token", fields: bothProbes, pod: "automountServiceAccountToken: false", want: "fail"},
 		"a dependency could not run": {flags: "-delay=1h", fields: bothProbes, node: &fakeNode{missing: errors.New("db was left out")}, want: "blocked", says: "db was left out"},
 	}, drill.Start)
 }
