@@ -13,11 +13,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sonde/sonde/internal/text/redact"
-
 	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/node/spawn"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/internal/wait"
 )
 

@@ -58,6 +58,8 @@ type findings struct {
 	livenessNeedsDependency []string
 	// failsUndisturbed is true if the pod restarted or turned unready with no fault.
 	failsUndisturbed bool
+	// answering holds the ports on which the app answers without a 5xx while its dependencies are up.
+	answering map[int]bool
 	// exitAfter is how long each container took to shut down.
 	exitAfter map[string]time.Duration
 }
@@ -69,7 +71,7 @@ func Run(ctx context.Context, spec *podspec.Spec, target Target, options Options
 	s := &session{
 		Options: options.withDefaults(), spec: spec, target: target, redactor: secrets.Redactor(spec),
 		applying: map[Name][]*Result{}, took: map[Name]time.Duration{},
-		traffic: traffic.NewPlan(spec, options.Traffic), findings: findings{exitAfter: map[string]time.Duration{}},
+		traffic: traffic.NewPlan(spec, options.Traffic), findings: findings{answering: map[int]bool{}, exitAfter: map[string]time.Duration{}},
 	}
 	if !target.Traits().OwnAddress || spec.Pod.Spec.HostNetwork {
 		s.Jobs = 1

@@ -9,12 +9,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sonde/sonde/internal/fix"
-
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/app/traffic"
+	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
@@ -60,6 +59,7 @@ func (s *session) tryScenario(ctx context.Context, containers []string, sc scena
 	if !sc.cold && !o.awaitSteady(ctx, t.results, health.Liveness, health.Readiness) {
 		return t, o.err(ctx)
 	}
+	o.noteHealthyAnswers()
 	defer o.startLoad(ctx).stop()
 	if err := o.hold(ctx); err != nil {
 		return t, err
@@ -70,6 +70,23 @@ func (s *session) tryScenario(ctx context.Context, containers []string, sc scena
 	}
 	o.judge()
 	return t, o.err(ctx)
+}
+
+// noteHealthyAnswers records which ports have answered without a 5xx before the outage. A
+// pod that starts during an outage has no such time, so it is held to what the others did.
+func (o *outageRun) noteHealthyAnswers() {
+	answered := o.clients.Records().With(traffic.Answered)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, r := range answered {
+		o.findings.answering[r.Port] = true
+	}
+}
+
+func (s *session) answersWhenHealthy(port int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.findings.answering[port]
 }
 
 // podWithRoomToStart is the pod for a start during an outage. Its probes can kill,
@@ -226,9 +243,8 @@ func (o *outageRun) unrecovered() string {
 	}
 	requests := o.clients.Records()
 	for _, port := range o.traffic.Ports {
-		before := requests.Where(func(r traffic.Record) bool { return r.Port == port.Number && r.End().Before(o.from) })
 		after := requests.Where(func(r traffic.Record) bool { return r.Port == port.Number && r.End().After(o.restored) })
-		if len(before.With(traffic.Answered)) > 0 && len(after.With(traffic.Answered)) == 0 {
+		if o.answersWhenHealthy(port.Number) && len(after.With(traffic.Answered)) == 0 {
 			return fmt.Sprintf("the pod was Ready, but requests to port %d still failed (%s)", port.Number, cmp.Or(after.Failures(), "no answer yet"))
 		}
 	}
