@@ -151,7 +151,10 @@ func TestRolloutOfSeveralContainers(t *testing.T) {
 	runCases(t, map[string]testCase{
 		"the backend stops first": {flags: "-drain -backend=9000", fields: ready + sleeps, others: back + "}", service: toPort8080,
 			want: "fail", says: `give container "back" a preStop sleep of 5 s`, omits: "must keep serving", fixable: true},
-		"both sleep": {flags: "-drain -backend=9000", fields: ready + sleeps, others: back + sleeps + "}", service: toPort8080, want: "pass"},
+		"the backend starts late": {flags: "-drain -backend=9000", fields: ready + sleeps, others: strings.Replace(back, "-drain", "-drain, -delay=90s", 1) + sleeps + "}", service: toPort8080,
+			want: "fail", says: "Ready before it could serve requests"},
+		"there is no backend": {flags: "-drain -backend=9000", fields: ready + sleeps, service: toPort8080, want: "pass", says: "with 502, so those answers were not counted"},
+		"both sleep":          {flags: "-drain -backend=9000", fields: ready + sleeps, others: back + sleeps + "}", service: toPort8080, want: "pass"},
 		"the backend has a hook": {flags: "-drain -backend=9000", fields: ready + sleeps, others: back + ", lifecycle: {preStop: {exec: {command: ['true']}}}}", service: toPort8080,
 			want: "fail", says: `container "back" stops while new requests still arrive`},
 		"a container that is not needed": {flags: "-drain", fields: ready, others: back + "}", service: toPort8080, want: "fail", omits: `"back"`, fixable: true},

@@ -22,6 +22,8 @@ const (
 	leastEndpointDelay = 500 * time.Millisecond
 	// leastCalm is how long every request must succeed before the app counts as settled.
 	leastCalm = 3 * time.Second
+	// backendLimit is how long a Ready pod may answer "not yet" before that counts as its usual answer.
+	backendLimit = 2 * time.Minute
 )
 
 // A podLife is one pod's arrival and departure, under traffic.
@@ -136,9 +138,16 @@ func (l *podLife) awaitSettled(ctx context.Context) {
 	limit := max(l.Watch, 2*l.starts[0].took)
 	settled := l.await(ctx, limit, func() bool { return calm() || l.endSince(l.began) != nil })
 	recent := func() traffic.Records { return l.clients.Records().Since(time.Now().Add(-limit / 2)) }
-	// A 503 or a closed port often means "not yet", and a slow request needs its time.
-	if !settled && !slices.ContainsFunc(recent().With(traffic.ServerError), func(r traffic.Record) bool { return r.Status != http.StatusServiceUnavailable }) {
-		settled = l.await(ctx, max(2*limit, traffic.AnswerLimit), func() bool {
+	// A 502, 503 or 504, or a closed port, often means "not yet", and a slow request needs its time.
+	final := func(r traffic.Record) bool {
+		return r.Status < http.StatusBadGateway || r.Status > http.StatusGatewayTimeout
+	}
+	if errs := recent().With(traffic.ServerError); !settled && !slices.ContainsFunc(errs, final) {
+		more := max(2*limit, traffic.AnswerLimit)
+		if len(errs) > 0 { // no probe has timed what a proxy waits for
+			more = max(more, cmp.Or(l.StartLimit, backendLimit))
+		}
+		settled = l.await(ctx, more, func() bool {
 			return calm() || l.endSince(l.began) != nil || l.closedForGood(limit)
 		}) && calm()
 	}
