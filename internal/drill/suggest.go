@@ -12,8 +12,6 @@ import (
 // leastGrace is the default, since an idle app drains sooner than a busy one.
 const leastGrace = 30 * time.Second
 
-// seconds rounds up.
-
 func (r *Result) suggest(s *fix.Suggestion) {
 	if r.Suggestion == nil {
 		r.Suggestion = s
