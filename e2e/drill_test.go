@@ -252,8 +252,11 @@ func lostInRollout(t *testing.T, n *namespace) int {
 		}
 	}
 	onlyNewPods()
-	url, stop := "http://"+n.kubectl("", "get", "service", "web", "-o", "jsonpath={.spec.clusterIP}")+"/livez", filepath.Join(t.TempDir(), "stop")
-	p := start(t, n.cluster.onNode("busybox", "sh", "-c", client, "client", url, stop))
+	ip, stop := n.kubectl("", "get", "service", "web", "-o", "jsonpath={.spec.clusterIP}"), filepath.Join(t.TempDir(), "stop")
+	// A request that hung in an earlier rollout leaves a conntrack entry for two minutes. It
+	// would send a new request from the same source port to the deleted pod.
+	_ = n.cluster.onNode("conntrack", "--delete", "--orig-dst", ip).Run() // exits 1 if there is no entry
+	p := start(t, n.cluster.onNode("busybox", "sh", "-c", client, "client", "http://"+ip+"/livez", stop))
 	p.until("a run of answers", func() bool { return strings.HasSuffix(p.stdout.String(), strings.Repeat("ok\n", 30)) })
 	before := len(p.stdout.String())
 	n.kubectl("", "rollout", "restart", "deployment/web")
