@@ -29,6 +29,8 @@ type handler struct {
 	// Otherwise the two are equal.
 	written, original corev1.ProbeHandler
 	relayed           bool
+	// beforeIstio is the request that Istio's proxy has stored for this route, or nil.
+	beforeIstio *relay.HTTPGet
 }
 
 func (h *handler) name() string { return h.path[len(h.path)-1].Key }
@@ -55,6 +57,7 @@ func (h *handler) setInPod(action corev1.ProbeHandler) {
 
 // handlers returns the probes and hooks of every container except the relay.
 func handlers(spec *corev1.PodSpec) (all []*handler) {
+	istio := istioRoutes(spec)
 	for i, c := range podspec.Containers(spec) {
 		if IsRelay(c) {
 			continue
@@ -66,6 +69,9 @@ func handlers(spec *corev1.PodSpec) (all []*handler) {
 			}
 			if !each.Hook {
 				h.probe, h.route = manifest.ProbeOf(c, each.Kind), relay.ProbeRoute(c.Name, each.Kind)
+			}
+			if get := each.HTTPGet; get != nil {
+				h.beforeIstio = istio[get.Path].HTTPGet
 			}
 			all = append(all, h)
 		}
@@ -96,6 +102,8 @@ func (p *pod) networkHandlers() (found []*handler) {
 			continue
 		}
 		switch action, err := p.existing.original(h); {
+		case p.existing.behindIstio(h):
+			p.refuseRewrittenByIstio(h)
 		case errors.Is(err, errNoRoute):
 			p.refuse(h.path, "write the probe as the app needs it, with the app's own port", "%s %v", h.name(), err)
 		case err != nil:

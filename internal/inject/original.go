@@ -44,6 +44,10 @@ func (s *sidecar) original(h *handler) (*corev1.ProbeHandler, error) {
 	if current == nil {
 		return nil, nil
 	}
+	if s.behindIstio(h) {
+		current = new(*current)
+		current.Path, current.Port = h.beforeIstio.Path, intstr.FromInt(s.port)
+	}
 	route, portUnchanged := current.Path, current.Port == intstr.FromInt(s.port)
 	entry, pathUnchanged := s.config[route]
 	switch {

@@ -65,6 +65,8 @@ func (p *pod) shouldRelay(h *handler, o Options) bool {
 	requested := (h.isHook() && o.Hooks) || (!h.isHook() && o.All)
 	switch reason := p.whyUnsupported(h); {
 	case !needed && !requested && !h.relayed:
+	case needed && !h.relayed && h.beforeIstio != nil: // Istio's proxy does not answer h2c
+		p.refuseRewrittenByIstio(h)
 	case reason != "" && needed:
 		p.refuse(h.path, "use an exec probe that runs sondelet check", "%s needs the relay, but %s", h.name(), reason)
 	case reason != "":
