@@ -69,7 +69,10 @@ func (b *builder) applyKnative() {
 	}
 	var timeout int64
 	decodeInto(&decoder{parameters: b.object.parameters}, b.find(b.site.path.Key("timeoutSeconds")), &timeout)
-	spec.TerminationGracePeriodSeconds = new(cmp.Or(timeout, knativeDefaultTimeout)) // BuildPodSpec
+	if timeout < 0 { // the upper limit is a setting of the cluster
+		b.reject(Path{}.Key("timeoutSeconds"), field.Invalid(nil, timeout, "Knative does not allow a negative timeout"), "remove it")
+	}
+	spec.TerminationGracePeriodSeconds = new(cmp.Or(max(timeout, 0), knativeDefaultTimeout)) // BuildPodSpec
 }
 
 // isServing reports whether c is the container that gets the requests.
@@ -204,6 +207,15 @@ func (b *builder) forbidForKnative(at Path, hint string) {
 	b.reject(at, field.Forbidden(nil, "Knative does not allow this field"), hint)
 }
 
+// forbidKnativeFields rejects each field under at whose value in isSet is true.
+func (b *builder) forbidKnativeFields(at Path, isSet map[string]bool) {
+	for _, key := range slices.Sorted(maps.Keys(isSet)) {
+		if isSet[key] {
+			b.forbidForKnative(at.Key(key), "remove it")
+		}
+	}
+}
+
 // validateKnativePod follows PodSpecMask and validateContainersPorts. Fields
 // that a feature flag can allow are accepted.
 func (b *builder) validateKnativePod() {
@@ -211,12 +223,16 @@ func (b *builder) validateKnativePod() {
 	if spec.TerminationGracePeriodSeconds != nil {
 		b.forbidForKnative(Path{}.Key("terminationGracePeriodSeconds"), "set timeoutSeconds here: Knative uses it as the grace period")
 	}
-	if spec.RestartPolicy != "" {
-		b.forbidForKnative(Path{}.Key("restartPolicy"), "remove it")
-	}
-	if spec.ActiveDeadlineSeconds != nil {
-		b.forbidForKnative(Path{}.Key("activeDeadlineSeconds"), "remove it")
-	}
+	b.forbidKnativeFields(Path{}, map[string]bool{
+		"activeDeadlineSeconds":        spec.ActiveDeadlineSeconds != nil,
+		"automountServiceAccountToken": spec.AutomountServiceAccountToken != nil && *spec.AutomountServiceAccountToken,
+		"hostname":                     spec.Hostname != "",
+		"nodeName":                     spec.NodeName != "",
+		"priority":                     spec.Priority != nil,
+		"readinessGates":               len(spec.ReadinessGates) > 0,
+		"restartPolicy":                spec.RestartPolicy != "",
+		"subdomain":                    spec.Subdomain != "",
+	})
 	ports := 0
 	for i, c := range spec.Containers {
 		if ports += len(c.Ports); ports > 1 && len(c.Ports) > 0 {
@@ -241,6 +257,10 @@ func (b *builder) validateKnativeContainer(at Path, c *corev1.Container, serving
 		b.forbidForKnative(at.Key(keyLifecycle), "remove it: Knative adds its own preStop hook, which waits for open requests")
 		c.Lifecycle = nil
 	}
+	b.forbidKnativeFields(at, map[string]bool{"stdin": c.Stdin, "stdinOnce": c.StdinOnce, "tty": c.TTY, "volumeDevices": len(c.VolumeDevices) > 0})
+	if c.Name == "queue-proxy" {
+		b.reject(at.Key("name"), field.Invalid(nil, c.Name, "Knative reserves this name"), "rename the container")
+	}
 	for i, v := range c.Env {
 		if slices.Contains(knativeVariables, v.Name) || (serving && v.Name == "PORT") {
 			b.reject(at.Key("env").Index(i).Key("name"), field.Invalid(nil, v.Name, "Knative reserves this variable"),
@@ -252,6 +272,10 @@ func (b *builder) validateKnativeContainer(at Path, c *corev1.Container, serving
 		port, at := c.Ports[0], at.Key("ports").Index(0)
 		if portName = cmp.Or(port.Name, portName); port.Name != "" {
 			oneOf(b, at.Key("name"), port.Name, "h2c", "http1")
+		}
+		b.forbidKnativeFields(at, map[string]bool{"hostIP": port.HostIP != "", "hostPort": port.HostPort != 0})
+		if port.Protocol == corev1.ProtocolUDP || port.Protocol == corev1.ProtocolSCTP {
+			b.reject(at.Key("protocol"), field.Invalid(nil, string(port.Protocol), "Knative serves only TCP"), "remove it")
 		}
 		if slices.Contains(knativeReservedPorts, port.ContainerPort) {
 			b.reject(at.Key("containerPort"), field.Invalid(nil, port.ContainerPort, "Knative reserves this port"), "listen on another port")

@@ -40,6 +40,10 @@ func TestKnativeValidation(t *testing.T) {
 		"containers: [{image: i, env: [{name: PORT, value: '80'}]}]":                                       "name",
 		"containers: [{image: i, ports: [{name: web, containerPort: 9090}]}]":                              "name containerPort",
 		"containers: [{image: i, ports: [{containerPort: 80}, {containerPort: 81}]}]":                      "ports",
+		"containers: [{image: i, ports: [{containerPort: 80, hostPort: 80, protocol: UDP}]}]":              "hostPort protocol",
+		"containers: [{image: i, name: queue-proxy, stdin: true, tty: true}]":                              "stdin tty name",
+		"containers: [{image: i, tty: false}], automountServiceAccountToken: false, timeoutSeconds: 900":   "",
+		"containers: [{image: i}], automountServiceAccountToken: true, hostname: h, timeoutSeconds: -1":    "automountServiceAccountToken hostname timeoutSeconds",
 		"containers: [{image: i}, {image: j}]":                                                             "ports",
 		"containers: [{image: i, ports: [{containerPort: 80}]}, {image: j, livenessProbe: {" + get + "}}]": "port",
 	} {
