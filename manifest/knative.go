@@ -207,7 +207,7 @@ func (b *builder) forbidForKnative(at Path, hint string) {
 	b.reject(at, field.Forbidden(nil, "Knative does not allow this field"), hint)
 }
 
-// forbidKnativeFields rejects each field under at whose value in isSet is true.
+// forbidKnativeFields rejects the fields that are set. The keys of isSet are their names.
 func (b *builder) forbidKnativeFields(at Path, isSet map[string]bool) {
 	for _, key := range slices.Sorted(maps.Keys(isSet)) {
 		if isSet[key] {

@@ -7,8 +7,9 @@ import (
 	"github.com/sonde/sonde/internal/relay"
 )
 
-// Istio has already rewritten a running pod, and the output of istioctl kube-inject. Its routes
-// have the same names as the relay's, so its change looks like a user's edit of the port.
+// In a running pod, and in the output of istioctl kube-inject, Istio has pointed the probes
+// at its own proxy. Its routes have the same names as the relay's, so only the port of a relayed
+// probe changes. That must not be taken for an edit by the user.
 
 // istioRoutes returns the probes and hooks that Istio has replaced, by route.
 func istioRoutes(spec *corev1.PodSpec) (routes relay.Config) {
