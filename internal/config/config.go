@@ -8,6 +8,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -70,11 +71,19 @@ type Value struct {
 
 // Find returns the path of the sonde.yaml in the current folder, or else of the
 // nearest one above it in the same Git repository. It returns "" if there is none.
+// It also finds a broken link, and settings under a similar name, so that the
+// caller can refuse them.
 func Find() string {
 	top := repositoryRoot(".")
 	for dir := "."; ; dir = filepath.Join(dir, "..") {
-		if info, err := os.Stat(filepath.Join(dir, FileName)); err == nil && !info.IsDir() {
-			return filepath.Join(dir, FileName)
+		for _, name := range []string{FileName, "sonde.yml", ".sonde.yaml", ".sonde.yml"} {
+			path := filepath.Join(dir, name)
+			if info, err := os.Lstat(path); err != nil || info.IsDir() {
+				continue
+			}
+			if _, err := parse(path); name == FileName || !errors.Is(err, ErrManifest) {
+				return path
+			}
 		}
 		if dir == top {
 			return ""
@@ -113,7 +122,10 @@ func Read(path string) (*File, error) {
 // parse returns the file's only document.
 func parse(path string) (root *yaml.Node, err error) {
 	data, err := os.ReadFile(path)
-	if err != nil {
+	if target, linkErr := os.Readlink(path); linkErr == nil && errors.Is(err, fs.ErrNotExist) {
+		return nil, text.Hint(fmt.Errorf("%s is a link to %s, which does not exist", path, target),
+			"mend the link, or remove it")
+	} else if err != nil {
 		return nil, err
 	}
 	file, err := yamldoc.Open(data)

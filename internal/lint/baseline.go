@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -14,8 +12,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/sonde/sonde/internal/podspec/shell"
 	"github.com/sonde/sonde/internal/text"
-	"github.com/sonde/sonde/internal/yaml/edit"
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
 	"github.com/sonde/sonde/manifest"
 )
@@ -75,25 +73,9 @@ func (id *identity) values() (values []string) {
 	return values
 }
 
-// WriteBaseline writes the unsuppressed findings to a file, and returns their number.
-func (r *Report) WriteBaseline(name string) (int, error) {
-	data, err := r.encodeBaseline(name)
-	if err != nil {
-		return 0, err
-	}
-	old, err := os.ReadFile(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return len(r.unsuppressed), os.WriteFile(name, data, 0o666) //nolint:gosec // it goes into the repository
-	}
-	// With the file's name left out, the flag takes the first manifest for it.
-	if len(manifest.Parse(name, old).Workloads) > 0 {
-		return 0, text.Hint(fmt.Errorf("%s is a manifest, and was not replaced by a baseline", name), "name a new file after --write-baseline")
-	}
-	return len(r.unsuppressed), edit.ReplaceFile(name, data)
-}
-
-// encodeBaseline writes one finding on each line, sorted, so that diffs are small.
-func (r *Report) encodeBaseline(name string) ([]byte, error) {
+// EncodeBaseline returns a baseline of the unsuppressed findings, to be stored under
+// that name, and their number. It has one on each line, sorted, so that diffs are small.
+func (r *Report) EncodeBaseline(name string) (data []byte, count int, err error) {
 	entries, files := slices.Clone(r.unsuppressed), relativeNames{dir: filepath.Dir(name), names: map[string]string{}}
 	for i := range entries {
 		entries[i].file = files.of(entries[i].file)
@@ -114,20 +96,21 @@ func (r *Report) encodeBaseline(name string) ([]byte, error) {
 	out := bytes.NewBufferString("# Known findings of sonde lint, written by --write-baseline.\n")
 	encoder := yaml.NewEncoder(out)
 	encoder.SetIndent(2)
-	err := encoder.Encode(struct {
+	err = encoder.Encode(struct {
 		Version  int        `yaml:"version"`
 		Findings *yaml.Node `yaml:"findings"`
 	}{baselineVersion, list})
-	return out.Bytes(), err
+	return out.Bytes(), len(entries), err
 }
 
 func textNode(s string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: s} }
 
-// ReadBaseline reads a file that WriteBaseline wrote.
+// ReadBaseline reads a file that EncodeBaseline made.
 func ReadBaseline(name string) (*Baseline, error) {
 	data, err := os.ReadFile(name)
 	if err != nil {
-		return nil, text.Hint(fmt.Errorf("cannot read the baseline: %w", err), "create it with sonde lint --write-baseline %s", name)
+		return nil, text.Hint(fmt.Errorf("cannot read the baseline: %w", err),
+			"create it with sonde lint --write-baseline %s", shell.Quote(name))
 	}
 	return decodeBaseline(name, data)
 }

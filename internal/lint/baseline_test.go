@@ -11,7 +11,7 @@ import (
 
 func baselineOf(t *testing.T, set *manifest.Set) *Baseline {
 	t.Helper()
-	data, err := Run(set, Options{HideNotes: true}).encodeBaseline("known.yaml")
+	data, _, err := Run(set, Options{HideNotes: true}).EncodeBaseline("known.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}

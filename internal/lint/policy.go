@@ -1,7 +1,6 @@
 package lint
 
 import (
-	"cmp"
 	"fmt"
 	"path/filepath"
 	"slices"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
+	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -71,10 +71,10 @@ func matches(pattern, name string) bool {
 // relativeTo returns the path from dir to file with forward slashes, so that
 // the result does not depend on the working directory or the system.
 func relativeTo(dir, file string) string {
-	absDir, dirErr := filepath.Abs(dir)
-	absFile, fileErr := filepath.Abs(file)
-	relative, err := filepath.Rel(absDir, absFile)
-	if file == "-" || cmp.Or(dirErr, fileErr, err) != nil {
+	// Only the folders are resolved: a linked file keeps its own name.
+	realFile := filepath.Join(yamlfiles.RealPath(filepath.Dir(file)), filepath.Base(file))
+	relative, err := filepath.Rel(yamlfiles.RealPath(dir), realFile)
+	if file == "-" || err != nil {
 		relative = file
 	}
 	return filepath.ToSlash(relative)

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sonde/sonde/internal/podspec/shell"
 	"github.com/sonde/sonde/internal/source/helm"
 	"github.com/sonde/sonde/internal/source/kustomize"
 	"github.com/sonde/sonde/internal/text"
@@ -114,7 +115,8 @@ func (r *reader) buildKustomizations() (builds []*kustomize.Build, used map[stri
 	}
 	for _, dir := range r.kustomizations {
 		if err := failures[dir]; err != nil && !used[kustomize.RealPath(kustomize.FileIn(dir))] {
-			r.note("%s is read as plain files, because the kustomization cannot be built: %v", dir, err)
+			r.fail(kustomize.FileIn(dir), text.Hint(fmt.Errorf("the kustomization cannot be built: %w", err),
+				"mend it, leave it out with --exclude, or run: kustomize build %s | sonde lint -", shell.Quote(dir)))
 		}
 	}
 	return slices.DeleteFunc(builds, func(b *kustomize.Build) bool { return bases[b.Files[0].Path] && !r.named[yamlfiles.Abs(b.Dir)] }), used

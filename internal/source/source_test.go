@@ -169,8 +169,8 @@ func TestAKustomizationFetchesAndRunsNothing(t *testing.T) {
 -- pod.yaml --
 `+fmt.Sprintf(pod, "web"), "URL", server.URL+"/org/repo"))
 		in := read(t, source.Options{}, ".")
-		if len(in.Notes) != 1 || !strings.Contains(in.Notes[0], cause) || !slices.Equal(names(in), []string{"web"}) || in.Generated(in.Workloads[0]) {
-			t.Errorf("%s gives %v, %q", lines, names(in), in.Notes)
+		if len(in.Errors) != 1 || !strings.Contains(in.Errors[0].Message, cause) {
+			t.Errorf("%s gives %v", lines, in.Errors)
 		}
 	}
 }

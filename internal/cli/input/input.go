@@ -4,6 +4,8 @@ package input
 import (
 	"context"
 	"errors"
+	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -37,7 +39,7 @@ type Flags struct {
 func AddFlags(cmd *cobra.Command) *Flags {
 	var f Flags
 	flags := cmd.Flags()
-	flags.StringArrayVarP(&f.options.Values, "values", "f", nil, "render charts with this values `file` (repeatable)")
+	flags.StringArrayVarP(&f.options.Values, "values", "f", nil, "render charts with these values `files` (comma-separated, repeatable)")
 	flags.StringArrayVar(&f.options.Set, "set", nil, "render charts with this `key=value`, as helm's --set (repeatable)")
 	flags.StringVar(&f.options.Release, "release", "", "render charts with this release `name`")
 	flags.BoolVar(&f.render, "render", true, "render charts and kustomizations; --render=false reads their files as they are")
@@ -48,10 +50,22 @@ func AddFlags(cmd *cobra.Command) *Flags {
 // Load reads what paths name, or standard input for "-", and prints the notes.
 func (f *Flags) Load(ctx context.Context, paths []string, streams *cli.Streams) *source.Input {
 	options := f.options
-	options.NoRender = !f.render
+	options.NoRender, options.Values = !f.render, splitAtCommas(options.Values)
 	in := source.Read(ctx, paths, streams.In, options)
 	for _, note := range in.Notes {
 		streams.Note("%s", note)
 	}
 	return in
+}
+
+// splitAtCommas reads a.yaml,b.yaml as Helm does, unless one file has that name.
+func splitAtCommas(values []string) (paths []string) {
+	for _, value := range values {
+		if _, err := os.Stat(value); err == nil {
+			paths = append(paths, value)
+		} else {
+			paths = append(paths, strings.Split(value, ",")...)
+		}
+	}
+	return paths
 }

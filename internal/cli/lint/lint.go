@@ -3,11 +3,15 @@ package lint
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -19,6 +23,7 @@ import (
 	"github.com/sonde/sonde/internal/lint"
 	"github.com/sonde/sonde/internal/output"
 	"github.com/sonde/sonde/internal/output/findings"
+	"github.com/sonde/sonde/internal/output/outfile"
 	"github.com/sonde/sonde/internal/source"
 	"github.com/sonde/sonde/internal/text"
 )
@@ -169,7 +174,7 @@ func (o *options) load(cmd *cobra.Command, paths []string) (*source.Input, error
 
 func (o *options) run(cmd *cobra.Command, paths []string) error {
 	settings, failOn, err := o.parse()
-	if err != nil {
+	if err := errors.Join(err, outfile.Baseline.Check(o.writeBaseline)); err != nil {
 		return err
 	}
 	if o.fix && slices.Contains(paths, "-") {
@@ -194,16 +199,30 @@ func (o *options) run(cmd *cobra.Command, paths []string) error {
 	}
 	o.printNotes(report)
 	if o.writeBaseline != "" {
-		count, err := report.WriteBaseline(o.writeBaseline)
-		if err == nil {
-			o.streams.Note("wrote %s to %s", text.Count(count, "finding"), o.writeBaseline)
-		}
-		return err
+		return o.saveBaseline(report)
 	}
 	if report.Reaches(failOn) {
 		return cli.ErrFailed
 	}
 	return nil
+}
+
+func (o *options) saveBaseline(report *lint.Report) error {
+	data, count, err := report.EncodeBaseline(o.writeBaseline)
+	if err == nil {
+		finishFirst(func() { err = outfile.Baseline.Write(o.writeBaseline, data) })
+	}
+	if err == nil {
+		o.streams.Note("wrote %s to %s", text.Count(count, "finding"), o.writeBaseline)
+	}
+	return err
+}
+
+// finishFirst ignores Ctrl-C during a short write, which would leave a temporary file behind.
+func finishFirst(write func()) {
+	_, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	write()
 }
 
 // fixFiles reports whether it changed a file.
@@ -212,7 +231,8 @@ func (o *options) fixFiles(in *source.Input, settings lint.Options) bool {
 	if len(plain) < len(in.Workloads) {
 		o.streams.Note("--fix does not edit charts and kustomizations")
 	}
-	edits := lint.FixFiles(plain, settings)
+	var edits []lint.Edit
+	finishFirst(func() { edits = lint.FixFiles(plain, settings) })
 	findings.Text{Out: o.streams.Err, Paint: output.Palette(o.streams.Err)}.WriteEdits(edits)
 	if len(edits) == 0 {
 		o.streams.Note("--fix found nothing that it can fix")

@@ -4,6 +4,7 @@ package project
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -118,6 +119,9 @@ func open(cmd *cobra.Command, args []string, streams *cli.Streams) (*project, er
 	case optional && cmd.Name() != "lint":
 		streams.Note("%s is not used, because the command line names its own input; add --config %[1]s to use it", path)
 		return nil, nil
+	case !asked && filepath.Base(path) != config.FileName:
+		return nil, text.Hint(fmt.Errorf("%s is not read, because Sonde's settings are named %s", path, config.FileName),
+			"rename it, name it with --config, or give --config none")
 	case err != nil:
 		return nil, err
 	}

@@ -5,7 +5,6 @@ package test
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -19,6 +18,7 @@ import (
 	"github.com/sonde/sonde/internal/cli/project"
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/node"
+	"github.com/sonde/sonde/internal/output/outfile"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -93,9 +93,12 @@ func drillNames() (names []string) {
 
 // check completes the options, and refuses what would go wrong only after minutes of drills.
 func (f *flags) check(cmd *cobra.Command, args []string) error {
-	files, command := cli.SplitAtDash(cmd, args)
+	_, command := cli.SplitAtDash(cmd, args)
 	f.Compiles = compiles(command)
-	errs := []error{f.parseDrills(cmd), f.parseRequests(), f.parseFaults(), f.checkNumbers(cmd), checkReport("--junit", f.junit, files), checkReport("--html", f.html, files)}
+	errs := []error{
+		f.parseDrills(cmd), f.parseRequests(), f.parseFaults(), f.checkNumbers(cmd),
+		outfile.JUnit.Check(f.junit), outfile.HTML.Check(f.html),
+	}
 	if (f.OutageBegin == "") != (f.OutageEnd == "") {
 		errs = append(errs, text.Hint(errors.New("--outage-begin and --outage-end go together"), "one takes the dependency away, and the other brings it back"))
 	}
@@ -204,27 +207,6 @@ func (f *flags) idleFlags(cmd *cobra.Command, hasTraffic, sideBySide bool) (note
 	idle(!f.selects(drill.Outage), "the outage drill does not run", "fault", "outage-for", "recover-limit", "outage-begin")
 	idle(hasTraffic && !f.selects(drill.Rollout), "the rollout drill does not run", "endpoint-lag")
 	return notes
-}
-
-func checkReport(flag, file string, manifests []string) error {
-	if file == "" {
-		return nil
-	}
-	const hint = "name a file of its own, in a folder that exists"
-	if folder, err := os.Stat(filepath.Dir(file)); err != nil || !folder.IsDir() {
-		return text.Hint(fmt.Errorf("%s %s: there is no folder %s", flag, file, filepath.Dir(file)), hint)
-	}
-	existing, _ := os.Stat(file) // nil if it is new, as is usual
-	switch {
-	case file == "-" || (existing != nil && existing.IsDir()):
-		return text.Hint(fmt.Errorf("%s %s is not a file", flag, file), hint)
-	case slices.ContainsFunc(manifests, func(name string) bool {
-		info, err := os.Stat(name)
-		return err == nil && os.SameFile(info, existing)
-	}):
-		return text.Hint(fmt.Errorf("%s %s would overwrite the manifest", flag, file), hint)
-	}
-	return nil
 }
 
 // compiles reports whether the command builds the app before it starts it.

@@ -5,16 +5,12 @@ package test
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"slices"
-
-	"github.com/moby/sys/atomicwriter"
 
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/output"
+	"github.com/sonde/sonde/internal/output/outfile"
 	"github.com/sonde/sonde/internal/output/report"
 )
 
@@ -37,32 +33,17 @@ func (s *suite) publish() (err error) {
 	} else {
 		_, err = io.WriteString(s.streams.Out, s.reports.Patches())
 	}
-	return errors.Join(err, save("--junit", s.flags.junit, s.reports.WriteJUnit), save("--html", s.flags.html, s.reports.WriteHTML))
+	return errors.Join(err,
+		save(outfile.JUnit, s.flags.junit, s.reports.WriteJUnit), save(outfile.HTML, s.flags.html, s.reports.WriteHTML))
 }
 
-func save(flag, file string, write func(io.Writer) error) error {
+func save(format outfile.Format, file string, write func(io.Writer) error) error {
 	if file == "" {
 		return nil
 	}
 	var content bytes.Buffer
-	err := write(&content)
-	if err == nil {
-		err = writeWhole(file, content.Bytes())
+	if err := write(&content); err != nil {
+		return err
 	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", flag, err)
-	}
-	return nil
-}
-
-// writeWhole never leaves half of a report in a file. A pipe or a device is just written to.
-func writeWhole(file string, content []byte) error {
-	const mode = 0o644 // a report is for others to read
-	if info, err := os.Stat(file); err == nil && !info.Mode().IsRegular() {
-		return os.WriteFile(file, content, mode)
-	}
-	if target, err := filepath.EvalSymlinks(file); err == nil {
-		file = target
-	}
-	return atomicwriter.WriteFile(file, content, mode)
+	return format.Write(file, content.Bytes())
 }

@@ -56,19 +56,14 @@ type (
 		RuleIndex int    `json:"ruleIndex"`
 		sarifReport
 		Fingerprints struct {
-			// GitHub reads only this key. It follows an alert from one commit to the next.
-			Primary string `json:"primaryLocationLineHash"`
+			// GitHub's upload adds primaryLocationLineHash, and warns if a tool has set it.
+			Finding string `json:"finding/v1"`
 		} `json:"partialFingerprints"`
-		Suppressions []sarifSuppression `json:"suppressions,omitempty"`
-	}
-	sarifSuppression struct {
-		Kind          string `json:"kind"`
-		Justification string `json:"justification"`
 	}
 	sarifReport struct {
 		Level     lint.Severity   `json:"level"`
 		Message   sarifText       `json:"message"`
-		Locations []sarifLocation `json:"locations"`
+		Locations []sarifLocation `json:"locations,omitempty"`
 	}
 	sarifText struct {
 		Text string `json:"text"`
@@ -89,6 +84,8 @@ type (
 
 // WriteSARIF writes the report for code scanning. version is Sonde's, and judged
 // is false if some of the input could not be read.
+//
+// Suppressed findings are left out: GitHub ignores a result's suppressions, and opens an alert.
 func WriteSARIF(w io.Writer, report *lint.Report, version string, judged bool) error {
 	run := sarifRun{ColumnKind: "unicodeCodePoints", Results: []sarifResult{}}
 	run.Tool.Driver = sarifDriver{Name: "sonde", Version: version, InformationURI: home}
@@ -96,10 +93,10 @@ func WriteSARIF(w io.Writer, report *lint.Report, version string, judged bool) e
 		run.Tool.Driver.Rules = append(run.Tool.Driver.Rules, newSARIFRule(rule))
 	}
 	occurrences := map[string]int{}
-	for _, f := range slices.Concat(report.Findings, report.Suppressed) {
+	for _, f := range report.Findings {
 		result, fingerprint := newSARIFResult(f), f.Fingerprint()
 		occurrences[fingerprint]++
-		result.Fingerprints.Primary = fmt.Sprintf("%s:%d", fingerprint, occurrences[fingerprint])
+		result.Fingerprints.Finding = fmt.Sprintf("%s:%d", fingerprint, occurrences[fingerprint])
 		run.Results = append(run.Results, result)
 	}
 	invocation := sarifInvocation{Successful: judged}
@@ -121,17 +118,10 @@ func newSARIFRule(rule *lint.Rule) sarifRule {
 
 func newSARIFResult(f lint.Finding) sarifResult {
 	message := subject.Describe(f.Workload, f.Container) + ": " + f.Message
-	result := sarifResult{RuleID: f.Rule.Name, RuleIndex: slices.Index(lint.Rules, f.Rule), sarifReport: newSARIFReport(f.Severity, f.Position, message, f.Hint)}
-	switch s := f.Suppression; {
-	case s == nil:
-	case s.By == lint.ByAnnotation:
-		result.Suppressions = []sarifSuppression{{"inSource", "the annotation " + lint.IgnoreAnnotation}}
-	case s.By == lint.ByBaseline:
-		result.Suppressions = []sarifSuppression{{"external", "in the baseline"}}
-	default:
-		result.Suppressions = []sarifSuppression{{"external", s.Reason}}
+	return sarifResult{
+		RuleID: f.Rule.Name, RuleIndex: slices.Index(lint.Rules, f.Rule),
+		sarifReport: newSARIFReport(f.Severity, f.Position, message, f.Hint),
 	}
-	return result
 }
 
 // sarifEscaper keeps a message plain text. In SARIF, [text](target) is a link and
@@ -139,6 +129,12 @@ func newSARIFResult(f lint.Finding) sarifResult {
 var sarifEscaper = strings.NewReplacer("](", `\](`, "{", "{{", "}", "}}")
 
 func newSARIFReport(level lint.Severity, at manifest.Position, message, hint string) sarifReport {
+	if at.File == "-" || at.File == "" { // as a URI, "-" would name a file in the repository
+		if at.Line > 0 {
+			message = fmt.Sprintf("standard input, line %d: %s", at.Line, message)
+		}
+		return sarifReport{level, sarifText{sarifEscaper.Replace(message + "\nhint: " + hint)}, nil}
+	}
 	var location sarifLocation
 	location.Physical.Artifact.URI = fileURI(at.File)
 	location.Physical.Region = sarifRegion{at.Line, at.Column}

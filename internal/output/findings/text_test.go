@@ -41,7 +41,7 @@ func TestFingerprintsSurviveMovedLines(t *testing.T) {
 		if err := WriteSARIF(&out, lint.Run(manifest.Parse("in.yaml", []byte(input)), lint.Options{HideNotes: true}), "test", true); err != nil {
 			t.Fatal(err)
 		}
-		for _, rest := range strings.Split(out.String(), `"primaryLocationLineHash":"`)[1:] {
+		for _, rest := range strings.Split(out.String(), `"finding/v1":"`)[1:] {
 			all = append(all, rest[:strings.IndexByte(rest, '"')])
 		}
 		return all

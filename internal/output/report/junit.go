@@ -10,12 +10,12 @@ import (
 	"github.com/sonde/sonde/internal/text"
 )
 
+// These types keep to junit-10.xsd, which the xUnit plugin of Jenkins enforces.
 type junitCounts struct {
 	Name     string `xml:"name,attr"`
 	Tests    int    `xml:"tests,attr"`
 	Failures int    `xml:"failures,attr"`
 	Errors   int    `xml:"errors,attr"`
-	Skipped  int    `xml:"skipped,attr"`
 }
 
 type junitSuites struct {
@@ -26,13 +26,13 @@ type junitSuites struct {
 
 type junitSuite struct {
 	junitCounts
-	Cases []junitCase `xml:"testcase"`
+	Skipped int         `xml:"skipped,attr"`
+	Cases   []junitCase `xml:"testcase"`
 }
 
 type junitCase struct {
 	Name      drill.Name    `xml:"name,attr"`
 	Classname string        `xml:"classname,attr"`
-	File      string        `xml:"file,attr"`
 	Time      string        `xml:"time,attr"`
 	Failure   *junitMessage `xml:"failure"`
 	Error     *junitMessage `xml:"error"`
@@ -46,10 +46,10 @@ type junitMessage struct {
 }
 
 func countsOf(name string, results []*drill.Result) junitCounts {
-	c := junitCounts{Name: text.Clean(name), Tests: len(results), Failures: count(results, drill.Fail), Skipped: count(results, drill.Skipped)}
+	c := junitCounts{Name: text.Clean(name), Tests: len(results), Failures: count(results, drill.Fail)}
 	for _, r := range results {
 		if r.Blocked {
-			c.Errors, c.Skipped = c.Errors+1, c.Skipped-1
+			c.Errors++
 		}
 	}
 	return c
@@ -61,6 +61,7 @@ func (s *Suite) WriteJUnit(w io.Writer) error {
 	doc := junitSuites{junitCounts: countsOf(s.title(), s.Final())}
 	for _, r := range s.Reports {
 		suite := junitSuite{junitCounts: countsOf(r.Title(), r.Final())}
+		suite.Skipped = count(r.Final(), drill.Skipped) - suite.Errors
 		for _, result := range r.Final() {
 			suite.Cases = append(suite.Cases, r.junitCase(result))
 		}
@@ -68,7 +69,8 @@ func (s *Suite) WriteJUnit(w io.Writer) error {
 	}
 	data, err := xml.MarshalIndent(doc, "", "  ")
 	if err == nil {
-		_, err = fmt.Fprintf(w, "%s%s\n", xml.Header, data)
+		// The comment lets a later run replace the file.
+		_, err = fmt.Fprintf(w, "%s<!-- Written by sonde test. -->\n%s\n", xml.Header, data)
 	}
 	return err
 }
@@ -77,7 +79,7 @@ func (r *Report) junitCase(result *drill.Result) junitCase {
 	w := r.Spec.Workload
 	c := junitCase{
 		Name: result.Drill, Classname: text.Clean(w.Namespace + "." + w.Name + "." + result.Container),
-		File: w.File, Time: fmt.Sprintf("%.3f", result.Took.Seconds()),
+		Time: fmt.Sprintf("%.3f", result.Took.Seconds()),
 	}
 	lines := []string{text.Clean(result.Message)}
 	for _, d := range details(result) {

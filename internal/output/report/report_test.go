@@ -7,12 +7,14 @@ import (
 	"errors"
 	"io"
 	"math"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/fix"
+	"github.com/sonde/sonde/internal/output/outfile"
 	"github.com/sonde/sonde/internal/output/report"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/manifest"
@@ -106,16 +108,17 @@ func TestJUnitHasASuiteForEachWorkloadAndAnErrorForWhatWasNotJudged(t *testing.T
 	second := sample()
 	second.Results[1].Blocked = true
 	var doc struct {
-		Tests   int `xml:"tests,attr"`
-		Errors  int `xml:"errors,attr"`
-		Skipped int `xml:"skipped,attr"`
-		Suites  []struct {
-			Errors []string `xml:"testcase>error"`
+		Tests  int `xml:"tests,attr"`
+		Errors int `xml:"errors,attr"`
+		Suites []struct {
+			Skipped int      `xml:"skipped,attr"`
+			Errors  []string `xml:"testcase>error"`
 		} `xml:"testsuite"`
 	}
 	junit := written(t, suiteOf(sample(), second).WriteJUnit)
 	err := xml.Unmarshal([]byte(junit), &doc)
-	if err != nil || doc.Tests != 4 || doc.Errors != 1 || doc.Skipped != 1 || len(doc.Suites) != 2 || len(doc.Suites[0].Errors) != 0 || len(doc.Suites[1].Errors) != 1 {
+	if err != nil || doc.Tests != 4 || doc.Errors != 1 || len(doc.Suites) != 2 || doc.Suites[0].Skipped != 1 ||
+		len(doc.Suites[0].Errors) != 0 || len(doc.Suites[1].Errors) != 1 {
 		t.Errorf("%v in %s", err, junit)
 	}
 }
@@ -135,3 +138,15 @@ type templateRefusal struct{ refusal *fix.Refusal }
 func (templateRefusal) Error() string   { return "no value reaches the field" }
 func (templateRefusal) Advice() string  { return "add these lines" }
 func (r templateRefusal) Unwrap() error { return r.refusal }
+
+func TestALaterRunMayReplaceAReport(t *testing.T) {
+	suite := suiteOf(sample())
+	for format, content := range map[outfile.Format]string{
+		outfile.JUnit: written(t, suite.WriteJUnit), outfile.HTML: written(t, suite.WriteHTML),
+	} {
+		path := filepath.Join(t.TempDir(), "report")
+		if err := errors.Join(format.Write(path, []byte(content)), format.Check(path)); err != nil {
+			t.Error(err)
+		}
+	}
+}

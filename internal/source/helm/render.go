@@ -11,10 +11,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
+	"github.com/sonde/sonde/internal/podspec/shell"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
@@ -152,21 +152,14 @@ func (r *Release) arguments(dir string) ([]string, error) {
 		chart = copied
 	}
 	args := []string{"template", "--skip-tests", "--name-template=" + cmp.Or(r.Name, "release-name"), chart}
-	// The files are passed as they were read: one may be a pipe, or an edit on trial.
-	for i, file := range r.Values {
-		name := filepath.Join(dir, valuesName(i))
-		if err := os.WriteFile(name, file.Data, 0o600); err != nil {
-			return nil, err
-		}
-		args = append(args, "--values="+name)
+	if len(r.Values) > 0 {
+		args = append(args, "--values=-")
 	}
 	for _, assignment := range r.Set {
 		args = append(args, "--set="+assignment)
 	}
 	return args, nil
 }
-
-func valuesName(i int) string { return "values-" + strconv.Itoa(i) + ".yaml" }
 
 // linkWithValues makes a folder that is the same chart with another values.yaml.
 // Passing the values with --values would merge them with the old ones.
@@ -185,11 +178,15 @@ func linkWithValues(chart, dir string, values []byte) error {
 var ErrNoHelm = errors.New("helm is not installed")
 
 func (r *Release) run(ctx context.Context, args []string) ([]byte, error) {
+	values, err := mergeFiles(r.Values)
+	if err != nil {
+		return nil, err
+	}
 	limited, cancel := context.WithTimeout(ctx, renderLimit)
 	defer cancel()
 	cmd := exec.CommandContext(limited, "helm", args...)
 	var stderr bytes.Buffer
-	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
+	cmd.Stdin, cmd.Stderr, cmd.WaitDelay = bytes.NewReader(values), &stderr, time.Second
 	stdout, err := cmd.StdoutPipe()
 	if err == nil {
 		err = cmd.Start()
@@ -214,18 +211,7 @@ func (r *Release) run(ctx context.Context, args []string) ([]byte, error) {
 	return rendered, nil
 }
 
-var (
-	missingDependencies = regexp.MustCompile(`missing in charts/ directory: (.*)`)
-	copiedValues        = regexp.MustCompile(`\S*sonde-helm-\d+.values-(\d+)\.yaml`)
-)
-
-// A ValuesError is a values file that is not valid YAML.
-type ValuesError struct {
-	Path string
-	Err  error
-}
-
-func (e *ValuesError) Error() string { return e.Path + ":" + e.Err.Error() }
+var missingDependencies = regexp.MustCompile(`missing in charts/ directory: (.*)`)
 
 // failure turns what helm printed into an error of one line, with a hint.
 func (r *Release) failure(stderr string) error {
@@ -236,24 +222,16 @@ func (r *Release) failure(stderr string) error {
 			command = "build"
 		}
 		return text.Hint(fmt.Errorf("the chart's dependencies are missing: %s", strings.TrimSpace(m[1])),
-			"fetch them with: helm dependency %s %s", command, r.Path)
+			"fetch them with: helm dependency %s %s", command, shell.Quote(r.Path))
 	}
 	// Sonde's parser gives the line, the cause and a hint.
-	for _, file := range append(slices.Clone(r.Values), File{r.chart.path(valuesFile), r.ownValues()}) {
-		if err := yamldoc.Check(file.Data); err != nil {
-			return &ValuesError{file.Path, err}
-		}
+	if err := yamldoc.Check(r.ownValues()); err != nil {
+		return &ValuesError{r.chart.path(valuesFile), err}
 	}
 	if _, after, ok := strings.Cut(stderr, "Error: "); ok { // warnings come first
 		stderr = after
 	}
 	stderr, _, _ = strings.Cut(stderr, "Use --debug flag")
-	stderr = copiedValues.ReplaceAllStringFunc(stderr, func(name string) string {
-		if i, _ := strconv.Atoi(copiedValues.FindStringSubmatch(name)[1]); i < len(r.Values) {
-			return r.Values[i].Path
-		}
-		return name
-	})
 	message := redact.New(r.secrets()...).String(strings.Join(strings.Fields(stderr), " "))
 	return text.Hint(fmt.Errorf("helm template failed: %s", text.Shorten(message, 400)), "if the chart needs values, pass them with -f or --set")
 }

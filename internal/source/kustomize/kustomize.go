@@ -48,13 +48,7 @@ func IsComponent(dir string) bool {
 }
 
 // RealPath returns a path in the form in which a Build names its files.
-func RealPath(path string) string {
-	path = yamlfiles.Abs(path)
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	}
-	return path
-}
+func RealPath(path string) string { return yamlfiles.RealPath(path) }
 
 // A File is one that a build read.
 type File struct {
@@ -144,12 +138,14 @@ func discardWarnings() (restore func()) {
 	}
 }
 
-var quotedConfig = regexp.MustCompile("(?s) with config: `.*`")
+// quotedInput matches where kustomize quotes a plugin's configuration, or a
+// generator's literals. Both may hold secrets.
+var quotedInput = regexp.MustCompile("(?s) with config: `.*`| \\[.*\\]: invalid literal source .*,")
 
 // shorten keeps the last cause of an error. Kustomize repeats it for each level
 // of bases, and may quote a whole patch.
 func (b *Build) shorten(err error) string {
-	message := strings.ReplaceAll(quotedConfig.ReplaceAllString(err.Error(), ""), b.realDir, b.Dir)
+	message := strings.ReplaceAll(quotedInput.ReplaceAllString(err.Error(), ""), b.realDir, b.Dir)
 	if i := strings.LastIndex(message, "accumulating resources"); i > 0 {
 		message = message[i:]
 	}

@@ -139,6 +139,18 @@ func Abs(path string) string {
 	return path
 }
 
+// RealPath is Abs, with symbolic links followed if the path exists.
+func RealPath(path string) string {
+	// Abs would apply ".." to $PWD, which may itself go through a link.
+	if dir, err := os.Getwd(); err == nil && !filepath.IsAbs(path) {
+		path = dir + string(filepath.Separator) + path
+	}
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	return filepath.Clean(path)
+}
+
 // Read yields each file with its Data or its Err. If the files are too large
 // together, it yields only that error.
 func Read(files []File, stdin io.Reader) iter.Seq[File] {
