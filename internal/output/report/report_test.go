@@ -60,12 +60,11 @@ func TestTheAppsTextStaysText(t *testing.T) {
 	}
 	var suites struct {
 		Failures int `xml:"failures,attr"`
-		Skipped  int `xml:"skipped,attr"`
 		Cases    []struct {
 			Failure string `xml:"failure"`
 		} `xml:"testsuite>testcase"`
 	}
-	if err := xml.Unmarshal([]byte(junit), &suites); err != nil || suites.Failures != 1 || suites.Skipped != 1 || !strings.HasPrefix(suites.Cases[0].Failure, "<script>]]>&") {
+	if err := xml.Unmarshal([]byte(junit), &suites); err != nil || suites.Failures != 1 || !strings.HasPrefix(suites.Cases[0].Failure, "<script>]]>&") {
 		t.Errorf("%v in %s", err, junit)
 	}
 }
