@@ -183,7 +183,7 @@ func testStopSignal(t *testing.T) {
   os: {name: linux}
   containers:
   - {name: a, image: "signalled:1", command: `+command+`a], readinessProbe: {exec: {command: ["true"]}, OFTEN, successThreshold: 2}}
-  - {name: b, image: "signalled:1", command: `+command+`b], lifecycle: {stopSignal: SIGUSR2}}`)
+  - {name: b, image: "signalled:1", command: `+command+`b], lifecycle: {stopSignal: SIGUSR2}}`, "--feature-gates=ContainerStopSignals=true")
 	p.awaitOutput("a waits")
 	p.awaitOutput("b waits")
 	p.await("Ready", "")

@@ -56,7 +56,7 @@ http {
 	run := runLocally(t, fmt.Sprintf(`command: [nginx, -e, stderr, -p, %q, -c, %q],
 		startupProbe: {tcpSocket: {port: %d}, periodSeconds: 1, failureThreshold: 60},
 		livenessProbe: {httpGet: {port: %[3]d}, periodSeconds: 1, timeoutSeconds: 2, failureThreshold: 2},
-		readinessProbe: {httpGet: {port: %d, protocol: HTTP2}, periodSeconds: 1}`, dir, config, plain, h2c))
+		readinessProbe: {httpGet: {port: %d, protocol: HTTP2}, periodSeconds: 1}`, dir, config, plain, h2c), "--feature-gates=H2CContainerProbe=true")
 	run.await("Ready", "")
 
 	frozen := below(t, run.cmd.Process.Pid, "nginx")

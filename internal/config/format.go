@@ -95,7 +95,7 @@ var (
 		{Name: "env", typ: typePairs, Adds: true, Secret: true, doc: "Variables for every container, as NAME=VALUE."},
 		{Name: "env-file", typ: typeList, path: wholePath, Adds: true, doc: "Files of NAME=VALUE lines."},
 		{Name: "port", typ: typePairs, doc: "Aim probes at another port, as MANIFEST=ACTUAL."},
-		{Name: "feature-gates", typ: typePairs, doc: "Act like a cluster without a feature, as GATE=false."},
+		{Name: "feature-gates", typ: typePairs, doc: "The feature gates that the cluster changes, as GATE=true or GATE=false."},
 		{Name: "volume", typ: typePairs, path: pathValue, Modes: InImages, Adds: true, doc: "Fill a volume with a copy of a file or folder, as NAME=PATH."},
 		{Name: "network", typ: typeText, Modes: InImages, doc: "A network of the container engine to join."},
 		{Name: "add-host", typ: typePairs, Modes: InImages, doc: "Names for the pod's /etc/hosts, as NAME=IP."},
@@ -139,8 +139,10 @@ var (
 		{Name: "notes", typ: typeBool, doc: "Show notes and every skipped object."},
 		{Name: "allow-empty", typ: typeBool, doc: "Exit 0 if the input has no container."},
 		{Name: "baseline", typ: typeText, path: wholePath, doc: "A file of known findings to suppress."},
-		{Name: "kube-version", typ: typeText, doc: "The version of Kubernetes to judge for."},
 	}
+
+	// versionKey may stand at the top or under lint. In both places it applies to every command.
+	versionKey = &Key{Name: "kube-version", typ: typeText, doc: "The version of Kubernetes to judge and render for."}
 
 	commandKey = &Key{Name: keyCommand, typ: typeWords, doc: "A program and its arguments, to run on this host in place of one container."}
 
@@ -151,9 +153,9 @@ var (
 	format = &Key{typ: typeSection, keys: slices.Concat([]*Key{
 		{Name: keyVersion, typ: typeCount, choices: []string{"1"}, doc: "The version of this format."},
 		{Name: keyInputs, typ: typeList, path: wholePath, doc: "The manifests, folders, charts and kustomizations to read."},
-		commandKey,
+		commandKey, versionKey,
 	}, inputKeys, podKeys, []*Key{
-		{Name: "lint", typ: typeSection, keys: slices.Concat(lintKeys, policyKeys()), doc: "Flags and policy of sonde lint."},
+		{Name: "lint", typ: typeSection, keys: slices.Concat(lintKeys, []*Key{versionKey}, policyKeys()), doc: "Flags and policy of sonde lint."},
 		{Name: "test", typ: typeSection, keys: slices.Concat(testKeys, reportKeys), doc: "Flags of sonde test."},
 		{Name: keyWorkloads, typ: typeNamed, each: workloadFormat, doc: "The workloads to test, by NAME, KIND/NAME or NAMESPACE/NAME, each with its own settings."},
 	})}
@@ -191,15 +193,16 @@ func (k *Key) find(name string) *Key {
 
 // FlagsOf returns the keys that stand for flags of a command.
 func FlagsOf(command string) []*Key {
+	common := append([]*Key{versionKey}, inputKeys...)
 	switch command {
 	case "lint":
-		return slices.Concat(inputKeys, lintKeys)
+		return slices.Concat(common, lintKeys)
 	case "run":
-		return slices.Concat(inputKeys, podKeys)
+		return slices.Concat(common, podKeys)
 	case "test":
-		return slices.Concat(inputKeys, podKeys, testKeys, reportKeys)
+		return slices.Concat(common, podKeys, testKeys, reportKeys)
 	default:
-		return inputKeys
+		return common
 	}
 }
 

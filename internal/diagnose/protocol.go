@@ -168,13 +168,17 @@ func (c Case) mismatch(to endpoint, spoken protocol) Finding {
 
 // protocolFix says how to make the probe speak p.
 func (c Case) protocolFix(p protocol) string {
-	const gated = "; most clusters drop that field, and sonde inject makes it work on any"
+	const (
+		gated    = "; most clusters drop that field: sonde inject makes it work on any, and test and run keep it with "
+		gatedTLS = gated + "--feature-gates GRPCContainerProbeTLS=true"
+		gatedH2C = gated + "--feature-gates H2CContainerProbe=true"
+	)
 	to := c.endpoint()
 	switch {
 	case p.isGRPC && p.scheme == probe.HTTPS && to.isGRPC:
-		return c.wording("set grpc.mode: TLS"+gated, "use grpcs://")
+		return c.wording("set grpc.mode: TLS"+gatedTLS, "use grpcs://")
 	case p.isGRPC && p.scheme == probe.HTTPS:
-		return c.wording("use a grpc probe with mode: TLS"+gated, "use grpcs://")
+		return c.wording("use a grpc probe with mode: TLS"+gatedTLS, "use grpcs://")
 	case p.isGRPC && to.isGRPC:
 		return c.wording("remove grpc.mode: TLS", "use grpc://")
 	case p.isGRPC:
@@ -190,9 +194,9 @@ func (c Case) protocolFix(p protocol) string {
 	case p.scheme == probe.HTTPS:
 		return c.wording(fix+"httpGet.scheme: HTTPS", "use https://")
 	case p.scheme == probe.H2C && to.scheme == probe.HTTPS && !to.isGRPC:
-		return c.wording("remove httpGet.scheme, and set protocol: HTTP2"+gated, "use h2c://")
+		return c.wording("remove httpGet.scheme, and set protocol: HTTP2"+gatedH2C, "use h2c://")
 	case p.scheme == probe.H2C:
-		return c.wording(fix+"httpGet.protocol: HTTP2"+gated, "use h2c://")
+		return c.wording(fix+"httpGet.protocol: HTTP2"+gatedH2C, "use h2c://")
 	case to.isGRPC:
 		return c.wording("replace grpc with httpGet, or give it the gRPC port", "use http://, or the gRPC port")
 	case to.scheme == probe.H2C:

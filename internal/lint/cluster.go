@@ -4,71 +4,17 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/sonde/sonde/internal/kubeversion"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/sysctl"
-	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
-	"github.com/sonde/sonde/probe"
-)
-
-// A Version is a minor version of Kubernetes: 31 for 1.31. Zero means the newest
-// that Sonde knows.
-type Version int
-
-// oldestVersion is the first in which the kubelet enforces an exec probe's timeout.
-const oldestVersion Version = 20
-
-// NewestVersion is the release of Kubernetes that Sonde follows.
-var NewestVersion = Version(version.MustParseGeneric(probe.KubernetesVersion).Minor())
-
-// ParseVersion reads a version such as 1.31 or v1.31.2-eks-5e0fdde.
-func ParseVersion(s string) (Version, error) {
-	v, err := version.ParseGeneric(strings.TrimSuffix(s, "+"))
-	switch {
-	case err != nil || v.Major() != 1:
-		return 0, text.Hint(fmt.Errorf("%q is not a version of Kubernetes", s), "write it like 1.31; kubectl version shows the server's")
-	case Version(v.Minor()) < oldestVersion:
-		return 0, text.Hint(fmt.Errorf("%q is older than Sonde can judge", s), "give %s or later", oldestVersion)
-	}
-	return Version(v.Minor()), nil
-}
-
-func (v Version) String() string { return fmt.Sprintf("1.%d", v.minor()) }
-
-func (v Version) minor() int { return int(cmp.Or(v, NewestVersion)) }
-
-// A feature is a field that not every version of Kubernetes has.
-type feature struct {
-	gate string
-	// added is the first version that knows the field, and on the first that has
-	// the gate on by default. on is 0 while the gate is alpha.
-	added, on int
-	// without says what happens when the API server drops the field.
-	without, hint string
-}
-
-var (
-	grpcProbes = feature{"GRPCContainerProbe", 23, 24, "the probe then has no handler, and the pod is rejected", "use an exec probe that runs sondelet check"}
-	probeGrace = feature{"ProbeTerminationGracePeriod", 21, 25, "a kill then uses the pod's grace period", "remove the field"}
-	sidecars   = feature{"SidecarContainers", 28, 29, "the pod then waits for this init container to exit", "list the sidecar under containers"}
-	sleepHooks = feature{"PodLifecycleSleepAction", 29, 30, "the hook then has no handler, and the pod is rejected", `use exec: {command: [sleep, "5"]}`}
-	restarts   = feature{"ContainerRestartRules", 34, 35, "the pod's restartPolicy then applies", "use the pod's restartPolicy"}
-
-	// alphaFeatures are those of podspec.GatedFields.
-	alphaFeatures = map[string]feature{
-		podspec.H2CGate:        {podspec.H2CGate, 37, 0, "the probe then speaks HTTP/1.1", injectHint + "HTTP/1.1"},
-		podspec.GRPCTLSGate:    {podspec.GRPCTLSGate, 37, 0, "the probe then speaks plain text, and fails", injectHint + "plain-text gRPC"},
-		podspec.StopSignalGate: {podspec.StopSignalGate, 33, 0, "the container then gets its image's stop signal", "set STOPSIGNAL in the image"},
-	}
 )
 
 const (
-	injectHint = "sonde inject rewrites it to work on any cluster; or probe a port that speaks "
 	// zeroSleepSince is when PodLifecycleSleepActionAllowZero was turned on.
 	zeroSleepSince = 33
 	// probeHostRefusedSince is when Pod Security's baseline got checkHostProbesAndHostLifecycle.
@@ -77,47 +23,30 @@ const (
 
 // checkVersion looks for fields that the cluster does not have, or drops.
 func (c *container) checkVersion() {
-	for _, field := range podspec.GatedFields(c.Container) {
-		at := c.at.Key(field.Field...)
-		if !slices.ContainsFunc(c.pod.relayed, at.HasPrefix) {
-			c.pod.requireFeature(alphaFeatures[field.Gate], at.Key(field.Key...), field.Text)
-		}
-	}
-	if c.RestartPolicy != nil && manifest.IsSidecar(c.Container) && c.at[0].Key == "initContainers" {
-		c.pod.requireFeature(sidecars, c.at.Key("restartPolicy"), "restartPolicy on an init container")
-	} else if c.RestartPolicy != nil {
-		c.pod.requireFeature(restarts, c.at.Key("restartPolicy"), "a container's own restartPolicy")
-	}
-	for _, h := range c.orderedProbes() {
-		if h.GRPC != nil && !h.relayed() {
-			c.pod.requireFeature(grpcProbes, h.at.Key("grpc"), "a grpc probe")
-		}
-		if h.settings.TerminationGracePeriodSeconds != nil {
-			c.pod.requireFeature(probeGrace, h.at.Key("terminationGracePeriodSeconds"), "terminationGracePeriodSeconds on a probe")
+	for _, field := range podspec.GatedFields(c.Container, c.at[0].Key == "initContainers") {
+		if at := c.at.Key(field.Field...); !slices.ContainsFunc(c.pod.relayed, at.HasPrefix) {
+			c.pod.requireFeature(field.Feature, at.Key(field.Key...), field.Text)
 		}
 	}
 	for _, h := range c.hooks {
-		if h.Sleep == nil || !c.pod.requireFeature(sleepHooks, h.at.Key("sleep"), "a sleep action") {
+		if h.Sleep == nil || !c.pod.version.Enables(kubeversion.SleepHooks) {
 			continue
 		}
-		if h.Sleep.Seconds == 0 && c.pod.version.minor() < zeroSleepSince {
+		if h.Sleep.Seconds == 0 && c.pod.version.Minor() < zeroSleepSince {
 			h.report(unsupportedField, h.at.Key("sleep"), fmt.Sprintf("sleeps for 0 s, which Kubernetes %s rejects", c.pod.version), "remove the hook")
 		}
 	}
 }
 
-// requireFeature reports whether the cluster has the feature on by default.
-func (p *pod) requireFeature(f feature, at manifest.Path, what string) bool {
-	switch minor := p.version.minor(); {
+// requireFeature reports a feature that the cluster does not have on by default.
+func (p *pod) requireFeature(f *kubeversion.Feature, at manifest.Path, what string) {
+	switch {
 	case p.rejected(at):
-	case minor < f.added:
-		p.report(unsupportedField, at, fmt.Sprintf("%s is not in Kubernetes %s; it was added in 1.%d", what, p.version, f.added), f.hint)
-	case f.on == 0 || minor < f.on:
-		p.report(droppedField, at, fmt.Sprintf("Kubernetes %s drops %s unless the feature gate %s is on; %s", p.version, what, f.gate, f.without), f.hint)
-	default:
-		return true
+	case !p.version.Knows(f):
+		p.report(unsupportedField, at, fmt.Sprintf("%s is not in Kubernetes %s; it was added in %s", what, p.version, f.Added), f.Hint)
+	case !p.version.Enables(f):
+		p.report(droppedField, at, fmt.Sprintf("Kubernetes %s drops %s unless the feature gate %s is on; %s", p.version, what, f.Gate, f.Without), f.Hint)
 	}
-	return false
 }
 
 // enforcedSecurity returns the Pod Security level of the pod's namespace if it is
@@ -128,7 +57,7 @@ func (p *pod) enforcedSecurity() (level string, minor int) {
 	if labels[label] != "baseline" && labels[label] != "restricted" {
 		return "", 0
 	}
-	minor = p.version.minor()
+	minor = p.version.Minor()
 	if pinned, err := version.ParseGeneric(labels[label+"-version"]); err == nil {
 		minor = min(minor, int(pinned.Minor()))
 	}
@@ -154,7 +83,7 @@ func (p *pod) checkSysctls() {
 		case level != "" && (!safe || securityMinor < since):
 			p.report(podSecurity, at, fmt.Sprintf("the namespace's Pod Security level, %s, refuses a pod with the sysctl %q", level, s.Name),
 				"remove the sysctl").subject = s.Name
-		case !safe || p.version.minor() < since:
+		case !safe || p.version.Minor() < since:
 			p.report(unsafeSysctl, at, fmt.Sprintf("a default kubelet of Kubernetes %s refuses a pod with the sysctl %q (SysctlForbidden)", p.version, s.Name),
 				"remove it, or check that the nodes list it under allowedUnsafeSysctls").subject = s.Name
 		}

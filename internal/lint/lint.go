@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sonde/sonde/internal/kubeversion"
 	"github.com/sonde/sonde/internal/owners"
 	"github.com/sonde/sonde/manifest"
 )
@@ -17,7 +18,7 @@ type Options struct {
 	// Baseline holds the findings that are already known, or is nil.
 	Baseline *Baseline
 	// Version is the cluster's.
-	Version Version
+	Version kubeversion.Version
 	// Now decides which of the policy's exceptions have expired.
 	Now time.Time
 	// Scope returns the objects that are deployed with a workload. If it is nil,

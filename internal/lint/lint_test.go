@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sonde/sonde/internal/kubeversion"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -25,7 +26,7 @@ type scenario struct {
 	not *Rule
 	// says is in one of the messages or hints.
 	says    string
-	version Version
+	version kubeversion.Version
 }
 
 func (s scenario) text() string {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/inject"
+	"github.com/sonde/sonde/internal/kubeversion"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/quirk"
 	"github.com/sonde/sonde/manifest"
@@ -24,7 +25,7 @@ type pod struct {
 	relayed []manifest.Path
 	// patch is true if the whole pod spec is merged into another.
 	patch   bool
-	version Version
+	version kubeversion.Version
 	objects *objectIndex
 	// all has the init containers and the regular ones. running leaves out the
 	// init containers that end before the app starts, and the relay.

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/kubeversion"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/manifest"
 )
@@ -196,7 +197,7 @@ func (p *pod) checkPreStop(first *container, services []*corev1.Service) {
 		return
 	}
 	action := "sleep: {seconds: 5}"
-	if p.version.minor() < sleepHooks.on {
+	if !p.version.Enables(kubeversion.SleepHooks) {
 		action = `exec: {command: [sleep, "5"]}`
 	}
 	p.report(noPreStop, first.at,

@@ -81,7 +81,7 @@ func (c *catalog) addWorkloads() {
 		if !c.inScope(func(s *manifest.Set) bool { return slices.Contains(s.Workloads, w) }) {
 			continue
 		}
-		d := &Dependency{Name: w.Name, workload: w, Spec: dependencySpec(c.plan.options.Scope(w), w)}
+		d := &Dependency{Name: w.Name, workload: w, Spec: c.plan.dependencySpec(w)}
 		if i := slices.IndexFunc(c.plan.Specs, func(s *podspec.Spec) bool { return s.Workload == w }); i >= 0 && c.plan.options.Together {
 			d.Kind, d.Spec = Peer, c.plan.Specs[i]
 		} else if runsOnce(w) {

@@ -130,8 +130,8 @@ func (d *Dependency) CannotRun(reason error) error {
 
 // dependencySpec returns the workload's pod as a new installation has it: a claim
 // is bound to an empty volume.
-func dependencySpec(set *manifest.Set, w *manifest.Workload) *podspec.Spec {
-	spec := newSpec(set, w)
+func (p *Plan) dependencySpec(w *manifest.Workload) *podspec.Spec {
+	spec := p.newSpec(w)
 	spec.Dependency = true
 	for i, v := range spec.Pod.Spec.Volumes {
 		if v.PersistentVolumeClaim != nil {
@@ -150,12 +150,8 @@ func (p *Plan) prepareDependency(d *Dependency) error {
 	}
 	errs := []error{text.Join(w.Problems)}
 	for _, c := range podspec.Containers(&d.Spec.Pod.Spec) {
-		for _, field := range podspec.GatedFields(c) {
-			if p.gatesOff[field.Gate] {
-				field.Drop()
-			}
-		}
-		errs = append(errs, p.guard(d.Spec, c))
+		_, err := p.applyGates(d.Spec, c)
+		errs = append(errs, err, p.guard(d.Spec, c))
 	}
 	return errors.Join(errs...)
 }

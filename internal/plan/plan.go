@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/uuid"
 
+	"github.com/sonde/sonde/internal/kubeversion"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
@@ -32,6 +33,8 @@ type Options struct {
 	// Scope returns the part of the input that a workload is deployed with, such as
 	// its own overlay. If it is nil, that is the whole input.
 	Scope func(*manifest.Workload) *manifest.Set
+	// Versions returns those of Kubernetes that a workload is for. If it is nil, that is the newest.
+	Versions func(*manifest.Workload) kubeversion.Range
 	// Command is the user's command, in mode Command.
 	Command []string
 	// Attach is the host to probe, in mode Attached.
@@ -83,17 +86,17 @@ type Plan struct {
 	Notes    []string
 	Warnings []*manifest.Error
 
-	options  Options
-	gatesOff map[string]bool
-	warned   map[string]bool
-	links    map[podKey]Links
+	options Options
+	gates   map[string]bool
+	warned  map[string]bool
+	links   map[podKey]Links
 }
 
 // New applies the options to the input, which was read from files. It returns
 // every error that it finds. With an error, a Plan that is not nil has only its
 // notes and warnings.
 func New(set *manifest.Set, files []string, options Options) (*Plan, error) {
-	gatesOff, gateErr := parseGates(options.Gates)
+	gates, gateErr := parseGates(options.Gates)
 	ports, portErr := parsePorts(options.Ports)
 	if err := errors.Join(gateErr, portErr, text.Join(set.Errors)); err != nil {
 		return nil, err
@@ -101,7 +104,10 @@ func New(set *manifest.Set, files []string, options Options) (*Plan, error) {
 	if options.Scope == nil {
 		options.Scope = func(*manifest.Workload) *manifest.Set { return set }
 	}
-	p := &Plan{Mode: options.Mode, options: options, gatesOff: gatesOff, warned: map[string]bool{}}
+	if options.Versions == nil {
+		options.Versions = func(*manifest.Workload) kubeversion.Range { return kubeversion.Range{} }
+	}
+	p := &Plan{Mode: options.Mode, options: options, gates: gates, warned: map[string]bool{}}
 	workloads, err := p.choose(set, files)
 	if err != nil {
 		return nil, err
@@ -111,7 +117,7 @@ func New(set *manifest.Set, files []string, options Options) (*Plan, error) {
 		if len(w.Problems) > 0 {
 			errs = append(errs, text.Join(w.Problems))
 		} else {
-			p.Specs = append(p.Specs, p.specUnderTest(options.Scope(w), w))
+			p.Specs = append(p.Specs, p.specUnderTest(w))
 		}
 	}
 	if len(p.Specs) == 0 {
@@ -132,19 +138,21 @@ func New(set *manifest.Set, files []string, options Options) (*Plan, error) {
 	return p, p.link(set)
 }
 
-func (p *Plan) specUnderTest(set *manifest.Set, w *manifest.Workload) *podspec.Spec {
+func (p *Plan) specUnderTest(w *manifest.Workload) *podspec.Spec {
 	if p.Mode == Attached { // no copy: nothing is left out or fixed, and there may be thousands of pods
 		w.Pod.UID = uuid.NewUUID()
-		return &podspec.Spec{Pod: w.Pod, Workload: w, Set: set, Overrides: p.options.Overrides}
+		return &podspec.Spec{
+			Pod: w.Pod, Workload: w, Set: p.options.Scope(w), Versions: p.options.Versions(w), Overrides: p.options.Overrides,
+		}
 	}
-	spec := newSpec(set, w)
+	spec := p.newSpec(w)
 	spec.Overrides = p.options.Overrides
 	return spec
 }
 
 // newSpec returns a copy of the workload's pod. A StatefulSet's pod is its first
 // one, with the host name and labels that the controller gives it.
-func newSpec(set *manifest.Set, w *manifest.Workload) *podspec.Spec {
+func (p *Plan) newSpec(w *manifest.Workload) *podspec.Spec {
 	pod := w.Pod.DeepCopy()
 	pod.UID = uuid.NewUUID()
 	if w.Kind == "StatefulSet" {
@@ -154,7 +162,7 @@ func newSpec(set *manifest.Set, w *manifest.Workload) *podspec.Spec {
 		}
 		pod.Labels[podspec.StatefulPodLabel], pod.Labels["apps.kubernetes.io/pod-index"] = pod.Spec.Hostname, "0"
 	}
-	return &podspec.Spec{Pod: pod, Workload: w, Set: set}
+	return &podspec.Spec{Pod: pod, Workload: w, Set: p.options.Scope(w), Versions: p.options.Versions(w)}
 }
 
 func (p *Plan) underTest(w *manifest.Workload) bool {
@@ -165,8 +173,11 @@ func (p *Plan) prepare(spec *podspec.Spec, ports *portMap) error {
 	var errs []error
 	for _, c := range podspec.Containers(&spec.Pod.Spec) {
 		ports.apply(c)
-		p.applyGates(spec, c)
-		errs = append(errs, p.guard(spec, c))
+		dropped, err := p.applyGates(spec, c)
+		for _, warning := range dropped {
+			p.warnOnce(warning.Message, warning)
+		}
+		errs = append(errs, err, p.guard(spec, c))
 	}
 	p.Warnings = append(p.Warnings, spec.Workload.Warnings...)
 	if len(spec.Pod.Spec.ReadinessGates) > 0 {

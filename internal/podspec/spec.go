@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sonde/sonde/internal/kubeversion"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -19,6 +20,8 @@ type Spec struct {
 	// Workload gives positions for errors.
 	Workload *manifest.Workload
 	Set      *manifest.Set
+	// Versions are those of Kubernetes that the pod is for.
+	Versions kubeversion.Range
 	// Overrides are the variables from --env and --env-file.
 	Overrides []manifest.Variable
 	// ServiceVariables tell the pod where its Services are, such as DB_SERVICE_HOST.

@@ -77,7 +77,7 @@ func (r *reader) helmSettings() (settings helm.Settings, ok bool) {
 		}
 		return settings, false
 	}
-	settings, ok = helm.Settings{Set: o.Set, Name: o.Release}, true
+	settings, ok = helm.Settings{Set: o.Set, Name: o.Release, KubeVersion: o.KubeVersion}, true
 	if o.Release != "" && !releaseName.MatchString(o.Release) {
 		r.fail("", text.Hint(fmt.Errorf("--release %q is not a name that Helm accepts", o.Release), "use at most 53 lower-case letters, digits, dashes and dots"))
 		ok = false

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/sonde/sonde/internal/kubeversion"
 	"github.com/sonde/sonde/internal/source/helm"
 	"github.com/sonde/sonde/internal/source/kustomize"
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
@@ -18,6 +19,8 @@ type Options struct {
 	// Values, Set and Release are passed to helm for every chart.
 	Values, Set []string
 	Release     string
+	// KubeVersion is the cluster's version as the user wrote it, or "".
+	KubeVersion string
 	// NoRender reads the files of charts and kustomizations as plain manifests.
 	NoRender bool
 	// Exclude holds globs of the paths to leave out.
@@ -34,6 +37,7 @@ type Input struct {
 
 	renderingOf map[*manifest.Workload]*Rendering
 	piped       []*helm.Output
+	kubeVersion kubeversion.Version
 }
 
 // A Rendering is the output of one chart or one kustomization.
@@ -51,6 +55,7 @@ type Rendering struct {
 // runs of helm that later find the positions of fields.
 func Read(ctx context.Context, paths []string, stdin io.Reader, options Options) *Input {
 	r := reader{Input: &Input{Set: &manifest.Set{}, renderingOf: map[*manifest.Workload]*Rendering{}}, options: options}
+	r.kubeVersion, _ = kubeversion.Parse(options.KubeVersion) // zero if none was given
 	r.read(ctx, paths, stdin)
 	return r.Input
 }
@@ -63,6 +68,14 @@ func (in *Input) Scope(w *manifest.Workload) *manifest.Set {
 		return r.scope
 	}
 	return in.Set
+}
+
+// KubeVersions returns the versions of Kubernetes that the workload is for.
+func (in *Input) KubeVersions(w *manifest.Workload) kubeversion.Range {
+	if r := in.renderingOf[w]; r != nil && r.Chart != nil {
+		return r.Chart.Release.KubeVersions()
+	}
+	return kubeversion.Range{Oldest: in.kubeVersion, Newest: in.kubeVersion}
 }
 
 // RenderingOf returns the chart or kustomization that the workload came from, or nil.

@@ -23,7 +23,7 @@ var layers = []struct {
 	packages []string
 }{
 	{"attempts and schedules", []string{"probe", "health", "internal/hook"}},
-	{"helpers", []string{"internal/text", "internal/wait", "internal/yaml", "internal/podspec/shell", "internal/quirk", "internal/apifield", "internal/sysctl", "internal/node/proc", "internal/node/spawn", "internal/node/proxy"}},
+	{"helpers", []string{"internal/text", "internal/wait", "internal/yaml", "internal/podspec/shell", "internal/quirk", "internal/apifield", "internal/sysctl", "internal/kubeversion", "internal/node/proc", "internal/node/spawn", "internal/node/proxy"}},
 	{"manifests", []string{"manifest"}},
 	{"one pod", []string{"pod", "internal/podspec", "internal/secrets", "internal/owners"}},
 	{"inputs", []string{"internal/source", "internal/kube"}},

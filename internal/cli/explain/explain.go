@@ -70,6 +70,9 @@ func (o *options) load(cmd *cobra.Command, args []string, streams *cli.Streams) 
 	} else if len(paths) == 0 {
 		return nil, input.NoPath(cmd)
 	}
+	if _, err := o.input.KubeVersion(streams); err != nil {
+		return nil, err
+	}
 	return o.input.Load(cmd.Context(), paths, streams), nil
 }
 

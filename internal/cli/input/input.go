@@ -4,12 +4,14 @@ package input
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/cli"
+	"github.com/sonde/sonde/internal/kubeversion"
 	"github.com/sonde/sonde/internal/source"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/manifest"
@@ -44,7 +46,24 @@ func AddFlags(cmd *cobra.Command) *Flags {
 	flags.StringVar(&f.options.Release, "release", "", "render charts with this release `name`")
 	flags.BoolVar(&f.render, "render", true, "render charts and kustomizations; --render=false reads their files as they are")
 	flags.StringArrayVar(&f.options.Exclude, "exclude", nil, "leave out the paths that match this `glob` (repeatable)")
+	flags.StringVar(&f.options.KubeVersion, "kube-version", "",
+		"judge and render for this `version` of Kubernetes (default "+kubeversion.Newest.String()+")")
 	return &f
+}
+
+// KubeVersion checks --kube-version, and returns zero if it was not given.
+func (f *Flags) KubeVersion(streams *cli.Streams) (kubeversion.Version, error) {
+	if f.options.KubeVersion == "" {
+		return 0, nil
+	}
+	version, err := kubeversion.Parse(f.options.KubeVersion)
+	if err != nil {
+		return 0, fmt.Errorf("--kube-version: %w", err)
+	}
+	if version > kubeversion.Newest {
+		streams.Note("this release knows Kubernetes up to %s, and judges %s by that", kubeversion.Newest, version)
+	}
+	return min(version, kubeversion.Newest), nil
 }
 
 // Load reads what paths name, or standard input for "-", and prints the notes.

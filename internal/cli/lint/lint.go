@@ -41,7 +41,7 @@ type options struct {
 	input                             *input.Flags
 	audit                             *kubeflags.Audit
 	format                            *cli.Format
-	failOn, kubeVersion               string
+	failOn                            string
 	baseline, writeBaseline           string
 	disable                           []string
 	notes, allowEmpty, listRules, fix bool
@@ -91,7 +91,6 @@ container in the input.`,
 	flags.BoolVar(&o.fix, "fix", false, "edit the files where there is only one sensible fix, as for a misspelt key")
 	flags.StringVar(&o.baseline, "baseline", "", "suppress the findings that this `file` lists")
 	flags.StringVar(&o.writeBaseline, "write-baseline", "", "write the findings to this `file`, and exit 0")
-	flags.StringVar(&o.kubeVersion, "kube-version", "", "judge for this `version` of Kubernetes (default "+lint.NewestVersion.String()+")")
 	o.format, o.input = cli.FormatFlag(cmd, formatSARIF, formatGitHub), input.AddFlags(cmd)
 	o.audit = kubeflags.AddAudit(cmd)
 	project.AddFlag(cmd)
@@ -142,14 +141,8 @@ func (o *options) parse() (settings lint.Options, failOn lint.Severity, err erro
 		}
 		settings.Disabled = append(settings.Disabled, rule)
 	}
-	if o.kubeVersion != "" {
-		if settings.Version, err = lint.ParseVersion(o.kubeVersion); err != nil {
-			return settings, 0, fmt.Errorf("--kube-version: %w", err)
-		}
-		if settings.Version > lint.NewestVersion {
-			o.streams.Note("this release knows Kubernetes up to %s, and judges %s by that", lint.NewestVersion, settings.Version)
-			settings.Version = lint.NewestVersion
-		}
+	if settings.Version, err = o.input.KubeVersion(o.streams); err != nil {
+		return settings, 0, err
 	}
 	switch {
 	case o.baseline == "":

@@ -6,14 +6,12 @@ package podflags
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/cli/input"
 	"github.com/sonde/sonde/internal/plan"
-	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -66,7 +64,7 @@ func AddFlags(cmd *cobra.Command) *Flags {
 	set.StringArrayVar(&f.envFiles, "env-file", nil, "read variables from a `file` of NAME=VALUE lines (repeatable)")
 	set.StringSliceVar(&f.ports, "port", nil, "send probes to another port, as `MANIFEST=ACTUAL` (repeatable)")
 	set.StringSliceVar(&f.allowHosts, "allow-host", nil, "let probes dial this `host`, which the manifest names (repeatable)")
-	set.StringToStringVar(&f.gates, "feature-gates", nil, "act like a cluster without an alpha gate, as `GATE=false`: "+strings.Join(podspec.Gates(), ", "))
+	set.StringToStringVar(&f.gates, "feature-gates", nil, "act like a cluster that changes a feature gate, as `GATE=true` or GATE=false")
 	f.image.add(set)
 	f.dependencies.add(set)
 	return &f

@@ -42,7 +42,8 @@ func (f *Flags) Plan(cmd *cobra.Command, args []string, streams *cli.Streams) (*
 		return nil, text.Hint(errors.New("no manifest was given"), "name a file, a folder, or - for standard input: %s deploy.yaml", cmd.CommandPath())
 	}
 	options, err := f.options(cmd, command)
-	if err != nil {
+	_, versionErr := f.input.KubeVersion(streams)
+	if err := errors.Join(err, versionErr); err != nil {
 		return nil, err
 	}
 	return f.plan(cmd.Context(), f.input.Load(cmd.Context(), files, streams), files, options, streams)
@@ -83,6 +84,7 @@ func (f *Flags) plan(ctx context.Context, in *source.Input, files []string, opti
 		return nil, err
 	}
 	options.Compose, options.ComposeApp, options.Scope = services, f.dependencies.composeApp, in.Scope
+	options.Versions = in.KubeVersions
 	p, err := plan.New(in.Set, files, options)
 	if p != nil {
 		streams.Redactor = redactor(p)

@@ -36,6 +36,8 @@ type Settings struct {
 	Set    []string
 	// Name is the release's name, or "" for Helm's default.
 	Name string
+	// KubeVersion is the version of Kubernetes as the user wrote it, or "".
+	KubeVersion string
 }
 
 // A Release is a chart and the settings to render it with.
@@ -89,36 +91,7 @@ func (r *Release) Edited(data []byte) *Release {
 }
 
 // Render runs helm template. The chart's test pods are left out.
-func (r *Release) Render(ctx context.Context) (*Output, error) {
-	// Helm would download a schema that another refers to by its URL.
-	return r.render(ctx, r.hasSchema(hasExternalReference))
-}
-
-func hasExternalReference(schema []byte) bool {
-	root := yamldoc.FirstRoot(schema)
-	for path, scalar := range yamldoc.Scalars(root) {
-		switch key := path.LastKey(); {
-		case key == "$schema" && !standardSchema.MatchString(scalar.Value):
-			return true
-		case slices.Contains([]string{"$ref", "$dynamicRef", "$recursiveRef"}, key) && !strings.HasPrefix(scalar.Value, "#"):
-			return true
-		}
-	}
-	return root == nil
-}
-
-// standardSchema matches the drafts of JSON Schema, which Helm has built in.
-var standardSchema = regexp.MustCompile(`^https?://json-schema\.org/((draft-0[467]|draft/20(19-09|20-12))/)?schema#?$`)
-
-func anySchema([]byte) bool { return true }
-
-// hasSchema reports whether the chart or a subchart has a schema that matches.
-func (r *Release) hasSchema(matches func(schema []byte) bool) (found bool) {
-	r.chart.each(nil, func(c *chart, _ yamldoc.Path) {
-		found = found || (len(c.files[schemaFile]) > 0 && matches(c.files[schemaFile]))
-	})
-	return found
-}
+func (r *Release) Render(ctx context.Context) (*Output, error) { return r.render(ctx, false) }
 
 func (r *Release) render(ctx context.Context, skipSchema bool) (*Output, error) {
 	dir, err := os.MkdirTemp("", "sonde-helm-")
@@ -144,14 +117,15 @@ func (r *Release) render(ctx context.Context, skipSchema bool) (*Output, error) 
 func (r *Release) arguments(dir string) ([]string, error) {
 	// With an absolute path, helm never takes the chart's name for one in a repository.
 	chart := yamlfiles.Abs(r.Path)
-	if r.defaults != nil {
+	if r.defaults != nil || r.hasSchema(hasExternalReference) {
 		copied := filepath.Join(dir, "chart")
-		if err := linkWithValues(chart, copied, r.defaults); err != nil {
+		if err := stage(chart, copied, r.defaults, 0); err != nil {
 			return nil, err
 		}
 		chart = copied
 	}
 	args := []string{"template", "--skip-tests", "--name-template=" + cmp.Or(r.Name, "release-name"), chart}
+	args = append(args, "--kube-version="+r.kubeVersionArgument())
 	if len(r.Values) > 0 {
 		args = append(args, "--values=-")
 	}
@@ -159,19 +133,6 @@ func (r *Release) arguments(dir string) ([]string, error) {
 		args = append(args, "--set="+assignment)
 	}
 	return args, nil
-}
-
-// linkWithValues makes a folder that is the same chart with another values.yaml.
-// Passing the values with --values would merge them with the old ones.
-func linkWithValues(chart, dir string, values []byte) error {
-	entries, err := os.ReadDir(chart)
-	err = errors.Join(err, os.Mkdir(dir, 0o700), os.WriteFile(filepath.Join(dir, valuesFile), values, 0o600))
-	for _, entry := range entries {
-		if entry.Name() != valuesFile && entry.Name() != ".git" {
-			err = errors.Join(err, os.Symlink(filepath.Join(chart, entry.Name()), filepath.Join(dir, entry.Name())))
-		}
-	}
-	return err
 }
 
 // ErrNoHelm means that helm is not on the PATH.
