@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/sonde/sonde/internal/discover"
+	"github.com/sonde/sonde/internal/text/redact"
 )
 
 // An App is what a Deployment needs to know, apart from ports and probes.
@@ -90,7 +91,7 @@ func (a *App) Manifest(ports []*discover.Port) ([]byte, error) {
 	}
 	if len(a.SecretEnv) > 0 {
 		object("v1", "Secret", "stringData", encode(a.SecretEnv))
-		objects[len(objects)-1].HeadComment = "These values look secret. Keep this object out of version control."
+		objects[len(objects)-1].HeadComment = "These values may be secret. Keep this object out of version control."
 	}
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
@@ -112,6 +113,31 @@ func (a *App) variables() (env []*yaml.Node) {
 		env = append(env, mapping("name", name, "valueFrom", mapping("secretKeyRef", mapping("name", a.Name, "key", name))))
 	}
 	return env
+}
+
+// moveArgumentsToSecret replaces each secret in the command line with a reference to a variable
+// of the Secret. Compose has filled in the ${PASSWORD} that the user wrote there.
+func (a *App) moveArgumentsToSecret() {
+	const shortest = 8 // a shorter value is replaced only as a whole argument, since it may be part of another word
+	replace := func(value, name string) {
+		for _, words := range [][]string{a.Command, a.Args} {
+			for i, word := range words {
+				if len(value) >= shortest || word == value || strings.HasSuffix(word, "="+value) {
+					words[i] = strings.ReplaceAll(word, value, "$("+name+")")
+				}
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(a.SecretEnv)) {
+		if redact.IsSecret(name, a.SecretEnv[name]) {
+			replace(discover.Literal(a.SecretEnv[name]), name)
+		}
+	}
+	for i, value := range redact.Credentials(strings.Join(slices.Concat(a.Command, a.Args), " ")) {
+		name := fmt.Sprint("ARGUMENT_", i+1)
+		a.SecretEnv[name] = strings.ReplaceAll(value, "$$", "$")
+		replace(value, name)
+	}
 }
 
 // portLists leaves a port out of the Service if the app declares others and not this one.

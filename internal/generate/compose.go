@@ -7,7 +7,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/sonde/sonde/internal/discover"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
 )
 
 // composeService is the part of a service that a pod can express, as
@@ -50,9 +50,6 @@ var usedKeys = []string{
 	"depends_on", "links", "networks", "restart", "container_name", "labels", "logging", "profiles", "pull_policy", "develop",
 }
 
-// secretLike matches NAME=VALUE if the name or the value suggests a credential.
-var secretLike = regexp.MustCompile(`(?i)^[^=]*(pass|pwd|secret|token|key|credential|auth|dsn)[^=]*=.|=.*(://[^/@]*:[^/@]+@|(password|pwd)=)`)
-
 // FromCompose reads one service from the output of "docker compose config
 // --format json". The service may be left out if there is only one. The notes say
 // what the App lacks.
@@ -86,6 +83,7 @@ func FromCompose(config []byte, service string) (app *App, notes []string, err e
 		app.GraceSeconds = int64((grace + preStopSleep + time.Second - 1) / time.Second)
 	}
 	app.Env, app.SecretEnv = s.variables()
+	app.moveArgumentsToSecret()
 	app.Healthcheck, app.Ports, app.Volumes = s.healthcheck(), s.ports(), s.volumes()
 
 	lost := slices.DeleteFunc(slices.Sorted(maps.Keys(keys)), func(key string) bool { return slices.Contains(usedKeys, key) || strings.HasPrefix(key, "x-") })
@@ -118,7 +116,7 @@ func (s *composeService) variables() (plain, secret map[string]string) {
 	for name, value := range s.Environment {
 		switch {
 		case value == nil: // it passes on a variable that is not set
-		case secretLike.MatchString(name + "=" + value.String()):
+		case !redact.IsPlain(name, value.String()):
 			secret[name] = value.String()
 		default:
 			plain[name] = discover.Literal(value.String())

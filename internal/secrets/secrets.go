@@ -2,6 +2,8 @@
 package secrets
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,13 +21,14 @@ import (
 const minOverride = 8
 
 // Redactor returns a redactor for the values of the input's Secrets, of --env and
-// --env-file, and of the headers of the pods' probes and hooks. It also cuts the
-// command of a probe or hook where an argument may be a password.
+// --env-file, and for the secrets in ConfigMaps, in the pods' own specs and in Sonde's
+// environment. It also cuts the command of a probe or hook where an argument may be
+// a password.
 //
-// Port numbers and the names of workloads, Services and containers are never hidden.
+// Port numbers, and the names of workloads, Services, containers and files, are never hidden.
 // Charts often keep such values in Secrets, and Sonde must print them.
 func Redactor(specs ...*podspec.Spec) *redact.Redactor {
-	var rules redact.Rules
+	rules := redact.Rules{Values: inEnvironment()}
 	seen := map[*manifest.Set]bool{nil: true}
 	for _, spec := range specs {
 		if !seen[spec.Set] { // thousands of pods may share one input
@@ -33,11 +36,11 @@ func Redactor(specs ...*podspec.Spec) *redact.Redactor {
 			addInput(&rules, spec.Set)
 		}
 		for _, variable := range spec.Overrides {
-			if len(variable.Value) >= minOverride {
+			if len(variable.Value) >= minOverride || redact.IsSecret(variable.Name, variable.Value) {
 				rules.Values = append(rules.Values, variable.Value)
 			}
 		}
-		rules.Values = append(rules.Values, HeaderValues(&spec.Pod.Spec)...)
+		rules.Values = append(rules.Values, inSpec(&spec.Pod.Spec)...)
 		rules.Commands = append(rules.Commands, commandLines(&spec.Pod.Spec)...)
 		rules.Public = append(rules.Public, publicNames(spec.Pod)...)
 	}
@@ -48,14 +51,34 @@ func Redactor(specs ...*podspec.Spec) *redact.Redactor {
 	return rules.Redactor()
 }
 
+// inEnvironment returns the secrets in Sonde's own environment, such as a CI job's token.
+// A command on the host inherits them. PWD and SSH_AUTH_SOCK hold paths, which are no secrets.
+func inEnvironment() (values []string) {
+	for _, variable := range os.Environ() {
+		if name, value, _ := strings.Cut(variable, "="); len(value) >= minOverride && !filepath.IsAbs(value) {
+			values = append(values, inVariable(name, value)...)
+		}
+	}
+	return values
+}
+
 func addInput(rules *redact.Rules, set *manifest.Set) {
 	for _, secret := range set.Secrets {
 		for _, value := range secret.Data {
 			rules.Values = append(rules.Values, string(value))
 		}
 	}
+	for _, configMap := range set.ConfigMaps {
+		for key, value := range configMap.Data {
+			rules.Values = append(rules.Values, inVariable(key, value)...)
+		}
+	}
 	for _, w := range set.Workloads {
-		rules.Public = append(rules.Public, w.Name)
+		rules.Public = append(rules.Public, w.Name, w.File)
+		// A chart's other files, such as values.yaml, are in a folder above the template.
+		for dir := filepath.Dir(w.File); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+			rules.Public = append(rules.Public, dir+string(filepath.Separator))
+		}
 	}
 	for _, service := range set.Services {
 		rules.Public = append(rules.Public, service.Name)
@@ -79,13 +102,26 @@ func commandLines(spec *corev1.PodSpec) (lines []string) {
 	return lines
 }
 
-// HeaderValues returns the header values of the pod's probes and hooks that may be secret.
-func HeaderValues(spec *corev1.PodSpec) (values []string) {
+// inVariable returns the value if its name says that it is secret, or else the credentials inside it.
+func inVariable(name, value string) []string {
+	if redact.IsSecret(name, value) && !strings.Contains(strings.TrimSpace(value), "\n") { // not a file such as auth.conf
+		return []string{value}
+	}
+	return redact.Credentials(value)
+}
+
+// inSpec returns the secrets in the pod's variables and arguments, and in the requests of its probes and hooks.
+func inSpec(spec *corev1.PodSpec) (values []string) {
 	for _, c := range podspec.Containers(spec) {
+		for _, variable := range c.Env {
+			values = append(values, inVariable(variable.Name, variable.Value)...)
+		}
+		values = append(values, redact.Credentials(strings.Join(slices.Concat(c.Command, c.Args), " "))...)
 		for _, h := range podspec.Handlers(c) {
 			if h.HTTPGet == nil {
 				continue
 			}
+			values = append(values, redact.Credentials(h.HTTPGet.Path)...)
 			for _, header := range h.HTTPGet.HTTPHeaders {
 				if !redact.IsPublicHeader(header.Name, header.Value) {
 					values = append(values, header.Value)

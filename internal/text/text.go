@@ -4,16 +4,18 @@ package text
 import (
 	"fmt"
 	"math"
+	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unicode"
 )
 
-// Clean makes text from a target or a manifest safe for one line of a terminal.
+// Clean makes text from a target or a manifest safe for one line of a terminal or of a CI log.
 // Line breaks and tabs become spaces, and other control characters are dropped.
 func Clean(s string) string {
-	return strings.Map(func(r rune) rune {
+	s = strings.Map(func(r rune) rune {
 		switch {
 		case r == '\n' || r == '\t' || r == '\u2028' || r == '\u2029':
 			return ' '
@@ -22,7 +24,18 @@ func Clean(s string) string {
 		}
 		return r
 	}, s)
+	if strings.Contains(s, "::") || strings.Contains(s, "##") {
+		s = ciCommand().ReplaceAllStringFunc(s, func(command string) string { return command[:1] + " " + command[1:] })
+	}
+	return s
 }
+
+// ciCommand matches the start of a command that GitHub Actions, Azure Pipelines or TeamCity
+// would obey in a log. A space after its first character makes it plain text.
+var ciCommand = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(?i)##(?:vso|teamcity)?\[|\B::(?:error|warning|notice|debug|(?:end)?group|echo` +
+		`|(?:add|set|save|stop|remove)-[a-z]+)(?:::| )`)
+})
 
 // Shorten cuts s to at most limit characters, and marks the cut.
 func Shorten(s string, limit int) string {

@@ -29,3 +29,11 @@ func TestFormats(t *testing.T) {
 		}
 	}
 }
+
+func TestCleanDisarmsTheCommandsOfCISystems(t *testing.T) {
+	const in, want = "::error::a ##[error]b ##vso[task.complete]", ": :error::a # #[error]b # #vso[task.complete]"
+	const kept = " [::1]:80 std::error::Error ## title"
+	if got := Clean(in + kept); got != want+kept {
+		t.Errorf("got %q", got)
+	}
+}

@@ -21,29 +21,6 @@ import (
 type commands struct {
 	snapshot *kube.Snapshot
 	config   kube.Config
-	// usesSecrets holds the namespaces in which a pod refers to a Secret.
-	usesSecrets map[string]bool
-}
-
-func newCommands(snapshot *kube.Snapshot, config kube.Config) *commands {
-	c := &commands{snapshot, config, map[string]bool{}}
-	for _, pod := range snapshot.Pods {
-		c.usesSecrets[pod.Namespace] = c.usesSecrets[pod.Namespace] || refersToSecret(&pod.Spec)
-	}
-	return c
-}
-
-func refersToSecret(spec *corev1.PodSpec) bool {
-	for _, c := range podspec.Containers(spec) {
-		if slices.ContainsFunc(c.EnvFrom, func(from corev1.EnvFromSource) bool { return from.SecretRef != nil }) ||
-			slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return v.ValueFrom != nil && v.ValueFrom.SecretKeyRef != nil }) {
-			return true
-		}
-	}
-	return slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool {
-		projected := podspec.AsProjected(v.VolumeSource)
-		return projected != nil && slices.ContainsFunc(projected.Sources, func(p corev1.VolumeProjection) bool { return p.Secret != nil })
-	})
 }
 
 // shellWord quotes s if it needs that. Names in a saved list are other people's text.
@@ -74,16 +51,13 @@ func holder(owners []kube.Ref) kube.Ref {
 }
 
 // test passes the namespace's other workloads too, so that sonde test can start
-// those that this one depends on. Their names may be in Secrets, which only the
-// user's own kubectl reads.
+// those that this one depends on. It passes no Secret: with the cluster's passwords,
+// a copy of the app could write to the cluster's databases.
 func (c *commands) test(owners []kube.Ref, t *trouble) string {
 	workload := holder(owners)
 	kinds := []string{"deploy", "sts", "svc", "cm"}
 	if !slices.Contains(kinds, workload.ShortKind()) {
 		kinds = slices.Insert(kinds, 0, workload.ShortKind())
-	}
-	if c.usesSecrets[workload.Namespace] {
-		kinds = append(kinds, "secret")
 	}
 	drills := "start"
 	if t.Cause == Timeout {

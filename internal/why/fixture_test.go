@@ -120,7 +120,7 @@ func investigate(t *testing.T, options Options, objects ...any) *Report {
 		seconds, _ := strconv.Atoi(at[1:])
 		return strconv.Quote(ago(seconds).Format(time.RFC3339))
 	})
-	snapshot, err := kube.ReadDumps([]kube.Dump{{Name: "dump", Content: strings.NewReader(content)}}, kube.Scope{})
+	snapshot, err := kube.ReadDumps([]string{"-"}, strings.NewReader(content), kube.Scope{})
 	if err != nil {
 		t.Fatalf("%v\n%s", err, content)
 	}

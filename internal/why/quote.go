@@ -27,9 +27,9 @@ const (
 func (f *Finding) quote(pod *corev1.Pod, log []kube.LogLine) {
 	var known *redact.Redactor
 	if pod != nil {
-		known = redact.New(secretValues(&pod.Spec)...)
+		known = secrets.Redactor(&podspec.Spec{Pod: pod})
 	}
-	hide := func(s string) string { return text.Shorten(redact.Credentials(known.String(s)), maxQuoted) }
+	hide := func(s string) string { return text.Shorten(known.String(s), maxQuoted) }
 	log = slices.DeleteFunc(slices.Clone(log), func(line kube.LogLine) bool { return strings.TrimSpace(line.Text) == "" })
 	for _, line := range log[max(0, len(log)-shownLines):] {
 		f.Log = append(f.Log, hide(colourCode().ReplaceAllString(line.Text, "")))
@@ -41,26 +41,7 @@ func (f *Finding) quote(pod *corev1.Pod, log []kube.LogLine) {
 	}
 }
 
-var (
-	colourCode = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("\x1b\\[[0-9;]*m") })
-	secretName = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)(pass(word|wd|phrase)?|pwd|secret|token|credentials?|key|dsn)$`)
-	})
-)
-
-// secretValues returns the secrets that the pod's own spec holds. Those in Secrets
-// are unknown, since Sonde does not read them.
-func secretValues(spec *corev1.PodSpec) []string {
-	values := secrets.HeaderValues(spec)
-	for _, c := range podspec.Containers(spec) {
-		for _, variable := range c.Env {
-			if secretName().MatchString(variable.Name) {
-				values = append(values, variable.Value)
-			}
-		}
-	}
-	return values
-}
+var colourCode = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("\x1b\\[[0-9;]*m") })
 
 // safeOutput returns the kubelet's message about a probe without the parts that
 // repeat the probe's query or its command, either of which may hold a secret.

@@ -70,7 +70,7 @@ func Investigate(ctx context.Context, snapshot *kube.Snapshot, options Options) 
 			in.report.Starting = append(in.report.Starting, g.workload)
 		}
 	}
-	commands := newCommands(snapshot, options.Config)
+	commands := &commands{snapshot, options.Config}
 	in.report.Findings = make([]*Finding, len(groups))
 	var running errgroup.Group
 	running.SetLimit(kube.MaxParallel)

@@ -40,15 +40,30 @@ func TestCommandLine(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	want, err := os.ReadFile(baseline)
-	if err != nil {
-		t.Fatal(err)
-	}
 	got := describe(t, bin, bin)
-	for line := range strings.Lines(string(want)) {
+	var broken []string
+	for line := range strings.Lines(readFile(t, baseline)) {
 		if line = strings.TrimSpace(line); !got[line] {
-			t.Errorf("gone or changed: %s", line)
+			broken = append(broken, line)
 		}
+	}
+	checkBreaks(t, broken, "flag", "json", "rule")
+	checkStoredFiles(t, filepath.Join(bin, "sonde"))
+}
+
+// checkStoredFiles opens what the release wrote. The manifest has findings, so lint
+// passes only if both the policy and the baseline still apply.
+func checkStoredFiles(t *testing.T, sonde string) {
+	run := func(args ...string) string {
+		cmd := exec.Command(sonde, args...)
+		cmd.Dir = "testdata/stored"
+		return output(t, cmd)
+	}
+	if out := run("lint"); !strings.Contains(out, "by baseline") || !strings.Contains(out, "by exception") {
+		t.Errorf("sonde.yaml or the baseline has no effect:\n%s", out)
+	}
+	if got, want := run("inject", "--undo", "injected.yaml"), readFile(t, "testdata/stored/web.yaml"); got != want {
+		t.Errorf("undoing the injection gives:\n%s", got)
 	}
 }
 
@@ -72,6 +87,7 @@ var jsonRuns = map[string]string{
 	"lint-rules": "lint -o json --list-rules",
 	"lint-sarif": "lint -o sarif faulty.yaml broken.yaml",
 	"explain":    "explain -o json sound.yaml faulty.yaml broken.yaml",
+	"why":        "why -o json cluster.yaml",
 	"check":      "check -o json http://127.0.0.1:SERVER/hops/1",
 	"run":        "run -o json -v --local --until-ready --for 60s sound.yaml",
 	"test":       "test -o json --local --starts 1 --outage-begin true --outage-end true --outage-for 3s sound.yaml",
@@ -89,7 +105,7 @@ func describe(t *testing.T, folder, puppetFolder string) map[string]bool {
 		names[strings.Join(words, " ")] = true
 	}
 	for program, commands := range map[string][]string{
-		"sonde":    {"", "check", "explain", "inject", "lint", "relay", "run", "test"},
+		"sonde":    {"", "check", "explain", "init", "inject", "lint", "relay", "run", "test", "why"},
 		"sondelet": {"", "check", "relay"},
 	} {
 		for _, command := range commands {

@@ -3,7 +3,6 @@
 package compose
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -18,6 +17,7 @@ import (
 	"strings"
 
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
 )
 
 // Config returns the file as `docker compose config --format json` resolves it.
@@ -56,8 +56,10 @@ func output(ctx context.Context, argv []string) ([]byte, error) {
 }
 
 func lastLine(output []byte) error {
-	output = bytes.TrimSpace(output)
-	return errors.New(text.Clean(string(bytes.TrimSpace(output[bytes.LastIndexByte(output, '\n')+1:]))))
+	message := redact.ToolError(strings.TrimSpace(string(output)))
+	// Compose takes three lines to say that a value has a stray $.
+	message = strings.NewReplacer("\nYou may need", " You may need", "\n"+redact.Hidden, "").Replace(message)
+	return errors.New(text.Clean(strings.TrimSpace(message[strings.LastIndexByte(message, '\n')+1:])))
 }
 
 // An object is a JSON object whose values are passed on unread.

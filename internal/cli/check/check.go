@@ -115,7 +115,7 @@ func (o *options) targets(cmd *cobra.Command, args []string) ([]*target, error) 
 		return nil, text.Hint(errors.New("--unix-socket is empty"), "give the socket's path")
 	}
 	var err error
-	if o.header, o.redactor, err = o.headerFlags.build(); err != nil {
+	if o.header, o.redactor, err = o.headerFlags.build(redact.Credentials(strings.Join(args, " "))); err != nil {
 		return nil, err
 	}
 	if o.tlsConfig, err = o.tlsFlags.config(); err != nil {
@@ -136,7 +136,7 @@ func (o *options) targets(cmd *cobra.Command, args []string) ([]*target, error) 
 	}
 	if len(command) > 0 {
 		execer := &spawn.Execer{}
-		targets = append(targets, &target{name: strings.Join(command, " "), prober: &probe.Exec{Command: command, Start: execer.Exec}, strays: execer.Strays})
+		targets = append(targets, &target{name: redact.Tail(strings.Join(command, " ")), prober: &probe.Exec{Command: command, Start: execer.Exec}, strays: execer.Strays})
 	}
 	return targets, errors.Join(errs...)
 }

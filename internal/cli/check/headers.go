@@ -25,10 +25,9 @@ type headerFlags struct {
 	basicAuth           string
 }
 
-// build returns the headers, and a redactor for their values.
-func (f headerFlags) build() (http.Header, *redact.Redactor, error) {
+// build returns the headers, and a redactor for their values and the other secrets.
+func (f headerFlags) build(secrets []string) (http.Header, *redact.Redactor, error) {
 	header := http.Header{}
-	var secrets []string
 	for i, line := range f.literal {
 		name, value, ok := splitHeader(line)
 		if !ok {

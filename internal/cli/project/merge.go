@@ -14,6 +14,7 @@ import (
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/config"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -45,10 +46,11 @@ func (p *project) apply(cmd *cobra.Command, args []string, workload config.Workl
 	dash := cmd.ArgsLenAtDash() >= 0
 	if startsPods && settings.Command != nil {
 		command, dash = p.file.CommandInDir(settings.Command), true
-		used = append(used, "--")
+		words := []string{"--"}
 		for _, word := range settings.Command {
-			used = append(used, quote(word))
+			words = append(words, quote(word))
 		}
+		used = append(used, redact.Tail(strings.Join(words, " ")))
 	}
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
@@ -142,7 +144,7 @@ func (p *project) set(cmd *cobra.Command, flag config.Flag) (shown []string, err
 		if name, _, _ := strings.Cut(value, "="); flag.Secret {
 			value = name + "=…"
 		}
-		shown = append(shown, "--"+flag.Name+"="+quote(value))
+		shown = append(shown, "--"+flag.Name+"="+quote(redact.Tail(value)))
 	}
 	if isList && typed != nil { // the last value wins, so the user's go last
 		err = list.Replace(slices.Concat(list.GetSlice()[len(typed):], typed))

@@ -121,18 +121,5 @@ func (c *command) readFiles(cmd *cobra.Command, files, targets []string) (*kube.
 	if err != nil {
 		return nil, err
 	}
-	var dumps []kube.Dump
-	for _, name := range files {
-		if name == "-" {
-			dumps = append(dumps, kube.Dump{Name: "standard input", Content: c.streams.In})
-			continue
-		}
-		file, err := os.Open(name)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		dumps = append(dumps, kube.Dump{Name: name, Content: file})
-	}
-	return kube.ReadDumps(dumps, scope)
+	return kube.ReadDumps(files, c.streams.In, scope)
 }

@@ -2,6 +2,7 @@ package why
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/text/encoding/unicode"
+	"sigs.k8s.io/yaml"
 
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/kube/kubetest"
@@ -186,4 +188,48 @@ func TestSavedLists(t *testing.T) {
 	run(t, "{apiVersion: v1, kind: Pod, metadata: {name: manifest}}", "-").want(t, 2, "sonde lint")
 	run(t, "NAME READY STATUS\nweb 0/1 Running", "-").want(t, 2, "not a Kubernetes object", "-o yaml")
 	run(t, "a: b\n c: d", "-").want(t, 2, "standard input", "line 2")
+}
+
+func TestADamagedListIsRefused(t *testing.T) {
+	item := func(app, state string) string {
+		data, err := yaml.JSONToYAML([]byte("[" + pod("shop", app, 0, state) + "]"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return string(data)
+	}
+	web, before, after := item("web", crashing), "apiVersion: v1\nitems:\n"+item("api", healthy), "kind: List\n"
+	run(t, before+web+after, "-").want(t, 1, "shop/web")
+	run(t, before+web, "-").want(t, 2, "cut short")
+	withoutStatus, _, _ := strings.Cut(web, "  status:")
+	for want, damaged := range map[string]string{
+		`"apiVersion" comes twice`:   strings.Replace(web, "- ", "  ", 1),
+		"it has no kind":             strings.Replace(web, "  kind: Pod\n", "", 1),
+		`its kind is "Pd"`:           strings.Replace(web, "kind: Pod", "kind: Pd", 1),
+		"no status with a phase":     withoutStatus,
+		"no status of its container": strings.Replace(web, "containerStatuses", "containerStatus", 1),
+		"cannot unmarshal":           strings.Replace(web, "restartCount: 2", "restartCount: x", 1),
+	} {
+		run(t, before+damaged+after, "-").want(t, 2, "standard input, line", want)
+	}
+}
+
+func TestAFileOverTheLimitIsNotRead(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "big.yaml")
+	if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, 1<<40)); err != nil {
+		t.Skip("the file system has no sparse files:", err)
+	}
+	run(t, "", path).want(t, 2, "over the limit of 256 MiB")
+}
+
+func TestSecretsStayInTheCluster(t *testing.T) {
+	server := shop(t, 0)
+	if err := server.Add(strings.Replace(pod("shop", "db", 0, crashing), `[{"name": "app"}]`,
+		`[{"name": "app", "envFrom": [{"secretRef": {"name": "s"}}], "env": [{"name": "URL", "value": "x://u:CANARY1@h"}]}]`, 1)); err != nil {
+		t.Fatal(err)
+	}
+	server.Handle("pods/log", func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(w, "%s CANARY1 DB_PASS=CANARY2\n", time.Now().Format(time.RFC3339Nano))
+	})
+	run(t, "", "deploy/db").want(t, 1, "| [hidden] DB_PASS=[hidden]\n", "kubectl get deploy,sts,svc,cm -n shop ")
 }

@@ -93,12 +93,40 @@ func (v Text) excerpt(f lint.Finding) (before, after string) {
 		return "", ""
 	}
 	before, after = v.Excerpt(f.Position, excerptWidth)
-	if strings.HasPrefix(before, "…") || redact.Tail(before+" ") != before+" " {
+	shared := !startsWithProbe(before+after, f.Field)
+	if shared {
+		after = firstEntry(after)
+	}
+	if strings.HasPrefix(before, "…") || redact.Tail(before+" ") != before+" " || (shared && strings.Contains(before, ",")) {
 		if before = "…"; slices.Contains(f.Field, manifest.Step{Key: "command"}) && f.Field[len(f.Field)-1].InList {
 			return "", "" // this argument may be the value of the flag before it
 		}
 	}
 	return text.Clean(before), text.Clean(redact.Tail(after))
+}
+
+// startsWithProbe reports whether the line's first key is the finding's probe or hook, or a field
+// of it. Any other line may hold unrelated values too, as a file of JSON on one line does.
+func startsWithProbe(line string, field manifest.Path) bool {
+	key, _, _ := strings.Cut(strings.TrimLeft(line, " \t-"), ":")
+	i := slices.IndexFunc(field, func(s manifest.Step) bool { return strings.HasSuffix(s.Key, "Probe") || s.Key == "lifecycle" })
+	return i >= 0 && slices.Contains(field[i:], manifest.Step{Key: strings.Trim(key, `"`)})
+}
+
+// firstEntry cuts text in flow style before the entry that follows its first.
+func firstEntry(s string) string {
+	depth := 0
+	for i, r := range s {
+		switch {
+		case r == '{' || r == '[':
+			depth++
+		case r == '}' || r == ']':
+			depth--
+		case r == ',' && depth <= 0:
+			return s[:i+1] + "…"
+		}
+	}
+	return s
 }
 
 func (v Text) countsByRule(findings []lint.Finding) {

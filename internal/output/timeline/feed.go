@@ -137,7 +137,7 @@ func (f *Feed) drain(broken func()) {
 
 func (f *Feed) show(next item) {
 	if next.isLine {
-		f.sink.Output(next.Pod, next.Container, next.Time, next.line)
+		f.sink.Output(next.Pod, next.Container, next.Time, next.Pod.redactor.String(next.line))
 		<-f.lines
 		return
 	}

@@ -20,12 +20,11 @@ const nanoseconds = "2006-01-02T15:04:05.000000000Z07:00"
 type JSONLines struct {
 	events, output *bufio.Writer
 	encoder        *json.Encoder
-	onTerminal     bool
 }
 
 // NewJSONLines returns a sink for those two writers.
 func NewJSONLines(events, logs io.Writer) *JSONLines {
-	j := &JSONLines{events: bufio.NewWriter(events), output: bufio.NewWriter(logs), onTerminal: output.IsTerminal(logs)}
+	j := &JSONLines{events: bufio.NewWriter(events), output: bufio.NewWriter(logs)}
 	j.encoder = output.NewJSONEncoder(j.events)
 	return j
 }
@@ -78,10 +77,7 @@ func (j *JSONLines) Event(e Entry) {
 
 // Output implements Sink.
 func (j *JSONLines) Output(_ *Pod, _ string, _ time.Time, line string) {
-	if j.onTerminal {
-		line = cleanOutput(line)
-	}
-	_, _ = j.output.WriteString(line + "\n")
+	_, _ = j.output.WriteString(cleanOutput(line) + "\n")
 }
 
 // Flush implements Sink.

@@ -22,8 +22,7 @@ type Pod struct {
 	oneOfSeveral bool
 }
 
-// NewPods prepares the pods of one run for display. The redactor is applied to all
-// text except the apps' own output.
+// NewPods prepares the pods of one run for display. The redactor is applied to all text.
 func NewPods(histories []*history.PodHistory, redactor *redact.Redactor) []*Pod {
 	namespaced := func(h *history.PodHistory) string { return h.Spec.Pod.Namespace + "/" + h.Spec.Pod.Name }
 	uses := map[string]int{}

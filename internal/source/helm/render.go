@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -193,26 +194,34 @@ func (r *Release) failure(stderr string) error {
 		stderr = after
 	}
 	stderr, _, _ = strings.Cut(stderr, "Use --debug flag")
-	message := redact.New(r.secrets()...).String(strings.Join(strings.Fields(stderr), " "))
+	message := strings.Join(strings.Fields(redact.New(r.secrets()...).ToolError(stderr)), " ")
+	if strings.HasPrefix(message, "failed parsing --set") {
+		return text.Hint(errors.New(message), `write --set KEY=VALUE, and a comma inside a value as \,`)
+	}
 	return text.Hint(fmt.Errorf("helm template failed: %s", text.Shorten(message, 400)), "if the chart needs values, pass them with -f or --set")
 }
 
-var secretKey = regexp.MustCompile(`(?i)pass|secret|token|key$|credential`)
-
-// secrets returns the user's values that look secret. Helm quotes a value that
-// does not match the chart's schema.
+// secrets returns the values that an error must not show. Helm quotes a value that does not
+// match the chart's schema. A value with an ordinary name is hidden only where it is in
+// quotes, because it may also be a word of the message.
 func (r *Release) secrets() (all []string) {
-	for _, file := range r.Values {
-		for path, scalar := range yamldoc.Scalars(yamldoc.FirstRoot(file.Data)) {
-			if secretKey.MatchString(path.LastKey()) {
-				all = append(all, scalar.Value)
-			}
+	add := func(key, value string) {
+		if redact.IsSecret(key, value) {
+			all = append(all, value)
+		} else if !redact.IsPlain(key, value) {
+			all = append(all, "'"+value+"'", strconv.Quote(value))
 		}
 	}
-	for assignment := range strings.SplitSeq(strings.Join(r.Set, ","), ",") {
-		if key, value, _ := strings.Cut(assignment, "="); secretKey.MatchString(key) {
-			all = append(all, value)
+	for _, file := range append(slices.Clone(r.Values), File{Data: r.ownValues()}) {
+		for path, scalar := range yamldoc.Scalars(yamldoc.FirstRoot(file.Data)) {
+			add(path.String(), scalar.Value)
 		}
+	}
+	for _, m := range setAssignment.FindAllStringSubmatch(strings.Join(r.Set, ","), -1) {
+		add(m[1], strings.ReplaceAll(m[2], `\,`, ","))
 	}
 	return all
 }
+
+// setAssignment matches one KEY=VALUE of --set, or one further item of a list.
+var setAssignment = regexp.MustCompile(`(?:([^=,]*)=)?\{?((?:\\.|[^,}])+)`)

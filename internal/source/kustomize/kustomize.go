@@ -21,6 +21,7 @@ import (
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
 	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 )
@@ -151,7 +152,7 @@ func (b *Build) shorten(err error) string {
 	}
 	message, _, _ = strings.Cut(message, "\n")
 	message, _, _ = strings.Cut(message, `[patch: "`)
-	return text.Shorten(strings.TrimSpace(message), 300)
+	return text.Shorten(redact.ToolError(strings.TrimSpace(message)), 300)
 }
 
 // Name returns a file's path as the user would write it.

@@ -1,5 +1,5 @@
-// Package redact keeps secrets out of text. A [Redactor] hides values that are known
-// to be secret. [Tail] is for manifest text, where the values are not known.
+// Package redact keeps secrets out of text. A [Redactor] serves every message.
+// [Tail] is for a line of a manifest, which it cuts where a secret may begin.
 package redact
 
 import (
@@ -20,14 +20,17 @@ var sensitive = sync.OnceValue(func() *regexp.Regexp {
 // Tail returns s up to the first place where a secret may begin, and marks the
 // cut. Guessing where one ends would be less safe.
 func Tail(s string) string {
-	m := sensitive().FindStringSubmatchIndex(s)
-	switch {
-	case m == nil:
-		return s
-	case m[3] >= 0:
-		return s[:m[3]] + "…"
-	case m[1] == len(s):
+	end := len(s)
+	if m := sensitive().FindStringSubmatchIndex(s); m != nil {
+		if end = m[1]; m[3] >= 0 {
+			end = m[3]
+		}
+	}
+	for _, credential := range findCredentials(s) {
+		end = min(end, credential.start)
+	}
+	if end == len(s) {
 		return s
 	}
-	return s[:m[1]] + "…"
+	return s[:end] + cutMark
 }

@@ -28,8 +28,9 @@ const (
 	minFragment = 8
 )
 
-// A Redactor hides known secret values in text. A nil Redactor hides nothing.
-// It is safe for concurrent use.
+// A Redactor hides secrets in text: the values that it was given, and what has the form of
+// a credential, such as password=…, Bearer … and user:password@host. A nil Redactor
+// hides only the latter. It is safe for concurrent use.
 type Redactor struct {
 	replacer *strings.Replacer
 	// forms holds every form of every secret, sorted.
@@ -100,9 +101,13 @@ func newReplacer(replacements map[string]string) *strings.Replacer {
 // secret that was cut with "…". Call it before s is cleaned or wrapped, because a
 // changed secret no longer matches.
 func (r *Redactor) String(s string) string {
-	if r == nil {
-		return s
+	if r != nil {
+		s = r.hideValues(s)
 	}
+	return hide(s, findCredentials(s))
+}
+
+func (r *Redactor) hideValues(s string) string {
 	s = r.replacer.Replace(s)
 	if !strings.Contains(s, cutMark) {
 		return s
@@ -136,7 +141,7 @@ func secretParts(value string) []string {
 	if len(trimmed) < minValue {
 		return nil
 	}
-	parts := []string{trimmed}
+	parts := slices.Concat([]string{trimmed}, Credentials(trimmed), randomWords(trimmed))
 	if strings.Contains(trimmed, "\n") {
 		// Output is often handled one line at a time.
 		for line := range strings.Lines(trimmed) {
