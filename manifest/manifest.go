@@ -10,7 +10,9 @@ import (
 	"sync"
 
 	"go.yaml.in/yaml/v3"
+	autoscalingv2 "k8s.io/api/autoscaling/v2"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
@@ -28,6 +30,11 @@ type Set struct {
 	Services   []*corev1.Service
 	// Namespaces keep their labels and annotations, which can switch a mesh on.
 	Namespaces []*corev1.Namespace
+	Claims     []*corev1.PersistentVolumeClaim
+	Budgets    []*policyv1.PodDisruptionBudget
+	// Autoscalers also have the one that KEDA makes for each ScaledObject. They keep
+	// their UID, which only an object in a cluster has.
+	Autoscalers []*autoscalingv2.HorizontalPodAutoscaler
 
 	sources map[string]*source
 }
@@ -110,6 +117,8 @@ type Workload struct {
 	// Origin, if not nil, gives the results of Position. A caller that generated
 	// the workload's text sets it, to point into the files that the text came from.
 	Origin func(Path) Position
+	// DocumentOrigin is the same for DocumentPosition.
+	DocumentOrigin func(Path) Position
 
 	source *source
 	piece  piece
@@ -146,10 +155,18 @@ func (w *Workload) Position(p Path) Position {
 	if pos, ok := w.outlined(p); ok {
 		return pos
 	}
-	if w.source == nil {
+	return w.DocumentPosition(w.Locate(p))
+}
+
+// DocumentPosition is Position for a path from the document's root.
+func (w *Workload) DocumentPosition(p Path) Position {
+	if w.DocumentOrigin != nil {
+		return w.DocumentOrigin(p)
+	}
+	if w.source == nil || !p.HasPrefix(w.piece.path) {
 		return Position{File: w.File}
 	}
-	return w.positionIn(w.source.root(w.piece.doc), w.Locate(p))
+	return w.positionIn(w.source.root(w.piece.doc), p)
 }
 
 func (w *Workload) positionIn(root *yaml.Node, fromDocument Path) Position {

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
@@ -138,41 +137,6 @@ func hasKind(n *yaml.Node) bool { return yamldoc.Text(n, "kind") != "" }
 func (r reader) objects(list object, keys ...string) {
 	for i, item := range yamldoc.Items(yamldoc.Get(list.node, keys...)) {
 		r.object(identify(list, item, list.path.Key(keys...).Index(i)))
-	}
-}
-
-// keep stores the objects that pods refer to. A value that does not decode is
-// left out, so a container that needs it gets the error for a missing key.
-func (r reader) keep(o object) {
-	if o.apiVersion != "v1" {
-		return
-	}
-	meta := metav1.ObjectMeta{Namespace: o.namespace, Name: o.name}
-	d := decoder{parameters: o.parameters}
-	switch o.kind {
-	case "ConfigMap":
-		c := &corev1.ConfigMap{ObjectMeta: meta}
-		decodeInto(&d, yamldoc.Get(o.node, "data"), &c.Data)
-		decodeInto(&d, yamldoc.Get(o.node, "binaryData"), &c.BinaryData)
-		r.set.ConfigMaps = append(r.set.ConfigMaps, c)
-	case "Secret":
-		s := &corev1.Secret{ObjectMeta: meta, Data: map[string][]byte{}}
-		var plain map[string]string
-		decodeInto(&d, yamldoc.Get(o.node, "data"), &s.Data)
-		decodeInto(&d, yamldoc.Get(o.node, "stringData"), &plain)
-		for key, value := range plain {
-			s.Data[key] = []byte(value)
-		}
-		r.set.Secrets = append(r.set.Secrets, s)
-	case "Service":
-		s := &corev1.Service{ObjectMeta: meta}
-		decodeInto(&d, yamldoc.Get(o.node, "spec"), &s.Spec)
-		r.set.Services = append(r.set.Services, s)
-	case "Namespace":
-		n := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: o.name}}
-		decodeInto(&d, yamldoc.Get(o.node, "metadata", "labels"), &n.Labels)
-		decodeInto(&d, yamldoc.Get(o.node, "metadata", "annotations"), &n.Annotations)
-		r.set.Namespaces = append(r.set.Namespaces, n)
 	}
 }
 

@@ -34,6 +34,8 @@ var (
 		"the container then gets its image's stop signal", "set STOPSIGNAL in the image"}
 	RestartRules = &Feature{"ContainerRestartRules", 34, 35,
 		"the pod's restartPolicy then applies", "use the pod's restartPolicy"}
+	RestartAll = &Feature{"RestartAllContainersOnContainerExits", 35, 36,
+		"the pod is then rejected", "use the action Restart"}
 	H2CProbes = &Feature{"H2CContainerProbe", 37, 0,
 		"the probe then speaks HTTP/1.1", injectHint + "HTTP/1.1"}
 	GRPCTLSProbes = &Feature{"GRPCContainerProbeTLS", 37, 0,
@@ -41,6 +43,6 @@ var (
 
 	// Features lists them all.
 	Features = []*Feature{
-		ProbeGrace, GRPCProbes, Sidecars, SleepHooks, StopSignals, RestartRules, H2CProbes, GRPCTLSProbes,
+		ProbeGrace, GRPCProbes, Sidecars, SleepHooks, StopSignals, RestartRules, RestartAll, H2CProbes, GRPCTLSProbes,
 	}
 )

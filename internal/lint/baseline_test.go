@@ -46,7 +46,7 @@ func TestBaselineDoesNotCoverMore(t *testing.T) {
 		{"the same finding in another probe", fetch("//a"), ready("timeoutSeconds: 2, httpGet: {port: 80, path: //a}") + "ports: [{containerPort: 80}]", "misread-path"},
 	} {
 		parse := func(container string) *manifest.Set {
-			return manifest.Parse("in.yaml", []byte(scenario{container: container}.text()))
+			return manifest.Parse("in.yaml", []byte(scenario{container: container, controller: "replicas: 2"}.text()))
 		}
 		report := Run(parse(test.after), Options{Baseline: baselineOf(t, parse(test.before))})
 		if len(report.Findings) != 1 || report.Findings[0].Rule.Name != test.want {

@@ -25,7 +25,7 @@ const (
 func (c *container) checkVersion() {
 	for _, field := range podspec.GatedFields(c.Container, c.at[0].Key == "initContainers") {
 		if at := c.at.Key(field.Field...); !slices.ContainsFunc(c.pod.relayed, at.HasPrefix) {
-			c.pod.requireFeature(field.Feature, at.Key(field.Key...), field.Text)
+			c.requireFeature(field, at.Key(field.Key...))
 		}
 	}
 	for _, h := range c.hooks {
@@ -39,13 +39,23 @@ func (c *container) checkVersion() {
 }
 
 // requireFeature reports a feature that the cluster does not have on by default.
-func (p *pod) requireFeature(f *kubeversion.Feature, at manifest.Path, what string) {
+func (c *container) requireFeature(field podspec.GatedField, at manifest.Path) {
+	p := c.pod
 	switch {
 	case p.rejected(at):
-	case !p.version.Knows(f):
-		p.report(unsupportedField, at, fmt.Sprintf("%s is not in Kubernetes %s; it was added in %s", what, p.version, f.Added), f.Hint)
-	case !p.version.Enables(f):
-		p.report(droppedField, at, fmt.Sprintf("Kubernetes %s drops %s unless the feature gate %s is on; %s", p.version, what, f.Gate, f.Without), f.Hint)
+	case !p.version.Knows(field.Feature):
+		p.report(unsupportedField, at,
+			fmt.Sprintf("%s is not in Kubernetes %s; it was added in %s", field.Text, p.version, field.Added), field.Hint)
+	case !p.version.Enables(field.Feature):
+		effect := field.Without
+		if field.Feature == kubeversion.Sidecars && len(c.probes)+len(c.hooks) > 0 {
+			effect = "an init container may then have no probe or hook, and the pod is rejected"
+		}
+		f := p.report(droppedField, at, fmt.Sprintf("Kubernetes %s drops %s unless the feature gate %s is on; %s",
+			p.version, field.Text, field.Gate, effect), field.Hint)
+		if field.Drop == nil { // the pod cannot run without it
+			f.Severity = Error
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package lint
 
 import (
+	"path"
 	"slices"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -8,6 +9,9 @@ import (
 
 func (h *handler) checkHook() {
 	h.checkHostAllowed()
+	if h.Name() == "preStop" {
+		h.checkSleep()
+	}
 	if h.Exec == nil || len(h.Exec.Command) == 0 || h.container.pod.rejected(h.at.Key("exec")) {
 		return
 	}
@@ -32,11 +36,20 @@ func (c command) checkBackground() {
 	if slices.ContainsFunc(callsIn(file), func(call []string) bool { return slices.Contains([]string{"wait", "kill", "trap", "exec"}, call[0]) }) {
 		return
 	}
-	if slices.ContainsFunc(file.Stmts, func(s *syntax.Stmt) bool { return s.Background && keepsOutput(s) }) {
+	if slices.ContainsFunc(file.Stmts, func(s *syntax.Stmt) bool { return s.Background && keepsOutput(s) && mayLast(s) }) {
 		c.report(heldHook, c.at.Index(c.script),
 			"starts a background command that keeps the hook's output open; containerd waits for it, so the pod is not Ready for as long as it runs",
 			"put >/dev/null 2>&1 before the &, or >/proc/1/fd/1 2>&1 for the container's log")
 	}
+}
+
+// shortCommands end at once.
+var shortCommands = []string{"touch", "echo", "printf", "mkdir", "rm", "mv", "cp", "ln", "chmod", "chown", "sed", "true"}
+
+func mayLast(s *syntax.Stmt) bool {
+	return slices.ContainsFunc(callsIn(s), func(call []string) bool {
+		return !slices.Contains(shortCommands, path.Base(call[0]))
+	})
 }
 
 // keepsOutput reports whether a statement keeps standard output or standard error.

@@ -47,6 +47,8 @@ type Finding struct {
 	// subject tells findings of one rule and field apart, such as by a Service's name.
 	subject string
 	fix     *fix
+	// documentPath leads to the finding's place if that is outside the pod spec.
+	documentPath manifest.Path
 }
 
 // A Report is the result of a run.
@@ -177,7 +179,11 @@ func (l *linter) add(f Finding, ignored ignoreList, scope *manifest.Set) {
 }
 
 func (f *Finding) locate() {
-	if f.File == "" {
+	switch {
+	case f.File != "":
+	case f.documentPath != nil:
+		f.Position = f.Workload.DocumentPosition(f.documentPath)
+	default:
 		f.Position = f.Workload.Position(f.Field)
 	}
 }

@@ -79,7 +79,7 @@ func operator(container string) string {
 }
 
 func patch(container string) string {
-	return "{apiVersion: apps/v1, kind: Deployment, spec: {template: {spec: {containers: [{name: app, " + container + "}]}}}}"
+	return "{apiVersion: apps/v1, kind: Deployment, spec: {replicas: 2, template: {spec: {containers: [{name: app, " + container + "}]}}}}"
 }
 
 func knative(container string) string {
@@ -99,7 +99,9 @@ func relay(more string) string {
 	return "initContainers: [{name: sonde-relay, image: i, restartPolicy: Always, env: [{name: SONDE_PROBERS, value: '" + routes + "'}], " + more + "}]"
 }
 
-var scenarios = []scenario{
+var scenarios = slices.Concat(podScenarios, workloadScenarios)
+
+var podScenarios = []scenario{
 	{name: "default liveness guarantees 20 s", container: live(get), want: "note:no-startup-probe", says: "20 to 30 s, so only 20 s is guaranteed"},
 	{name: "bare TCP liveness on a slow server", container: live(tcp), want: "note:no-startup-probe note:tcp-liveness note:undeclared-port"},
 	{name: "start under a CPU limit", container: live(get) + "resources: {limits: {cpu: 200m}}", want: "note:no-startup-probe", says: "CPU limit of 200m"},
@@ -194,7 +196,7 @@ var scenarios = []scenario{
 	{name: "sleep", container: sh("sleep 10; check"), want: "warning:inner-timeout", says: "sleeps for 10 s"},
 
 	{name: "identical probes", container: live(get) + ready(get), want: "note:kill-before-unready", says: "failureThreshold to 5"},
-	{name: "identical but for the port's name", want: "warning:kill-before-unready", says: "make readiness fail sooner",
+	{name: "identical but for the port's name", controller: "replicas: 2", want: "warning:kill-before-unready", says: "make readiness fail sooner",
 		container: live("httpGet: {port: 80}") + ready("httpGet: {port: http}, failureThreshold: 9") + "ports: [{name: http, containerPort: 80}]"},
 	{name: "liveness can win the race", container: live(get+", periodSeconds: 25, failureThreshold: 2") + ready(get), want: "note:kill-before-unready"},
 	{name: "a tie but for the timeout", container: live(get) + ready(get+", timeoutSeconds: 5"), want: "note:kill-before-unready"},
@@ -287,11 +289,11 @@ var scenarios = []scenario{
 	{name: "parallel pods", input: statefulSet("Parallel"), not: orderedReady},
 
 	{name: "sleep before it existed", container: sleep(5), version: 28, want: "error:unsupported-field", says: "added in 1.29"},
-	{name: "sleep while it was alpha", container: sleep(5), version: 29, want: "warning:dropped-field", says: "PodLifecycleSleepAction"},
+	{name: "sleep while it was alpha", container: sleep(5), version: 29, want: "error:dropped-field", says: "PodLifecycleSleepAction"},
 	{name: "sleep once it was on", container: sleep(5), version: 30},
 	{name: "sleep for no time", container: sleep(0), version: 32, want: "error:unsupported-field"},
 	{name: "gRPC before it existed", container: live("grpc: {port: 80}"), version: 22, want: "error:unsupported-field"},
-	{name: "a sidecar while it was alpha", container: live(get), spec: "initContainers: [{name: s, image: i, restartPolicy: Always}]", version: 28, want: "warning:dropped-field"},
+	{name: "a sidecar while it was alpha", container: live(get), spec: "initContainers: [{name: s, image: i, restartPolicy: Always}]", version: 28, want: "error:dropped-field"},
 	{name: "h2c before it existed", container: live("httpGet: {port: 80, protocol: HTTP2}"), version: 34, want: "error:unsupported-field"},
 	{name: "a stop signal", container: "lifecycle: {stopSignal: SIGRTMIN+3}", spec: "os: {name: linux}", want: "warning:dropped-field", says: "STOPSIGNAL"},
 	{name: "a stop signal without SIG", container: "lifecycle: {stopSignal: QUIT}", spec: "os: {name: linux}", want: "error:invalid-value"},

@@ -116,6 +116,7 @@ func (p *pod) check() {
 	p.checkSysctls()
 	p.checkRelay()
 	p.checkCoverage()
+	p.checkWorkload()
 	for _, c := range p.all {
 		c.checkVersion()
 	}

@@ -58,6 +58,9 @@ var Rules = []*Rule{
 	unsupportedField, podSecurity, droppedField, unsafeSysctl, meshTCP, meshHost, meshRelay, knativeOverride, knativeReadiness,
 
 	unknownTargetPort, tcpLiveness, unprobedServicePort, noProbes, noReadiness, noPreStop, orderedReady, unknownRule,
+
+	blockedEviction, overlappingBudgets, autoscaledReplicas, heldClaim, serviceSelectsJob, sleepUsesGrace,
+	hiddenPeers, noRoomToSurge,
 }
 
 // What the API server rejects.
@@ -206,6 +209,26 @@ var (
 		"Set podManagementPolicy: Parallel, or let readiness pass without the other pods."}
 	unknownRule = &Rule{"unknown-rule", Warning, "The ignore annotation names a rule that does not exist.",
 		"Take the name from sonde lint --list-rules."}
+)
+
+// Rollouts, and the objects beside the pod.
+var (
+	blockedEviction = &Rule{"blocked-eviction", Warning, "A disruption budget allows no eviction.",
+		"Give the budget maxUnavailable: 1, or run more replicas."}
+	overlappingBudgets = &Rule{"overlapping-budgets", Warning, "Several disruption budgets select one pod.",
+		"Narrow the selectors, or keep one budget."}
+	autoscaledReplicas = &Rule{"autoscaled-replicas", Warning, "The manifest sets replicas, and so does an autoscaler.",
+		"Remove replicas."}
+	heldClaim = &Rule{"held-claim", Warning, "A rolling update needs a claim that only one node or pod can hold.",
+		"Use the Recreate strategy, or a StatefulSet."}
+	serviceSelectsJob = &Rule{"service-selects-job", Warning, "A server's Service also selects a Job's pods.",
+		"Add a label to the selector that only the serving pods have."}
+	sleepUsesGrace = &Rule{"sleep-uses-grace", Warning, "A preStop sleep uses up the grace period.",
+		"Shorten the sleep, or raise terminationGracePeriodSeconds."}
+	hiddenPeers = &Rule{"hidden-peers", Note, "A StatefulSet's pods cannot find one another until they are Ready.",
+		"If readiness needs the other pods, set publishNotReadyAddresses on the headless Service."}
+	noRoomToSurge = &Rule{"no-room-to-surge", Note, "A rollout needs one more node or zone than there are replicas.",
+		"Set maxUnavailable: 1, or limit the anti-affinity to one revision."}
 )
 
 // RulesHint is the hint for an error from RuleNamed.

@@ -119,9 +119,20 @@ func (p *pod) checkCoverage() {
 	p.checkPreStop(first, services)
 }
 
+// sidecarPortsSince is when FindPort in k8s.io/endpointslice began to look at sidecars.
+const sidecarPortsSince = 33
+
 func (p *pod) checkTargetPorts(service *corev1.Service) {
 	for i, port := range service.Spec.Ports {
 		name := port.TargetPort.StrVal
+		onSidecar := podspec.TargetPort(p.spec, port) != 0 &&
+			podspec.TargetPort(&corev1.PodSpec{Containers: p.spec.Containers}, port) == 0
+		if onSidecar && p.version.Minor() < sidecarPortsSince {
+			p.report(unknownTargetPort, p.all[0].at,
+				fmt.Sprintf("Service %q sends port %d to %q, which only a sidecar declares; Kubernetes finds such a name "+
+					"only from 1.%d", service.Name, port.Port, name, sidecarPortsSince),
+				"give the Service's targetPort as a number").subject = service.Name + ":" + name
+		}
 		if name == "" || podspec.TargetPort(p.spec, port) != 0 || p.objects.isServed(servicePort{service, i}) {
 			continue
 		}

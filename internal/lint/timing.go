@@ -22,6 +22,8 @@ const (
 	longGrace, veryLongGrace = 2 * time.Minute, 15 * time.Minute
 	// longDelay is the initial delay from which the app probably needs it.
 	longDelay = 30 * time.Second
+	// neverUnready is the time from which a readiness probe is meant only for the start.
+	neverUnready = 5 * time.Minute
 	// defaultProgressDeadline is the API server's default for a Deployment, in seconds.
 	defaultProgressDeadline = 600
 )
@@ -165,7 +167,8 @@ func (c *container) checkSharedEndpoint(liveness, readiness *handler) {
 				text.Span(kill), text.Span(unready)),
 			hint+", or give liveness an endpoint that checks less")
 		// Equal settings are very common, and so is a tie that only the timeouts break.
-		if kill.Min >= unready.Min || kill.Max >= unready.Max {
+		// Without another pod the traffic has nowhere to go.
+		if kill.Min >= unready.Min || kill.Max >= unready.Max || c.pod.single() || unready.Min >= neverUnready {
 			f.Severity = Note
 		}
 	} else {

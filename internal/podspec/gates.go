@@ -53,6 +53,12 @@ func GatedFields(c *corev1.Container, init bool) (fields []GatedField) {
 		add(kubeversion.RestartRules, "a container's own restartPolicy",
 			func() { c.RestartPolicy, c.RestartPolicyRules = nil, nil }, nil, "restartPolicy")
 	}
+	for _, rule := range c.RestartPolicyRules {
+		if rule.Action == corev1.ContainerRestartRuleActionRestartAllContainers {
+			add(kubeversion.RestartAll, "the action RestartAllContainers", nil, nil, "restartPolicyRules")
+			break
+		}
+	}
 	return fields
 }
 

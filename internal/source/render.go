@@ -177,11 +177,15 @@ func appendObjects(to, from *manifest.Set) {
 	to.Secrets = append(to.Secrets, from.Secrets...)
 	to.Services = append(to.Services, from.Services...)
 	to.Namespaces = append(to.Namespaces, from.Namespaces...)
+	to.Claims = append(to.Claims, from.Claims...)
+	to.Budgets = append(to.Budgets, from.Budgets...)
+	to.Autoscalers = append(to.Autoscalers, from.Autoscalers...)
 }
 
 // setOrigin makes the workload's positions point into the user's files.
 func setOrigin(w *manifest.Workload, locate locator) {
-	w.Origin = func(path manifest.Path) manifest.Position { return locate(w.Document, w.Locate(path)) }
+	w.DocumentOrigin = func(path manifest.Path) manifest.Position { return locate(w.Document, path) }
+	w.Origin = func(path manifest.Path) manifest.Position { return w.DocumentOrigin(w.Locate(path)) }
 	for _, e := range slices.Concat(w.Problems, w.Warnings) {
 		e.Position = w.Origin(e.Field)
 	}

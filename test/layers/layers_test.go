@@ -25,7 +25,7 @@ var layers = []struct {
 	{"attempts and schedules", []string{"probe", "health", "internal/hook"}},
 	{"helpers", []string{"internal/text", "internal/wait", "internal/yaml", "internal/podspec/shell", "internal/quirk", "internal/apifield", "internal/sysctl", "internal/kubeversion", "internal/node/proc", "internal/node/spawn", "internal/node/proxy"}},
 	{"manifests", []string{"manifest"}},
-	{"one pod", []string{"pod", "internal/podspec", "internal/secrets", "internal/owners"}},
+	{"one pod", []string{"pod", "internal/podspec", "internal/secrets", "internal/owners", "internal/workload"}},
 	{"inputs", []string{"internal/source", "internal/kube"}},
 	{"what to run, and where", []string{"internal/plan", "internal/node"}},
 	{"running pods", []string{"internal/app"}},
