@@ -100,7 +100,7 @@ func testServices(t *testing.T, e *engine) {
 	second.set("db", inPod, node.Fault{Kind: node.FaultSlow, Delay: time.Millisecond})
 	second.want("db", "ok")
 
-	leave, err := n.Join(t.Context(), "compose")
+	leave, err := n.Join(t.Context(), "compose", node.Forwards{})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -198,6 +198,17 @@ func (e *engine) docker(t testing.TB, args ...string) string {
 func (e *engine) listen(t testing.TB) net.Listener {
 	t.Helper()
 	var l net.Listener
+	e.inNamespace(t, func() (err error) {
+		l, err = net.Listen("tcp4", "127.0.0.1:0")
+		return err
+	})
+	t.Cleanup(func() { _ = l.Close() })
+	return l
+}
+
+// inNamespace calls open on a thread that is in the engine's network namespace.
+func (e *engine) inNamespace(t testing.TB, open func() error) {
+	t.Helper()
 	var err error
 	var thread sync.WaitGroup
 	thread.Go(func() {
@@ -208,14 +219,12 @@ func (e *engine) listen(t testing.TB) net.Listener {
 		}
 		defer namespace.Close()
 		if err = unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err == nil {
-			l, err = net.Listen("tcp4", "127.0.0.1:0")
+			err = open()
 		}
 	})
 	if thread.Wait(); err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = l.Close() })
-	return l
 }
 
 // loadImage makes an image of busybox and a static binary, which is its entry

@@ -44,6 +44,8 @@ var imageTests = map[string]func(*testing.T){
 	"link as subPath":       testLinkAsSubPath,
 	"network":               testNetwork,
 	"isolated network":      testIsolatedNetwork,
+	"isolation":             testIsolation,
+	"pods reach each other": testPodsReachEachOther,
 	"published port":        testPublishedPort,
 	"privileges":            testPrivileges,
 	"cannot start":          testCannotStart,
@@ -326,7 +328,7 @@ func testPrivileges(t *testing.T) {
 	p.wantExit(2)
 	p.awaitOutput("pod.yaml:5:3: hostNetwork")
 	p.awaitOutput("--allow-privileged")
-	wantPrinted(t, spec, []string{"--allow-privileged"}, "on the engine's host", map[bool]string{false: "docker0", true: "podman0"}[onPodman(t)])
+	wantPrinted(t, spec, []string{"--allow-privileged", "--allow-network"}, "on the engine's host", map[bool]string{false: "docker0", true: "podman0"}[onPodman(t)])
 }
 
 func testCannotStart(t *testing.T) {

@@ -30,7 +30,8 @@ type App struct {
 	servicesChecked sync.Once
 	noServices      error
 
-	mu       sync.Mutex // guards cleanups
+	mu       sync.Mutex // guards the rest
+	isolated []isolatedPod
 	cleanups []func() error
 }
 
@@ -42,6 +43,8 @@ type Options struct {
 	// Engine and Compose are set if the plan has dependencies from a Compose file.
 	Engine  node.Engine
 	Compose *compose.File
+	// AllowPrivileged and AllowNetwork say what the Compose services may do.
+	AllowPrivileged, AllowNetwork bool
 	// Note and Warn tell the user what is started, and what is left out. They may
 	// be called concurrently.
 	Note func(string)
@@ -134,12 +137,15 @@ func (a *App) DependencyTrouble(spec *podspec.Spec, since time.Time) error {
 }
 
 // MissingDependency returns an error if one of the pod's dependencies was left out
-// because it cannot run here. If the pod does not start, that may be the reason.
+// because it cannot run here, or an [OutsideError]. If the pod does not start, that may be the reason.
 func (a *App) MissingDependency(spec *podspec.Spec) error {
 	for _, d := range a.needs(spec) {
 		if err := d.leftOut(); err != nil {
 			return err
 		}
+	}
+	if err := a.outside(spec); err != nil {
+		return err
 	}
 	return nil
 }

@@ -3,15 +3,20 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"net"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sonde/sonde/internal/app/compose"
+	"github.com/sonde/sonde/internal/node"
+	"github.com/sonde/sonde/internal/plan"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -37,9 +42,12 @@ func (a *App) startComposed(ctx context.Context, composed []*dependency) error {
 		return err
 	}
 	a.OnClose(project.Close)
-	skip := slices.DeleteFunc(a.options.Compose.Services(), a.options.Plan.MayCompose)
-	if err := project.Up(ctx, a.options.Compose, wanted, skip); err != nil {
-		return text.Hint(fmt.Errorf("--compose: %w", err), "to see why, start the services yourself with docker compose up; --without NAME leaves one out")
+	if err := a.upComposed(ctx, project, wanted); err != nil {
+		hint := "to see why, start the services yourself with docker compose up; --without NAME leaves one out"
+		if !a.options.AllowNetwork {
+			hint += "; if one needs a host outside the run, name that with --dependency, or pass --allow-network"
+		}
+		return text.Hint(fmt.Errorf("--compose: %w", err), "%s", cmp.Or(text.HintOf(err), hint))
 	}
 	for _, d := range composed {
 		if d.RunsOnce() {
@@ -55,20 +63,53 @@ func (a *App) startComposed(ctx context.Context, composed []*dependency) error {
 	}
 	for _, d := range composed {
 		if containers[d.ComposeService].IP == "" && !d.Implied {
-			return d.CannotRun(text.Hint(errors.New("the service has exited, or has a network_mode of its own"),
+			return d.CannotRun(text.Hint(errors.New("the service has exited, or has no network of its own"),
 				"run it yourself, and name it with --dependency %s=HOST:PORT", d.Name))
 		}
 	}
-	leave, err := a.options.Engine.Join(ctx, project.Network())
-	if err != nil {
-		return err
-	}
-	a.OnClose(leave)
 	group, ctx := errgroup.WithContext(ctx)
 	for _, d := range composed {
 		group.Go(func() error { return a.connectComposed(ctx, d, project, containers[d.ComposeService]) })
 	}
 	return group.Wait()
+}
+
+func (a *App) upComposed(ctx context.Context, project *compose.Project, wanted []string) error {
+	o := a.options
+	options := compose.Options{
+		Wanted: wanted, Skip: slices.DeleteFunc(o.Compose.Services(), o.Plan.MayCompose),
+		AllowPrivileged: o.AllowPrivileged, AllowNetwork: o.AllowNetwork,
+	}
+	if err := project.Create(ctx, o.Compose, options, o.Engine); err != nil {
+		return err
+	}
+	leave, err := o.Engine.Join(ctx, project.Network(), a.externalForwards())
+	if err != nil {
+		return err
+	}
+	a.OnClose(leave)
+	return project.Up(ctx, o.Compose, wanted)
+}
+
+// externalForwards lets Compose services reach what --dependency names. All those names
+// share one address, so a dependency is left out if an earlier one has one of its ports.
+func (a *App) externalForwards() node.Forwards {
+	forwards := node.Forwards{Ports: map[int]node.Backend{}}
+	for _, d := range a.options.Plan.Dependencies {
+		if d.Kind != plan.External {
+			continue
+		}
+		route := d.Routes[0]
+		if slices.ContainsFunc(slices.Collect(maps.Keys(route.Ports)), func(port int) bool { return forwards.Ports[port].Dial != nil }) {
+			a.options.Note("Compose services cannot reach " + d.Name + ", because an earlier --dependency has the same port")
+			continue
+		}
+		forwards.Hosts = append(forwards.Hosts, d.Name)
+		for port, target := range route.Ports {
+			forwards.Ports[port] = node.Backend{Address: location{}.address(target), Dial: (&net.Dialer{Timeout: dialLimit}).DialContext}
+		}
+	}
+	return forwards
 }
 
 func (a *App) connectComposed(ctx context.Context, d *dependency, project *compose.Project, started compose.Container) error {

@@ -66,6 +66,7 @@ func (a *App) newPod(ctx context.Context, n node.Node, spec *podspec.Spec) (*Pod
 	if err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
+	a.watchIsolation(p)
 	return p, nil
 }
 

@@ -98,6 +98,11 @@ func (a *App) start(ctx context.Context, d *dependency, pods *runningPods) error
 		return err
 	}
 	err = d.CannotRun(err)
+	if d.Spec != nil && d.Err == nil {
+		if outside := a.outside(d.Spec); outside != nil && outside.Tried {
+			err = text.Hint(fmt.Errorf("%w; %w", err, outside), "%s", outside.Advice())
+		}
+	}
 	if d.Asked {
 		return err
 	}

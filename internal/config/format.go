@@ -172,6 +172,7 @@ func policyKeys() (keys []*Key) {
 // The person who runs Sonde decides these, and not the author of a repository.
 var commandLineOnly = map[string]string{
 	"allow-privileged": "it gives a pod power over the host",
+	"allow-network":    "it lets pods reach other machines",
 	"allow-host":       "it lets probes dial another machine",
 	"attach":           "it sends probes to another machine",
 	"listen":           "it opens a port on this host",

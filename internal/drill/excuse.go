@@ -3,10 +3,12 @@
 package drill
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/sonde/sonde/internal/app"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -30,12 +32,16 @@ func (s *session) excuseMissingDependency(r *Result) {
 		return
 	}
 	hint, err := s.target.Missing()
-	if err != nil {
+	started := s.starts[len(s.starts)-1].allPassed()
+	outside, isOutside := errors.AsType[*app.OutsideError](err)
+	if err != nil && (!isOutside || !started || outside.Needed()) {
 		r.block("%v, so the app cannot be blamed for this: %s", err, r.Message)
-		r.Suggestion, r.Hints = nil, nil
+		if r.Suggestion = nil; !isOutside || outside.Needed() { // otherwise the hints may have the real cause
+			r.Hints = nil
+		}
 		r.hint(text.HintOf(err))
 	}
-	if !s.starts[len(s.starts)-1].allPassed() {
+	if !started {
 		r.hint(hint)
 	}
 }

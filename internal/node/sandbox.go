@@ -33,6 +33,13 @@ type Sandbox interface {
 	Close() error
 }
 
+// An Isolated is a Sandbox that can keep its pod from the network outside the run.
+type Isolated interface {
+	// TriedOutside reports whether the pod was refused a connection or a DNS query.
+	// It also answers after Close.
+	TriedOutside() bool
+}
+
 // A Signaller is a pod.Instance that knows which signal its Stop sends.
 type Signaller interface {
 	// StopSignal returns 0 for a signal that has no number here.

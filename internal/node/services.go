@@ -80,5 +80,20 @@ type Engine interface {
 	Dial(ctx context.Context, network, address string) (net.Conn, error)
 	// Join lets backends and Dial reach the containers on one of the engine's
 	// networks. That network cannot be removed until leave or Close is called.
-	Join(ctx context.Context, network string) (leave func() error, err error)
+	Join(ctx context.Context, network string, forwards Forwards) (leave func() error, err error)
+	// Copy copies files and folders of the engine's host, with their owners and modes, and
+	// returns the path of each copy on that host. The copies last until Close.
+	Copy(ctx context.Context, paths []string) (copies map[string]string, err error)
 }
+
+// Forwards are what an Engine serves to the containers on a network that it joins.
+type Forwards struct {
+	// Hosts all resolve to one address, which has the Ports. Each backend has a Dial.
+	Hosts []string
+	Ports map[int]Backend
+}
+
+// NoDNS is an address at which no DNS server listens. An engine answers for the names
+// of containers itself, and passes other queries on from its host. With this as a
+// container's server, those queries go nowhere.
+const NoDNS = "127.0.0.254"

@@ -94,6 +94,10 @@ type Links struct {
 	Own []*Route
 	// StartHint says what was not started that the pod may need, or is empty.
 	StartHint string
+	// Outside are the hosts outside the run that the pod or its dependencies name.
+	Outside []OutsideHost
+	// Incomplete is true if the user chose not to start something that the pod may call.
+	Incomplete bool
 }
 
 // Links returns those of one of the plan's Specs, of a copy of one, or of a

@@ -44,7 +44,9 @@ func (p *Plan) link(set *manifest.Set) error {
 	p.links = map[podKey]Links{}
 	for _, d := range p.Dependencies {
 		if d.Spec != nil && d.Spec.Dependency {
-			p.links[podKey{d.workload, true}] = Links{Dependencies: l.reached(d), After: d.After, Own: l.ownRoutes(d.Spec)}
+			p.links[podKey{d.workload, true}] = Links{
+				Dependencies: l.reached(d), After: d.After, Own: l.ownRoutes(d.Spec), Outside: l.outsideHosts(d.Spec),
+			}
 		}
 	}
 	for _, spec := range p.Specs {
@@ -269,6 +271,12 @@ func (l *linker) linksUnderTest(spec *podspec.Spec, needs []*Dependency) Links {
 	hasCopy := slices.ContainsFunc(links.Dependencies, func(d *Dependency) bool { return d.workload == spec.Workload })
 	if len(links.Dependencies) > 0 && !hasCopy {
 		links.Own = l.ownRoutes(spec)
+	}
+	links.Outside, links.Incomplete = l.outsideHosts(spec), len(l.excluded)+len(l.offered[spec]) > 0
+	for _, d := range needs {
+		if d.Spec != nil {
+			links.Outside = append(links.Outside, l.outsideHosts(d.Spec)...)
+		}
 	}
 	var hints []string
 	for _, name := range l.offered[spec] {

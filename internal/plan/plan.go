@@ -73,6 +73,8 @@ type Options struct {
 	// JoinsNetwork is true if the pod joins a network of the user's, which may
 	// already have its dependencies.
 	JoinsNetwork bool
+	// AllowNetwork lets pods from images reach the network outside the run.
+	AllowNetwork bool
 }
 
 // A Plan is what will run. Nothing has started yet.
@@ -227,10 +229,13 @@ func (p *Plan) note(format string, args ...any) {
 func (p *Plan) Where() string {
 	switch p.Mode {
 	case Images:
+		if p.options.AllowNetwork {
+			return "from its images, with the network open"
+		}
 		return "from its images"
 	case Attached:
 		return "already running"
 	default:
-		return "on this host, without its image, volumes or limits"
+		return "on this host, with the host's network, and without its image, volumes or limits"
 	}
 }

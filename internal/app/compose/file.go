@@ -16,6 +16,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sonde/sonde/internal/podspec/shell"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/text/redact"
 )
@@ -31,7 +32,7 @@ func Config(ctx context.Context, file string) ([]byte, error) {
 	}
 	out, err := output(ctx, append(program, "--file", file, "config", "--format", "json"))
 	if err != nil {
-		return nil, text.Hint(fmt.Errorf("%s: %w", file, err), "check it with: docker compose --file %s config", file)
+		return nil, text.Hint(fmt.Errorf("%s: %w", file, err), "check it with: docker compose --file %s config", shell.Quote(file))
 	}
 	return out, nil
 }
@@ -75,10 +76,15 @@ type File struct {
 }
 
 type rawFile struct {
-	Services map[string]object `json:"services"`
-	Volumes  map[string]object `json:"volumes,omitempty"`
-	Secrets  object            `json:"secrets,omitempty"`
-	Configs  object            `json:"configs,omitempty"`
+	Services map[string]object  `json:"services"`
+	Volumes  map[string]object  `json:"volumes,omitempty"`
+	Networks map[string]network `json:"networks,omitempty"`
+	Secrets  object             `json:"secrets,omitempty"`
+	Configs  object             `json:"configs,omitempty"`
+}
+
+type network struct {
+	Internal bool `json:"internal"`
 }
 
 type service struct {
@@ -92,8 +98,20 @@ type service struct {
 	Networks map[string]struct {
 		Aliases []string `json:"aliases"`
 	} `json:"networks"`
-	NetworkMode string `json:"network_mode"`
-	DependsOn   object `json:"depends_on"`
+	NetworkMode string  `json:"network_mode"`
+	DependsOn   object  `json:"depends_on"`
+	Labels      object  `json:"labels"`
+	Deploy      object  `json:"deploy"`
+	Volumes     []mount `json:"volumes"`
+
+	// These can give the service power over the engine's host.
+	VolumesFrom  []string          `json:"volumes_from"`
+	PID          string            `json:"pid"`
+	IPC          string            `json:"ipc"`
+	Privileged   bool              `json:"privileged"`
+	Devices      []json.RawMessage `json:"devices"`
+	UseAPISocket bool              `json:"use_api_socket"`
+	Provider     object            `json:"provider"`
 }
 
 // Load reads a Compose file.
@@ -172,41 +190,4 @@ func tcpPorts(written []string) (ports []int) {
 		}
 	}
 	return ports
-}
-
-// isolate returns a Compose file with the wanted services and those that they
-// depend on, other than those to skip. It has nothing that could clash with the
-// user's own project, or that `down --volumes` could take from it: no published
-// port, and no fixed name of a container, network or volume.
-func (f *File) isolate(wanted, skip []string) ([]byte, error) {
-	out := rawFile{Services: map[string]object{}, Volumes: map[string]object{}, Secrets: f.raw.Secrets, Configs: f.raw.Configs}
-	for queue := slices.Clone(wanted); len(queue) > 0; queue = queue[1:] {
-		name := queue[0]
-		if out.Services[name] != nil || f.raw.Services[name] == nil {
-			continue
-		}
-		needs := maps.Clone(f.services[name].DependsOn)
-		maps.DeleteFunc(needs, func(need string, _ json.RawMessage) bool { return slices.Contains(skip, need) })
-		queue = append(queue, slices.Collect(maps.Keys(needs))...)
-
-		s := maps.Clone(f.raw.Services[name])
-		for _, key := range []string{"ports", "container_name", "networks", "profiles", "depends_on"} {
-			delete(s, key)
-		}
-		var err error
-		if len(needs) > 0 {
-			s["depends_on"], err = json.Marshal(needs)
-		}
-		if f.services[name].NetworkMode == "" && err == nil {
-			s["networks"], err = json.Marshal(map[string]map[string][]string{"default": {"aliases": append(f.Aliases(name), name)}})
-		}
-		if err != nil {
-			return nil, err
-		}
-		out.Services[name] = s
-	}
-	for name := range f.raw.Volumes {
-		out.Volumes[name] = object{} // new and empty, even if the user's is external
-	}
-	return json.Marshal(out)
 }

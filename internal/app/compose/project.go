@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/node/spawn"
 	"github.com/sonde/sonde/internal/text"
 )
@@ -52,21 +53,53 @@ func NewProject(ctx context.Context) (*Project, error) {
 // Network returns the name of the network that the services are on.
 func (p *Project) Network() string { return p.name + "_default" }
 
-// Up starts the wanted services of the file and those that they depend on, other
-// than those to skip. It returns when they run and are healthy, or have completed if
-// they run once.
-func (p *Project) Up(ctx context.Context, f *File, wanted, skip []string) error {
-	isolated, err := f.isolate(wanted, skip)
+// Create creates the project's network and containers, with copies of the files and
+// folders that they mount. It starts none.
+func (p *Project) Create(ctx context.Context, f *File, options Options, engine node.Engine) error {
+	isolated, err := f.isolate(options, func(sources []string) (map[string]string, error) {
+		return copyMounts(ctx, engine, sources)
+	})
 	if err != nil {
 		return err
 	}
 	// The file holds the services' passwords, so only this user may read it.
-	path := filepath.Join(p.record.dir, "compose.json")
-	if err := os.WriteFile(path, isolated, 0o600); err != nil {
+	if err := os.WriteFile(p.filePath(), isolated, 0o600); err != nil {
 		return err
 	}
-	defer os.Remove(path)
-	file := []string{"--project-directory", f.dir, "--file", path}
+	return p.run(ctx, slices.Concat(p.fileFlags(f), []string{"up", "--no-start", "--quiet-pull"})...)
+}
+
+func copyMounts(ctx context.Context, engine node.Engine, sources []string) (map[string]string, error) {
+	if len(sources) == 0 {
+		return nil, nil
+	}
+	var paths []string
+	for _, source := range sources {
+		paths = append(paths, unescape(source))
+	}
+	byPath, err := engine.Copy(ctx, paths)
+	if err != nil {
+		return nil, text.Hint(err, "services get copies of their bind mounts, so that they cannot change your files; "+
+			"mount less, or run the service yourself and name it with --dependency NAME=HOST:PORT")
+	}
+	copies := map[string]string{}
+	for _, source := range sources {
+		copies[source] = byPath[unescape(source)]
+	}
+	return copies, nil
+}
+
+func (p *Project) filePath() string { return filepath.Join(p.record.dir, "compose.json") }
+
+func (p *Project) fileFlags(f *File) []string {
+	return []string{"--project-directory", f.dir, "--file", p.filePath()}
+}
+
+// Up starts the wanted services, which Create has created, and those that they depend
+// on. It returns when they run and are healthy, or have completed if they run once.
+func (p *Project) Up(ctx context.Context, f *File, wanted []string) (err error) {
+	defer os.Remove(p.filePath())
+	file := p.fileFlags(f)
 	// up --wait fails for a service that completes, unless another one waits for that.
 	var started map[string]Container
 	if servers := slices.DeleteFunc(slices.Clone(wanted), f.RunsOnce); len(servers) > 0 {
@@ -79,7 +112,7 @@ func (p *Project) Up(ctx context.Context, f *File, wanted, skip []string) error 
 		}
 	}
 	for _, name := range wanted {
-		if _, ran := started[name]; !ran {
+		if started[name].StartedAt.IsZero() {
 			if err := p.run(ctx, append(file, "run", "--rm", "-T", name)...); err != nil {
 				return fmt.Errorf("service %s did not complete: %w", name, err)
 			}

@@ -22,7 +22,8 @@ const Help = `Where the app runs:
   --local      every container's own command and args, on this host
 
 Sonde never falls back from one to another, because a command written for a
-container can do harm on a host.
+container can do harm on a host. Pods from images reach only each other and what
+--dependency names, unless --allow-network is given.
 
 A workload of the input whose Service the app names is a dependency, and is
 started first. With -- CMD…, --local or --network, ask for it with --with.`
@@ -111,7 +112,10 @@ func (f *Flags) mode(cmd *cobra.Command, command []string) (plan.Mode, error) {
 		}
 		return nil
 	}
+	d := f.dependencies
+	usesEngine := mode == plan.Images || d.compose != "" || len(d.with) > 0 && !f.local
 	return mode, errors.Join(
+		only(usesEngine, "to images and to Compose services", "allow-privileged", "allow-network"),
 		only(mode == plan.Images, "to images, and not with --local, --attach or -- CMD…", append(f.image.names(), "image")...),
 		only(mode == plan.Images || mode == plan.Local, "to images and to --local", "skip"),
 		only(mode != plan.Attached, "to an app that Sonde starts, and not with --attach", f.dependencies.names()...),

@@ -24,7 +24,8 @@ import (
 type imageFlags struct {
 	volumes, hosts, ports []string
 	network, platform     string
-	allowPrivileged       bool
+	// These also apply to the dependencies of an app on the host.
+	allowPrivileged, allowNetwork bool
 }
 
 func (f *imageFlags) add(set *pflag.FlagSet) {
@@ -34,10 +35,11 @@ func (f *imageFlags) add(set *pflag.FlagSet) {
 	set.StringArrayVar(&f.ports, "publish", nil, "publish a port of the pod on this machine, as `[[IP:]HOSTPORT:]PORT` (repeatable)")
 	set.StringVar(&f.platform, "platform", "", "pull and run the images for this `platform`, such as linux/amd64 (default $DOCKER_DEFAULT_PLATFORM)")
 	set.BoolVar(&f.allowPrivileged, "allow-privileged", false, "let the pod have hostPath, privileged, further capabilities, unsafe sysctls and the host's namespaces")
+	set.BoolVar(&f.allowNetwork, "allow-network", false, "let pods and Compose services reach the network outside the run")
 }
 
 func (*imageFlags) names() []string {
-	return []string{"volume", "network", "add-host", "publish", "platform", "allow-privileged"}
+	return []string{"volume", "network", "add-host", "publish", "platform"}
 }
 
 func (f *imageFlags) open(ctx context.Context, streams *cli.Streams, note func(string)) (node.Node, error) {
@@ -54,7 +56,9 @@ func (f *imageFlags) open(ctx context.Context, streams *cli.Streams, note func(s
 }
 
 func (f *imageFlags) options() (docker.Options, error) {
-	options := docker.Options{Volumes: map[string]string{}, Network: f.network, AllowPrivileged: f.allowPrivileged}
+	options := docker.Options{
+		Volumes: map[string]string{}, Network: f.network, AllowPrivileged: f.allowPrivileged, AllowNetwork: f.allowNetwork,
+	}
 	var errs []error
 	check := func(flag, value, example string, err error) {
 		if err != nil {

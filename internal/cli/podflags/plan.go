@@ -71,6 +71,7 @@ func (f *Flags) options(cmd *cobra.Command, command []string) (plan.Options, err
 		Container: f.container, Skip: f.skipped, Images: f.images, Ports: f.ports, Volumes: slices.Sorted(maps.Keys(image.Volumes)),
 		AllowHosts: f.allowHosts, Gates: f.gates, Overrides: overrides,
 		With: f.dependencies.with, Without: f.dependencies.without, External: f.dependencies.external, JoinsNetwork: image.Network != "",
+		AllowNetwork: image.AllowNetwork,
 	}
 	for _, host := range image.Hosts {
 		options.AddedHosts = append(options.AddedHosts, host.Name)
@@ -97,6 +98,9 @@ func (f *Flags) plan(ctx context.Context, in *source.Input, files []string, opti
 	}
 	if err != nil {
 		return nil, err
+	}
+	if len(options.AddedHosts) > 0 && !options.AllowNetwork && !options.JoinsNetwork {
+		streams.Note("the addresses of --add-host are outside the run; to reach one, use --dependency NAME=HOST:PORT, or add --allow-network")
 	}
 	if f.together && len(p.Specs) > 1 && len(f.image.ports) > 0 {
 		return nil, text.Hint(fmt.Errorf("--publish needs a single pod, but %d would run", len(p.Specs)),

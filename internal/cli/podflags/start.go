@@ -63,7 +63,10 @@ func (r *Run) openEngine(ctx context.Context, notes *notes) (node.Node, error) {
 }
 
 func (r *Run) startDependencies(ctx context.Context, a *app.App, n node.Node, notes *notes) error {
-	options := app.Options{Plan: r.Plan, Node: n, Compose: r.compose, Note: notes.note, Warn: notes.warn}
+	options := app.Options{
+		Plan: r.Plan, Node: n, Compose: r.compose, Note: notes.note, Warn: notes.warn,
+		AllowPrivileged: r.flags.image.allowPrivileged, AllowNetwork: r.flags.image.allowNetwork,
+	}
 	engine := n
 	needsEngine := slices.ContainsFunc(r.Dependencies, func(d *plan.Dependency) bool {
 		return d.Kind == plan.Composed || d.Spec != nil && d.Spec.Dependency && !r.flags.local

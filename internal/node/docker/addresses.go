@@ -37,7 +37,8 @@ func (n *Node) findServiceAddresses(ctx context.Context) error {
 		return n.failure(err, "inspect network %q", n.options.networkMode())
 	}
 	n.addresses.taken, n.addresses.used = map[netip.Addr]bool{n.ip: true}, map[netip.Addr]bool{}
-	for _, config := range found.Network.IPAM.Config {
+	n.subnets = found.Network.IPAM.Config
+	for _, config := range n.subnets {
 		if n.addresses.taken[config.Gateway] = true; n.ip.Is4() && config.Subnet.Contains(n.ip) {
 			n.addresses.subnet = netip.PrefixFrom(n.ip, config.Subnet.Bits())
 		}

@@ -3,6 +3,7 @@ package docker
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"path"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	"github.com/moby/moby/api/types/network"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/podspec"
 )
 
@@ -37,6 +39,9 @@ func pauseConfig(pod *corev1.Pod, options Options, serviceHosts []Host) (*contai
 	}
 	for _, sysctl := range podSecurity(&pod.Spec).Sysctls {
 		host.Sysctls[sysctlName(sysctl.Name)] = sysctl.Value
+	}
+	if options.Network != "" && !options.AllowNetwork {
+		host.DNS = []netip.Addr{netip.MustParseAddr(node.NoDNS)}
 	}
 	host.ExtraHosts = extraHosts(pod, options.Hosts, serviceHosts)
 	for _, p := range options.Ports {

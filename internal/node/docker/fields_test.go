@@ -105,7 +105,7 @@ var fieldTables = []fieldTable{
 // effect returns the settings that the pod gets in an engine, and the list of ignored fields.
 func (table fieldTable) effect(t *testing.T, field string) (settings string, ignored []string) {
 	spec := specOf(t, strings.Replace(table.pod, "FIELD", field, 1), strings.Replace(table.container, "FIELD", field, 1))
-	r, c := newReview(spec, Options{AllowPrivileged: true}), podspec.Containers(&spec.Pod.Spec)[0]
+	r, c := newReview(spec, Options{AllowPrivileged: true, AllowNetwork: true}), podspec.Containers(&spec.Pod.Spec)[0]
 	invocation, _ := spec.Invocation(c, "192.0.2.1")
 	pause, pauseHost := pauseConfig(spec.Pod, Options{}, nil)
 	config, host := containerConfig(&spec.Pod.Spec, c, invocation, image{}, "pause")

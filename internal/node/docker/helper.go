@@ -19,7 +19,7 @@ const (
 	helperStopped = "the engine is shutting down, or one of Sonde's containers was stopped"
 )
 
-var helperRoles = map[wire.Role]role{wire.Node: roleNode, wire.Pause: rolePause, wire.Watcher: roleWatcher}
+var helperRoles = map[wire.Role]role{wire.Node: roleNode, wire.Pause: rolePause, wire.Watcher: roleWatcher, wire.Copier: roleLoader}
 
 // A helper is a container that runs the agent.
 type helper struct {

@@ -9,7 +9,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -61,30 +60,6 @@ func (n *Node) checkNetwork(ctx context.Context) error {
 	return text.Hint(fmt.Errorf("--network: the engine has no network %q that a pod can join", n.options.Network), "it has %s", text.QuotedList(names))
 }
 
-// Join implements [node.Engine].
-func (n *Node) Join(ctx context.Context, name string) (leave func() error, err error) {
-	if err := n.start(ctx); err != nil {
-		return nil, err
-	}
-	if container.NetworkMode(name) == n.options.networkMode() {
-		return func() error { return nil }, nil
-	}
-	ctx, cancel := n.uninterrupted()
-	defer cancel()
-	if _, err := n.engine.NetworkConnect(ctx, name, client.NetworkConnectOptions{Container: n.helper.id}); err != nil {
-		return nil, n.failure(err, "join network %q", name)
-	}
-	return sync.OnceValue(func() error {
-		ctx, cancel := n.uninterrupted()
-		defer cancel()
-		_, err := n.engine.NetworkDisconnect(ctx, name, client.NetworkDisconnectOptions{Container: n.helper.id, Force: true})
-		if unlessGone(err) == nil || n.alive.Err() != nil {
-			return nil
-		}
-		return n.failure(err, "leave network %q", name)
-	}), nil
-}
-
 // addressOf returns the IP address of a container that is on one network.
 func (g *group) addressOf(ctx context.Context, id string) (netip.Addr, error) {
 	found, err := g.node.engine.ContainerInspect(ctx, id, client.ContainerInspectOptions{})
@@ -116,6 +91,11 @@ func (s *Sandbox) startNetwork(ctx context.Context) error {
 		if err := s.node.addresses.checkPod(s.ip); err != nil {
 			return err
 		}
+		if !s.options.AllowNetwork {
+			if err := s.isolate(); err != nil {
+				return err
+			}
+		}
 		if reaches(ctx, s.node.helper, s.ip) {
 			s.prober = s.node.helper
 		} else if ctx.Err() == nil {
@@ -140,7 +120,7 @@ func (s *Sandbox) startPause() (err error) {
 		pod.Spec.Subdomain = "" // so that a Service can have the pod's full name
 	}
 	config, host := pauseConfig(&pod, s.options, serviceHosts)
-	if s.services != nil {
+	if s.services != nil || !s.options.AllowNetwork {
 		host.CapAdd = []string{"NET_ADMIN"} // for the routes, in the pod's own network namespace
 	}
 	s.pause, err = s.runHelper(wire.Pause, config, host)

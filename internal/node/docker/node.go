@@ -9,6 +9,7 @@
 //   - A pause helper holds the namespaces of one pod.
 //   - A watcher shares the PID namespace of one instance, to see and signal its
 //     processes. It is started when first needed.
+//   - A copier copies the user's files into a volume, and then ends.
 //
 // No helper is privileged or in a namespace of the host, unless its pod is.
 package docker
@@ -25,6 +26,7 @@ import (
 	"sync/atomic"
 
 	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/network"
 
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/node/docker/agent/wire"
@@ -41,6 +43,7 @@ type Node struct {
 	engine              *engine // set by connection
 	helper              *helper // set by startup, as is ip
 	ip                  netip.Addr
+	subnets             []network.IPAMConfig // of the pods' network; set by startup
 
 	// reachable ends when the engine is found not to answer.
 	reachable context.Context
@@ -52,6 +55,9 @@ type Node struct {
 	lastSerial atomic.Int32
 	// pulling lets one image be pulled at a time, so that pods that start together pull it once.
 	pulling chan struct{}
+
+	peersMu sync.Mutex // guards peers, and keeps the changes to their rules in order
+	peers   map[*Sandbox]bool
 
 	mu        sync.Mutex // guards the rest
 	noted     map[string]bool
@@ -71,7 +77,7 @@ func NewNode(ctx context.Context, options Options) (*Node, error) {
 	}
 	n := &Node{
 		options: options, run: strings.ToLower(rand.Text()[:10]), pulling: make(chan struct{}, 1),
-		noted: map[string]bool{}, sandboxes: map[netip.Addr]*Sandbox{},
+		noted: map[string]bool{}, sandboxes: map[netip.Addr]*Sandbox{}, peers: map[*Sandbox]bool{},
 	}
 	n.init(context.WithoutCancel(ctx), n, "")
 	n.reachable, n.giveUp = context.WithCancel(context.WithoutCancel(ctx))

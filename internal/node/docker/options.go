@@ -23,6 +23,8 @@ type Options struct {
 	Platform *Platform
 	// AllowPrivileged allows the settings that give a pod power over the engine's host.
 	AllowPrivileged bool
+	// AllowNetwork lets pods reach the network outside the run.
+	AllowNetwork bool
 
 	// Note gets each message about what is ignored or differs from a cluster, once.
 	Note func(string)

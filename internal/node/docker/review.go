@@ -57,6 +57,10 @@ func (r *review) pod(pod *corev1.PodSpec) {
 	r.privilege(pod.HostNetwork, root.Key("hostNetwork"), "hostNetwork")
 	r.privilege(pod.HostPID, root.Key("hostPID"), "hostPID")
 	r.privilege(pod.HostIPC, root.Key("hostIPC"), "hostIPC")
+	if pod.HostNetwork && !r.options.AllowNetwork {
+		r.fail(root.Key("hostNetwork"), "if it may reach that, pass --allow-network",
+			"hostNetwork lets the pod reach all that the engine's host reaches")
+	}
 	if pod.HostNetwork && (r.options.Network != "" || len(r.options.Ports) > 0) {
 		r.fail(root.Key("hostNetwork"), "leave out --network and --publish", "a pod with hostNetwork has no network of its own")
 	}

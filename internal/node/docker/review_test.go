@@ -51,11 +51,11 @@ func TestPrivilegesNeedTheFlag(t *testing.T) {
 		{"volumes: [{name: v, hostPath: {path: /srv}}]", mounted, `volume "v" is the path /srv`},
 	} {
 		spec := specOf(t, test.pod, test.container)
-		errs := newReview(spec, Options{}).errors
+		errs := newReview(spec, Options{AllowNetwork: true}).errors
 		if len(errs) != 1 || !strings.Contains(errs[0].Error(), test.want) || !strings.Contains(text.HintOf(errs[0]), "--allow-privileged") {
 			t.Errorf("%s%s: %v, want %q and the flag", test.pod, test.container, errs, test.want)
 		}
-		if errs := newReview(spec, Options{AllowPrivileged: true}).errors; len(errs) > 0 {
+		if errs := newReview(spec, Options{AllowPrivileged: true, AllowNetwork: true}).errors; len(errs) > 0 {
 			t.Errorf("%s%s: %v in spite of the flag", test.pod, test.container, errs)
 		}
 	}
@@ -101,7 +101,8 @@ func TestOtherFaults(t *testing.T) {
 		{"initContainers: [{name: init, image: '${IMAGE}'}]", "", Options{}, `"${IMAGE}" is not the name of an image`},
 		{"securityContext: {sysctls: [{name: vm.max_map_count, value: '1'}]}", "", Options{AllowPrivileged: true}, "every kubelet refuses"},
 		{"hostIPC: true, securityContext: {sysctls: [{name: kernel.shm_rmid_forced, value: '1'}]}", "", Options{AllowPrivileged: true}, "every kubelet refuses"},
-		{"hostNetwork: true", "", Options{AllowPrivileged: true, Network: "n"}, "no network of its own"},
+		{"hostNetwork: true", "", Options{AllowPrivileged: true, AllowNetwork: true, Network: "n"}, "no network of its own"},
+		{"hostNetwork: true", "", Options{AllowPrivileged: true}, "all that the engine's host reaches"},
 	} {
 		errs := newReview(specOf(t, test.pod, test.container), test.options).errors
 		if len(errs) != 1 || !strings.Contains(errs[0].Error(), test.want) || text.HintOf(errs[0]) == "" {

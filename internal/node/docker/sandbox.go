@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/podspec"
@@ -26,9 +27,10 @@ type Sandbox struct {
 	loader  string
 	pause   *helper
 	// prober opens the connections to this pod: the node helper, or else the pause helper.
-	prober    *helper
-	ip        netip.Addr
-	closeOnce func() error
+	prober       *helper
+	ip           netip.Addr
+	closeOnce    func() error
+	triedOutside atomic.Bool
 
 	mu        sync.Mutex
 	instances map[string]*instance // the latest, by container
@@ -101,6 +103,8 @@ func (s *Sandbox) Close() error { return s.closeOnce() }
 
 func (s *Sandbox) close() error {
 	s.node.forget(s)
+	s.node.removePeer(s)
+	s.TriedOutside() // while the pause helper can still tell
 	s.stop(errors.New("the pod has been removed"))
 	if s.pause != nil {
 		defer s.pause.Close()

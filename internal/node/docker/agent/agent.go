@@ -12,6 +12,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +27,7 @@ import (
 	"github.com/sonde/sonde/probe"
 )
 
-// answerLimit is how long the agent may take for any operation but a dial.
+// answerLimit is how long the agent may take for any operation but a dial or a copy.
 const answerLimit = 30 * time.Second
 
 // An Agent is Sonde's end of one running agent. It is safe for concurrent use.
@@ -84,4 +85,12 @@ func (a *Agent) Ping() error { return a.do(wire.Request{Op: wire.Ping}) }
 func (a *Agent) Listeners() ([]proc.Listener, error) {
 	reply, err := a.call(wire.Request{Op: wire.Sockets})
 	return proc.ParseListeners(reply.Sockets), err
+}
+
+// Copy copies a file or folder in a [wire.Copier], unless its size is past the limit.
+func (a *Agent) Copy(ctx context.Context, name string, limit int64) (size int64, err error) {
+	stream := a.session.Open(wire.Request{Op: wire.Copy, Name: name, Limit: limit})
+	defer stream.Close()
+	reply, err := stream.AwaitReply(ctx)
+	return reply.Size, cmp.Or(err, reply.Error.Err())
 }

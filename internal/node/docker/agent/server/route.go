@@ -10,15 +10,7 @@ import (
 	"syscall"
 )
 
-// A routeRequest is an rtnetlink(7) message with two attributes of four bytes.
-type routeRequest struct {
-	syscall.NlMsghdr
-	syscall.RtMsg
-	DestinationAttr syscall.RtAttr
-	Destination     [4]byte
-	NextHopAttr     syscall.RtAttr
-	NextHop         [4]byte
-}
+const loopbackIndex = 1
 
 // addRoute does what `ip route replace TO via GATEWAY` does, in the agent's own
 // network namespace. With no gateway it does `ip route replace local TO dev lo`,
@@ -27,33 +19,44 @@ func addRoute(to, gateway netip.Addr) error {
 	if !to.Is4() || gateway.Is6() {
 		return errors.New("a route needs IPv4 addresses")
 	}
-	const attrSize, loopbackIndex = syscall.SizeofRtAttr + 4, 1
-	r := routeRequest{
-		NlMsghdr: syscall.NlMsghdr{
-			Type:  syscall.RTM_NEWROUTE,
-			Flags: syscall.NLM_F_REQUEST | syscall.NLM_F_ACK | syscall.NLM_F_CREATE | syscall.NLM_F_REPLACE,
-		},
-		RtMsg:           syscall.RtMsg{Family: syscall.AF_INET, Dst_len: 32, Protocol: syscall.RTPROT_STATIC},
-		DestinationAttr: syscall.RtAttr{Len: attrSize, Type: syscall.RTA_DST}, Destination: to.As4(),
-	}
+	route := syscall.RtMsg{Family: syscall.AF_INET, Dst_len: 32, Protocol: syscall.RTPROT_STATIC}
+	nextHop := attribute(syscall.RTA_OIF, uint32(loopbackIndex))
+	route.Table, route.Type, route.Scope = syscall.RT_TABLE_LOCAL, syscall.RTN_LOCAL, syscall.RT_SCOPE_HOST
 	if gateway.IsValid() {
-		r.Table, r.RtMsg.Type = syscall.RT_TABLE_MAIN, syscall.RTN_UNICAST
-		r.NextHopAttr, r.NextHop = syscall.RtAttr{Len: attrSize, Type: syscall.RTA_GATEWAY}, gateway.As4()
-	} else {
-		r.Table, r.RtMsg.Type, r.Scope = syscall.RT_TABLE_LOCAL, syscall.RTN_LOCAL, syscall.RT_SCOPE_HOST
-		r.NextHopAttr = syscall.RtAttr{Len: attrSize, Type: syscall.RTA_OIF}
-		binary.NativeEndian.PutUint32(r.NextHop[:], loopbackIndex)
+		nextHop = attribute(syscall.RTA_GATEWAY, gateway.AsSlice())
+		route.Table, route.Type, route.Scope = syscall.RT_TABLE_MAIN, syscall.RTN_UNICAST, syscall.RT_SCOPE_UNIVERSE
 	}
-	r.Len = uint32(binary.Size(r))
-	message, err := binary.Append(nil, binary.NativeEndian, r)
+	return netlink(syscall.RTM_NEWROUTE, syscall.NLM_F_CREATE|syscall.NLM_F_REPLACE, route,
+		attribute(syscall.RTA_DST, to.AsSlice()), nextHop)
+}
+
+// attribute encodes one attribute of an rtnetlink(7) message.
+func attribute[T uint8 | uint32 | [2]uint16 | []byte](kind uint16, value T) []byte {
+	header := syscall.RtAttr{Len: uint16(syscall.SizeofRtAttr + binary.Size(value)), Type: kind}
+	// These fail only for a type that has no fixed size.
+	encoded, _ := binary.Append(nil, binary.NativeEndian, header)
+	encoded, _ = binary.Append(encoded, binary.NativeEndian, value)
+	return append(encoded, make([]byte, -len(encoded)&(syscall.RTA_ALIGNTO-1))...)
+}
+
+// netlink sends one request about a route or a rule to the kernel, and returns the
+// error in its answer. The header of a rule has the same layout as that of a route.
+func netlink(kind, flags uint16, header syscall.RtMsg, attributes ...[]byte) error {
+	message, err := binary.Append(nil, binary.NativeEndian, struct {
+		syscall.NlMsghdr
+		syscall.RtMsg
+	}{syscall.NlMsghdr{Type: kind, Flags: syscall.NLM_F_REQUEST | syscall.NLM_F_ACK | flags}, header})
 	if err != nil {
 		return err
 	}
-	return os.NewSyscallError("netlink", netlink(message))
+	for _, a := range attributes {
+		message = append(message, a...)
+	}
+	binary.NativeEndian.PutUint32(message, uint32(len(message)))
+	return os.NewSyscallError("netlink", exchange(message))
 }
 
-// netlink sends one request to the kernel, and returns the error in its answer.
-func netlink(message []byte) error {
+func exchange(message []byte) error {
 	fd, err := syscall.Socket(syscall.AF_NETLINK, syscall.SOCK_RAW|syscall.SOCK_CLOEXEC, syscall.NETLINK_ROUTE)
 	if err != nil {
 		return err

@@ -23,7 +23,8 @@ import (
 // allowed lists the operations of each role.
 var allowed = map[wire.Role][]wire.Op{
 	wire.Node:    {wire.Ping, wire.Dial, wire.OpenPort, wire.SetBackend, wire.SetFault, wire.ClosePort},
-	wire.Pause:   {wire.Ping, wire.Dial, wire.Sockets, wire.AddRoute},
+	wire.Pause:   {wire.Ping, wire.Dial, wire.Sockets, wire.AddRoute, wire.Isolate, wire.Allow, wire.Disallow, wire.Refused},
+	wire.Copier:  {wire.Ping, wire.Copy},
 	wire.Watcher: {wire.Ping, wire.PIDs, wire.Processes, wire.Descriptors, wire.Signal, wire.OpenPipe, wire.DrainPipe, wire.ClosePipe},
 }
 
@@ -58,6 +59,16 @@ func (s *server) handle(r wire.Request, stream *wire.Stream) {
 		reply.Sockets, err = sockets()
 	case r.Op == wire.AddRoute:
 		err = addRoute(r.Address.Addr(), r.Gateway)
+	case r.Op == wire.Isolate:
+		err = isolate(r.Address.Addr(), r.Isolation)
+	case r.Op == wire.Allow:
+		err = allow(r.Subnet, syscall.RTM_NEWRULE)
+	case r.Op == wire.Disallow:
+		err = allow(r.Subnet, syscall.RTM_DELRULE)
+	case r.Op == wire.Refused:
+		reply.Refused, err = refusedAny()
+	case r.Op == wire.Copy:
+		reply.Size, err = copySource(r.Name, r.Limit)
 	case r.Op == wire.OpenPort:
 		err = s.openPort(r.Address)
 	case r.Op == wire.SetBackend, r.Op == wire.SetFault, r.Op == wire.ClosePort:

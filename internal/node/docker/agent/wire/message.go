@@ -26,6 +26,14 @@ const (
 	Pause Role = "pause"
 	// Watcher is in the PID namespace of one container.
 	Watcher Role = "watcher"
+	// Copier has some of the user's files below CopyFrom, read-only, and a volume at CopyTo.
+	Copier Role = "copier"
+)
+
+// The folders of a Copier.
+const (
+	CopyFrom = "/from"
+	CopyTo   = "/to"
 )
 
 // RoleVariable gives the agent its role. An argument would show in the app's
@@ -42,6 +50,17 @@ const (
 	Dial Op = "dial"
 	// Sockets returns the kernel's tables of TCP sockets.
 	Sockets Op = "sockets"
+
+	// Isolate leaves the pod, whose IP is that of Address, no way out but those in Isolation.
+	Isolate Op = "isolate"
+	// Allow lets an isolated pod reach Subnet, and Disallow undoes that.
+	Allow    Op = "allow"
+	Disallow Op = "disallow"
+	// Refused tells whether the isolation has stopped a connection or a DNS query.
+	Refused Op = "refused"
+
+	// Copy copies Name from CopyFrom to CopyTo, unless it is larger than Limit. It returns the size.
+	Copy Op = "copy"
 
 	// AddRoute sends packets for the IP of Address through Gateway.
 	AddRoute Op = "addRoute"
@@ -83,8 +102,22 @@ type Request struct {
 	ThroughSonde bool           `json:",omitzero"`
 	Fault        proxy.Fault    `json:",omitzero"`
 	Filter       Filter         `json:",omitzero"`
+	Isolation    Isolation      `json:",omitzero"`
+	Subnet       netip.Prefix   `json:",omitzero"`
+	Name         string         `json:",omitzero"`
+	Limit        int64          `json:",omitzero"`
 	// Signal is Linux's number.
 	PID, FD, Signal, Pipe int `json:",omitzero"`
+}
+
+// An Isolation holds the details of a pod's isolation.
+type Isolation struct {
+	// Published are the pod's TCP ports that answer any client.
+	Published []uint16 `json:",omitzero"`
+	// Gateways are the addresses of the engine's host. They stay closed if their subnet is allowed.
+	Gateways []netip.Addr `json:",omitzero"`
+	// GatewayDNS opens port 53 of the gateways, where Podman answers for the names of containers.
+	GatewayDNS bool `json:",omitzero"`
 }
 
 // A Filter selects processes. The agent's own is never selected.
@@ -109,6 +142,8 @@ type Reply struct {
 	Descriptors []Descriptor   `json:",omitzero"`
 	Pipe        int            `json:",omitzero"`
 	Ended       bool           `json:",omitzero"`
+	Refused     bool           `json:",omitzero"`
+	Size        int64          `json:",omitzero"`
 }
 
 // A Process is what the agent tells of one. Its environment stays in the container.
