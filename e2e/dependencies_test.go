@@ -127,7 +127,6 @@ spec:
 	t.Run("Compose", func(t *testing.T) {
 		t.Parallel()
 		testCompose(t, e)
-		testComposeCopies(t, e)
 	})
 	t.Run("LivenessAsksRedis", func(t *testing.T) {
 		t.Parallel()

@@ -46,6 +46,7 @@ var imageTests = map[string]func(*testing.T){
 	"isolated network":      testIsolatedNetwork,
 	"isolation":             testIsolation,
 	"pods reach each other": testPodsReachEachOther,
+	"Compose copies":        testComposeCopies,
 	"published port":        testPublishedPort,
 	"privileges":            testPrivileges,
 	"cannot start":          testCannotStart,

@@ -114,7 +114,8 @@ func TestAnAppThatNeedsAnOutsideHostIsNotBlamed(t *testing.T) {
 	}
 }
 
-func testComposeCopies(t *testing.T, e *engine) {
+func testComposeCopies(t *testing.T) {
+	e := theEngine(t)
 	outside := serveOutside(t, e, "198.51.100.11")
 	report := strings.ReplaceAll(tryOutside(outside.ip, "server="+outside.ip+":"+outside.port, "named=api:8000"), "$", "$$")
 	compose := tempFile(t, "compose.yaml", fmt.Sprintf(`

@@ -84,7 +84,8 @@ type rawFile struct {
 }
 
 type network struct {
-	Internal bool `json:"internal"`
+	Internal      bool              `json:"internal"`
+	DriverOptions map[string]string `json:"driver_opts"`
 }
 
 type service struct {

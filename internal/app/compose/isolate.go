@@ -63,7 +63,11 @@ func (f *File) isolate(options Options, copyAll copier) ([]byte, error) {
 	}
 	out := rawFile{
 		Services: map[string]object{}, Volumes: map[string]object{}, Secrets: f.raw.Secrets, Configs: f.raw.Configs,
-		Networks: map[string]network{"default": {Internal: !options.AllowNetwork}},
+	}
+	if !options.AllowNetwork {
+		// An internal network still leads to the engine's host, unless the host has no address on it.
+		noHostAddress := map[string]string{"com.docker.network.bridge.inhibit_ipv4": "true"}
+		out.Networks = map[string]network{"default": {Internal: true, DriverOptions: noHostAddress}}
 	}
 	for _, name := range names {
 		out.Services[name] = f.isolateService(name, options, copies)
