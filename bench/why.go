@@ -28,7 +28,8 @@ type whyRun struct {
 }
 
 func (l *lab) whyAtScale() error {
-	heading("sonde why -A, with %d failing workloads, against a mock API server (pods of %d KB)", failingWorkloads, len(benchPod(0, false))/1000)
+	heading("sonde why -A, with %d failing workloads, against a mock API server (pods of %d KB; each two have a Deployment, a Service and a budget)",
+		failingWorkloads, len(benchPod(0, false))/1000)
 	var runs []whyRun
 	for _, pods := range []int{1000, 10000} {
 		run, err := l.runWhy(pods)
@@ -38,7 +39,7 @@ func (l *lab) whyAtScale() error {
 		row(fmt.Sprint(pods, " pods"), "%.1f s, %.1f s of CPU, %.0f MiB, %d pages and %d other requests", run.wall.Seconds(), run.cpu.Seconds(), run.peakMiB, run.pages, run.others)
 		runs = append(runs, run)
 	}
-	l.target(runs[1].wall < 15*time.Second && runs[1].peakMiB < 500, "10,000 pods in under 15 s and 500 MiB")
+	l.target(runs[1].wall <= 5*time.Second && runs[1].peakMiB <= 250, "10,000 pods in at most 5 s and 250 MiB")
 	l.target(runs[1].others == runs[0].others, "healthy pods cost no request but the pages of their list")
 	return nil
 }
@@ -48,7 +49,12 @@ func (l *lab) runWhy(pods int) (run whyRun, err error) {
 	defer server.Close()
 	for i := range pods {
 		failing := i < 2*failingWorkloads
-		err = errors.Join(err, server.Add(benchPod(i, failing)), server.Add(benchEvent(i, "Normal", "Started", "Started container app")))
+		err = errors.Join(err, server.Add(benchPod(i, failing)), server.Add(benchEvent(i, "Normal", "Scheduled", "Successfully assigned")))
+		if i%2 == 0 {
+			for _, object := range benchWorkload(i, failing) {
+				err = errors.Join(err, server.Add(object))
+			}
+		}
 		if failing {
 			err = errors.Join(err, server.Add(benchEvent(i, "Normal", "Killing", "Container app failed liveness probe, will be restarted")),
 				server.Add(benchEvent(i, "Warning", "Unhealthy", `Liveness probe failed: dial tcp 10.0.0.1:8080: connect: connection refused`)))
@@ -88,6 +94,7 @@ func ago(seconds int) string {
 // benchPod has the size of a usual pod, of which the managed fields are a large part.
 func benchPod(i int, failing bool) string {
 	var env, managed []string
+	env = append(env, `{"name":"BIND","value":"0.0.0.0:8080"}`)
 	for n := range 30 {
 		env = append(env, fmt.Sprintf(`{"name":"SETTING_%d","value":"value-of-setting-%d-of-pod-%d"}`, n, n, i))
 		managed = append(managed, fmt.Sprintf(`"k:{\"name\":\"SETTING_%d\"}":{".":{},"f:name":{},"f:value":{}}`, n))
@@ -110,6 +117,27 @@ func benchPod(i int, failing bool) string {
 "livenessProbe":{"tcpSocket":{"port":"http"}},"readinessProbe":{"httpGet":{"path":"/ready","port":"http"}}}]},
 "status":{"phase":"Running","podIP":"10.0.0.1","conditions":[%[7]s],"containerStatuses":[{"name":"app",%[8]s}]}}`,
 		i, i/200, i/2, ago(3000), fields, strings.Join(env, ","), strings.Join(conditions, ","), state)
+}
+
+// benchWorkload returns the Deployment, the Service and the budget of a pod. Each is padded
+// to a usual size with the annotation that kubectl apply writes.
+func benchWorkload(i int, failing bool) []string {
+	meta := func(padding int) string {
+		return fmt.Sprintf(`"metadata":{"name":"app-%d","namespace":"team-%d","annotations":{"kubectl.kubernetes.io/last-applied-configuration":%q}}`,
+			i/2, i/200, strings.Repeat("x", padding))
+	}
+	labels, healthy := fmt.Sprintf(`{"app":"app-%d"}`, i/2), 2
+	if failing {
+		healthy = 0
+	}
+	return []string{
+		fmt.Sprintf(`{"apiVersion":"apps/v1","kind":"Deployment",%s,"spec":{"replicas":2,"template":{"metadata":{"labels":%s},
+"spec":{"containers":[{"name":"app","livenessProbe":{"tcpSocket":{"port":"http"}},"readinessProbe":{"tcpSocket":{"port":"http"}}}]}}},
+"status":{"replicas":2,"updatedReplicas":2,"conditions":[{"type":"Progressing","status":"True","reason":"NewReplicaSetAvailable"}]}}`, meta(7000), labels),
+		fmt.Sprintf(`{"kind":"Service",%s,"spec":{"selector":%s,"ports":[{"port":80,"targetPort":"http"}]}}`, meta(1000), labels),
+		fmt.Sprintf(`{"kind":"PodDisruptionBudget",%s,"spec":{"minAvailable":1,"selector":{"matchLabels":%s}},
+"status":{"currentHealthy":%d,"expectedPods":2,"disruptionsAllowed":%d}}`, meta(1000), labels, healthy, healthy/2),
+	}
 }
 
 func benchEvent(i int, kind, reason, message string) string {

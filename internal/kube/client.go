@@ -1,5 +1,5 @@
-// Package kube reads pods, their owners, events and logs from a live cluster or
-// from a saved list of its objects. It sends only GET requests, and never asks
+// Package kube reads pods and the objects around them from a live cluster, or
+// from a saved list. It sends only GET requests, and never asks
 // for a Secret.
 //
 // It is the only importer of client-go, and uses it only for the kubeconfig and
@@ -44,6 +44,9 @@ const (
 // A Config says which cluster to use, as kubectl's flags of the same names do.
 type Config struct {
 	Kubeconfig, Context string
+	// As and AsGroups are the user and the groups to impersonate.
+	As       string
+	AsGroups []string
 }
 
 // A Client reads one cluster. It is safe for concurrent use.
@@ -62,7 +65,9 @@ type Client struct {
 func NewClient(config Config) (*Client, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath, rules.MigrationRules = config.Kubeconfig, nil
-	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: config.Context})
+	overrides := &clientcmd.ConfigOverrides{CurrentContext: config.Context}
+	overrides.AuthInfo.Impersonate, overrides.AuthInfo.ImpersonateGroups = config.As, config.AsGroups
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)
 	c := &Client{}
 	err := c.configure(loader)
 	switch {

@@ -19,7 +19,7 @@ import (
 	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 )
 
-const dumpHint = "save one with: kubectl get pods,events,deploy,rs,sts,ds,jobs,cronjobs -o yaml"
+const dumpHint = "save one with: kubectl get pods,events,deploy,rs,sts,ds,jobs,cronjobs,svc,pdb,cm -o yaml"
 
 // ReadDumps returns the scope's part of the saved output of kubectl get, as YAML or JSON.
 // The path "-" is stdin. A dump that is damaged is an error, because a pod may be lost in it.
@@ -45,7 +45,7 @@ func ReadDumps(paths []string, stdin io.Reader, scope Scope) (*Snapshot, error) 
 		return seen[PodRef(pod)]
 	})
 	slices.Reverse(s.Pods)
-	if len(s.Pods) == 0 && len(s.Blocked()) == 0 {
+	if len(s.Pods) == 0 && len(s.events) == 0 {
 		return nil, text.Hint(errors.New("the input holds no pod with a status, so it is not from a cluster"),
 			"%s; for manifests, use sonde lint or sonde test", dumpHint)
 	}
@@ -53,7 +53,7 @@ func ReadDumps(paths []string, stdin io.Reader, scope Scope) (*Snapshot, error) 
 		s.EventsErr = text.Hint(errors.New("the input holds no events"), dumpHint)
 	}
 	s.Time = s.latestTime()
-	return s, s.narrow()
+	return s, s.checkScope()
 }
 
 func inDump(path string, err *yamldoc.Error) error {
@@ -130,6 +130,12 @@ func (s *Snapshot) addObject(object, list *yaml.Node) error {
 		}
 	case ref.BuiltIn():
 		s.controllers[ref], err = decodeController(appendJSON(nil, object))
+	case ref == ServiceRef(ref.Namespace, ref.Name):
+		err = decodeAndAdd(object, s.addService)
+	case ref == budgets.ref(ref.Namespace, ref.Name):
+		err = decodeAndAdd(object, s.addBudget)
+	case ref == configMaps.ref(ref.Namespace, ref.Name):
+		err = decodeAndAdd(object, s.addConfigMap)
 	}
 	if err != nil {
 		fault := damaged(object, "%s %q: %v", kind, ref.Name, err)
@@ -208,6 +214,11 @@ func (s *Snapshot) latestTime() (latest time.Time) {
 	for _, all := range s.events {
 		for _, e := range all {
 			see(e.Last)
+		}
+	}
+	for _, c := range s.controllers {
+		for _, condition := range c.Status.Conditions {
+			see(condition.LastTransitionTime.Time)
 		}
 	}
 	for _, pod := range s.Pods {

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,6 +20,8 @@ var (
 	pods         = resource{"", "Pod", "pods", "po"}
 	events       = resource{"", "Event", "events", "ev"}
 	services     = resource{"", "Service", "services", "svc"}
+	configMaps   = resource{"", "ConfigMap", "configmaps", "cm"}
+	budgets      = resource{"policy", "PodDisruptionBudget", "poddisruptionbudgets", "pdb"}
 	namespaces   = resource{"", "Namespace", "namespaces", "ns"}
 	deployments  = resource{"apps", "Deployment", "deployments", "deploy"}
 	replicaSets  = resource{"apps", "ReplicaSet", "replicasets", "rs"}
@@ -46,6 +49,17 @@ func refOf(apiVersion, kind, namespace, name string) Ref {
 
 // PodRef names a pod.
 func PodRef(pod metav1.Object) Ref { return pods.ref(pod.GetNamespace(), pod.GetName()) }
+
+// ServiceRef names a Service.
+func ServiceRef(namespace, name string) Ref { return services.ref(namespace, name) }
+
+// BudgetRef names a PodDisruptionBudget.
+func BudgetRef(budget metav1.Object) Ref { return budgets.ref(budget.GetNamespace(), budget.GetName()) }
+
+// Compare orders by namespace, name and kind.
+func (r Ref) Compare(other Ref) int {
+	return cmp.Or(cmp.Compare(r.Namespace, other.Namespace), cmp.Compare(r.Name, other.Name), cmp.Compare(r.Kind, other.Kind))
+}
 
 // String returns KIND/NAME, as kubectl takes it.
 func (r Ref) String() string { return strings.ToLower(r.Kind) + "/" + r.Name }
@@ -84,8 +98,8 @@ func controllerOf(object metav1.Object) (Ref, bool) {
 	return refOf(owner.APIVersion, owner.Kind, object.GetNamespace(), owner.Name), true
 }
 
-// A Target is a workload that the user named. Its kind is in the user's own
-// spelling, unless it is built in.
+// A Target is a workload, a Service or a budget that the user named. Its kind is in
+// the user's own spelling, unless it is built in.
 type Target struct{ Kind, Name string }
 
 // ParseTarget reads KIND/NAME. A built-in kind may be spelt in any way that
@@ -96,7 +110,7 @@ func ParseTarget(arg string) (Target, error) {
 	if len(validation.IsDNS1035Label(kind)) > 0 || len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return Target{}, text.Hint(fmt.Errorf("%q is not KIND/NAME", arg), "name a workload as in deploy/web or pod/web-0")
 	}
-	for _, w := range workloads {
+	for _, w := range append(slices.Clone(workloads), services, budgets) {
 		if slices.Contains([]string{strings.ToLower(w.kind), w.plural, w.short}, kind) && (group == "" || strings.TrimPrefix(group, "v1.") == w.group) {
 			return Target{w.kind, name}, nil
 		}

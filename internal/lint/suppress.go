@@ -5,12 +5,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/why"
 	"github.com/sonde/sonde/manifest"
 )
-
-// IgnoreAnnotation lists the rules to suppress, on an object or its pod
-// template. An entry is RULE, or CONTAINER/RULE for one container.
-const IgnoreAnnotation = "sonde/ignore"
 
 // A Suppression says why a finding does not count.
 type Suppression struct {
@@ -33,8 +31,7 @@ type ignoreList []string
 
 // with returns the list together with the workload's entries.
 func (list ignoreList) with(w *manifest.Workload) ignoreList {
-	written := w.Annotations[IgnoreAnnotation] + "," + w.Pod.Annotations[IgnoreAnnotation]
-	list = slices.Concat(list, strings.Fields(strings.ReplaceAll(written, ",", " ")))
+	list = slices.Concat(list, podspec.Ignored(w.Annotations), podspec.Ignored(w.Pod.Annotations))
 	slices.Sort(list)
 	return slices.Compact(list)
 }
@@ -46,8 +43,9 @@ func (list ignoreList) covers(f *Finding) bool {
 
 func (p *pod) checkIgnoreAnnotation() {
 	for _, entry := range (ignoreList{}).with(p.Workload) {
-		if _, err := RuleNamed(entry[strings.LastIndexByte(entry, '/')+1:]); err != nil {
-			p.report(unknownRule, nil, fmt.Sprintf("the annotation %s has no effect: %v", IgnoreAnnotation, err), RulesHint).subject = entry
+		name := entry[strings.LastIndexByte(entry, '/')+1:]
+		if _, err := RuleNamed(name); err != nil && !slices.Contains(why.Causes, why.Cause(name)) {
+			p.report(unknownRule, nil, fmt.Sprintf("the annotation %s has no effect: %v", podspec.IgnoreAnnotation, err), RulesHint).subject = entry
 		}
 	}
 }
@@ -57,7 +55,7 @@ func (l *linter) suppression(f *Finding, ignored ignoreList) *Suppression {
 		if f.Severity < Error || !l.Policy.ForbidIgnoringErrors {
 			return &Suppression{By: ByAnnotation}
 		}
-		f.Hint += "; the policy does not let " + IgnoreAnnotation + " suppress an error"
+		f.Hint += "; the policy does not let " + podspec.IgnoreAnnotation + " suppress an error"
 	}
 	var expired *Exception
 	for i := range l.Policy.Exceptions {

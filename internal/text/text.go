@@ -83,6 +83,14 @@ func List(items []string) string {
 	return strings.Join(items, "")
 }
 
+// ShortList is List for at most limit items, and a count of the rest.
+func ShortList(items []string, limit int) string {
+	if more := len(items) - limit; more > 0 {
+		items = append(items[:limit:limit], fmt.Sprint(more, " more"))
+	}
+	return List(items)
+}
+
 // QuotedList is List with each item in quotes.
 func QuotedList(items []string) string {
 	quoted := make([]string, len(items))

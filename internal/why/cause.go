@@ -37,6 +37,8 @@ func (a *analysis) conclude() {
 		seen = r.failure
 	}
 	switch {
+	case p.effect == flaps:
+		a.flaps()
 	case a.repeat != nil && a.repeat.finding.Mismatch:
 		a.set(ProtocolMismatch, a.repeat.finding.Cause, a.repeat.finding.Hint)
 	case p.effect == mayKill && (a.repeat == nil || !a.repeat.showsFault()):
@@ -56,6 +58,18 @@ func (a *analysis) conclude() {
 	}
 }
 
+func (a *analysis) flaps() {
+	const hint = "each change moves its traffic to the other pods; check its log for what comes and goes, such as load or a dependency"
+	switch p := a.probe; p.symptom {
+	case timedOut:
+		a.set(Flapping, "at times the app does not answer within "+text.Seconds(a.container.check(p.kind).Timeout), hint)
+	case badStatus:
+		a.set(Flapping, fmt.Sprintf("at times the app answers with status %d", p.status), hint)
+	default:
+		a.set(Flapping, "its readiness probe fails at times", hint)
+	}
+}
+
 // set states what the probe does to the container, and then why.
 func (a *analysis) set(cause Cause, why, hint string, args ...any) {
 	if len(args) > 0 {
@@ -71,6 +85,8 @@ func (a *analysis) effect() string {
 		return fmt.Sprintf("its %s probe kills it after %s", p.kind, age(p.lasted))
 	case p.effect == mayKill:
 		return fmt.Sprintf("it ends after %s, and may have been killed by its %s probe", age(p.lasted), p.kind)
+	case p.effect == flaps:
+		return "it keeps turning unready and ready again"
 	case p.effect == becameUnready:
 		return fmt.Sprintf("it was ready, but has failed its %s probe for %s", p.kind, age(p.lasted))
 	case p.effect == neverReady:
@@ -191,6 +207,8 @@ func (a *analysis) timedOut(seen failure) {
 		hint = "raise timeoutSeconds, or make the handler do less"
 	case r != nil && r.answeredIn > 0:
 		hint = "it answers in time now, so it is slow only at times, as under load or while it starts; or packets from the node do not reach it"
+	case !a.mayBeSlow():
+		hint = "it answered in time before, so it is frozen, or waits for a dependency or a free worker; read its log" + a.offerProbe("see whether it answers at all")
 	default:
 		hint += a.offerProbe("measure how long it takes")
 	}

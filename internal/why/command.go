@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"mvdan.cc/sh/v3/syntax"
@@ -37,6 +38,12 @@ func (c *commands) kubectl(verb, what, namespace string) string {
 	if c.config.Kubeconfig != "" {
 		command += " --kubeconfig " + shellWord(c.config.Kubeconfig)
 	}
+	if c.config.As != "" {
+		command += " --as " + shellWord(c.config.As)
+	}
+	for _, group := range c.config.AsGroups {
+		command += " --as-group " + shellWord(group)
+	}
 	return command
 }
 
@@ -53,17 +60,44 @@ func holder(owners []kube.Ref) kube.Ref {
 // test passes the namespace's other workloads too, so that sonde test can start
 // those that this one depends on. It passes no Secret: with the cluster's passwords,
 // a copy of the app could write to the cluster's databases.
-func (c *commands) test(owners []kube.Ref, t *trouble) string {
-	workload := holder(owners)
+func (c *commands) test(workload kube.Ref, drills string) string {
+	if drills == "" {
+		return ""
+	}
 	kinds := []string{"deploy", "sts", "svc", "cm"}
 	if !slices.Contains(kinds, workload.ShortKind()) {
 		kinds = slices.Insert(kinds, 0, workload.ShortKind())
 	}
-	drills := "start"
-	if t.Cause == Timeout {
+	return fmt.Sprintf("%s -o yaml | sonde test - --workload %s --drills %s",
+		c.kubectl("get", strings.Join(kinds, ","), workload.Namespace), shellWord(workload.String()), drills)
+}
+
+// drills returns the value of --drills that would have caught the trouble, and a --watch if it
+// shows only after a while. No drill catches what comes from the node, the scheduler or a quota.
+func (t *trouble) drills() string {
+	const defaultWatch, longestWatch = 20 * time.Second, 30 * time.Minute
+	c, p := t.container, t.probe
+	if c == nil {
+		return ""
+	}
+	drills, showsAfter := "start", time.Duration(0)
+	if p != nil && p.symptom == timedOut {
 		drills += ",latency"
 	}
-	return fmt.Sprintf("%s -o yaml | sonde test - --workload %s --drills %s", c.kubectl("get", strings.Join(kinds, ","), workload.Namespace), shellWord(workload.String()), drills)
+	switch end := c.lastEnd(); {
+	case p != nil && p.effect == neverFires && p.kind == health.Liveness:
+		drills += ",hang"
+	case p != nil && p.effect == flaps:
+		showsAfter = flapQuiet / 2
+	case p != nil && p.effect == becameUnready:
+		showsAfter = c.runningFor() - p.lasted
+	case end != nil && (p == nil || !p.neverPassed):
+		showsAfter = lifetime(end)
+	}
+	if showsAfter > defaultWatch/2 && showsAfter < longestWatch/2 {
+		drills += fmt.Sprintf(" --watch %dm", (2*showsAfter+time.Minute-1)/time.Minute)
+	}
+	return drills
 }
 
 // patch turns the suggestion into a patch of the top owner, where one would last.
@@ -112,7 +146,7 @@ func (c *commands) template(ref kube.Ref, pod *corev1.Pod) (*manifest.Workload, 
 }
 
 func (c *commands) manifest(ref kube.Ref, pod *corev1.Pod) []byte {
-	if controller := c.snapshot.Controller(ref); controller != nil {
+	if controller := c.snapshot.Controller(ref); controller != nil && controller.JSON != nil {
 		return controller.JSON
 	}
 	if pod == nil {

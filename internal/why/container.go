@@ -22,11 +22,13 @@ type container struct {
 	events            []kube.Event
 	// podWarnings is how many warnings the kubelet has sent about the whole pod.
 	podWarnings int
-	now         time.Time
+	// eventsSince is the time from which no event has expired.
+	eventsSince, now time.Time
 }
 
 // containersOf returns those that have a status.
-func containersOf(pod *corev1.Pod, events []kube.Event, now time.Time) (all []*container) {
+func containersOf(s *kube.Snapshot, pod *corev1.Pod) (all []*container) {
+	events := s.Events(kube.PodRef(pod), pod)
 	for i, spec := range podspec.Containers(&pod.Spec) {
 		isInit, statuses := i < len(pod.Spec.InitContainers), pod.Status.ContainerStatuses
 		if isInit {
@@ -36,10 +38,11 @@ func containersOf(pod *corev1.Pod, events []kube.Event, now time.Time) (all []*c
 		if at < 0 {
 			continue
 		}
-		c := &container{pod: pod, spec: spec, status: &statuses[at], sidecar: isInit && manifest.IsSidecar(spec), now: now}
+		c := &container{pod: pod, spec: spec, status: &statuses[at], sidecar: isInit && manifest.IsSidecar(spec)}
+		c.eventsSince, c.now = s.EventsSince(pod.Namespace), s.Time
 		c.runsOnce = isInit && !c.sidecar
 		for _, e := range events {
-			if e.Reason != "Killing" {
+			if !e.Normal && e.Reason != "Killing" {
 				c.podWarnings += e.Count
 			}
 			if e.Container == spec.Name {

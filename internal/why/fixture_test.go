@@ -12,6 +12,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sonde/sonde/internal/kube"
 )
@@ -24,6 +25,8 @@ func ago(seconds int) time.Time { return testNow.Add(-time.Duration(seconds) * t
 // fields are parts of YAML mappings, in which @30 is the time 30 s ago.
 type testPod struct {
 	name, revision, meta string
+	// app makes it the pod APP-0 of the StatefulSet of that name, with the label app.
+	app string
 	// container and state are the spec and the status of the container app.
 	container, state string
 	// init makes app an init container.
@@ -50,6 +53,9 @@ func (p testPod) String() string {
 	containers, statuses := "containers", "containerStatuses"
 	if p.init {
 		containers, statuses = "containers: [{name: main}], initContainers", "containerStatuses: [{name: main, state: {waiting: {reason: PodInitializing}}}], initContainerStatuses"
+	}
+	if p.app != "" {
+		p.name, p.meta = or(p.name, p.app+"-0"), fmt.Sprintf("labels: {app: %s}, %s, %s", p.app, ownedBy("apps/v1", "StatefulSet", p.app), p.meta)
 	}
 	meta := or(p.meta, fmt.Sprintf("labels: {pod-template-hash: %s}, %s", revision, ownedBy("apps/v1", "ReplicaSet", "web-"+revision)))
 	return fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {namespace: shop, name: %s, uid: u1, creationTimestamp: @90000, %s},
@@ -87,6 +93,9 @@ func event(reason, message string, count, first, last int) string {
  involvedObject: {apiVersion: v1, kind: Pod, namespace: shop, name: p, uid: u1, fieldPath: "spec.containers{app}"}}`, reason, message, count, first, last)
 }
 
+// about makes an event that of another pod.
+func about(pod, event string) string { return strings.Replace(event, "name: p,", "name: "+pod+",", 1) }
+
 func failed(probe, output string, count, first, last int) string {
 	return event("Unhealthy", probe+" probe failed: "+output, count, first, last)
 }
@@ -106,6 +115,8 @@ const (
 const (
 	liveness  = "livenessProbe: {httpGet: {port: 8080}}"
 	readiness = "readinessProbe: {httpGet: {port: 8080}}"
+	// bound rules out a loopback bind and a wrong port.
+	bound = ", args: ['--bind=0.0.0.0:8080']"
 )
 
 var relativeTime = regexp.MustCompile(`@(\d+)\b`)
@@ -159,20 +170,45 @@ type fakeCluster struct {
 	// ports maps a pod's open ports to addresses.
 	ports        map[int]string
 	loopbackOnly bool
+	// These count from testNow. No port is open before opensAt.
+	elapsed, restartsAt, opensAt time.Duration
 }
 
+// silent is the address of a port that is open and sends nothing. It needs no socket, so it works in virtual time.
+const silent = "silent"
+
 func (*fakeCluster) ReadOwners(context.Context, *kube.Snapshot, []*corev1.Pod) []error { return nil }
+
+func (*fakeCluster) ReadConfigMaps(context.Context, *kube.Snapshot, []*corev1.Pod) []error {
+	return nil
+}
+
+func (*fakeCluster) ReadNamespace(context.Context, *kube.Snapshot, string) error { return nil }
+
+// Pod lets a second pass at each call, and starts the container again at restartsAt.
+func (c *fakeCluster) Pod(_ context.Context, old *corev1.Pod) (*corev1.Pod, time.Time, error) {
+	c.elapsed += time.Second
+	pod, now := old.DeepCopy(), testNow.Add(c.elapsed)
+	if c.elapsed == c.restartsAt {
+		pod.Status.ContainerStatuses[0].State = corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(now)}}
+	}
+	return pod, now, nil
+}
 
 func (c *fakeCluster) Log(context.Context, *corev1.Pod, string, bool) ([]kube.LogLine, error) {
 	return c.log, nil
 }
 
 func (c *fakeCluster) Forward(_ context.Context, _ *corev1.Pod, port int) (net.Conn, error) {
-	if address, open := c.ports[port]; open {
+	near, _ := net.Pipe()
+	switch address, open := c.ports[port]; {
+	case !open || c.elapsed < c.opensAt:
+		return refusingConn{near}, nil
+	case address == silent:
+		return near, nil
+	default:
 		return net.Dial("tcp", address)
 	}
-	near, _ := net.Pipe()
-	return refusingConn{near}, nil
 }
 
 func (c *fakeCluster) ProxyRefused(_ context.Context, _ *corev1.Pod, port int, _ string) (bool, error) {

@@ -149,7 +149,7 @@ func (c *container) notStarted() *trouble {
 	case c.runsOnce && c.running() && c.status.RestartCount == 0:
 		t = newTrouble(c.pod, NotStarted, fmt.Sprintf("this init container has run for %s, and the others wait for it%s", age(c.runningFor()), notProbes),
 			"check its log for what it waits for")
-		t.logged, t.young = currentInstance, c.runningFor() < stuckAfter
+		t.logged, t.began, t.young = currentInstance, c.startedAt(), c.runningFor() < stuckAfter
 		return t
 	default:
 		return nil
@@ -161,6 +161,9 @@ func (c *container) notStarted() *trouble {
 // blocked explains a controller that still lacks a pod that it failed to create.
 func blocked(s *kube.Snapshot, ref kube.Ref) *trouble {
 	c := s.Controller(ref)
+	if c == nil {
+		return nil
+	}
 	lacking := c.Status.CurrentNumberScheduled < c.Status.DesiredNumberScheduled
 	switch {
 	case ref.Kind == "Job":
@@ -174,5 +177,6 @@ func blocked(s *kube.Snapshot, ref kube.Ref) *trouble {
 	}
 	t := newTrouble(nil, NotStarted, "its pods cannot be created"+notProbes, "meet the quota or the policy that the event names")
 	t.cite(*e, s.Time)
+	t.began = e.First
 	return t
 }

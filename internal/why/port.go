@@ -47,19 +47,20 @@ func (a *analysis) closedPort(seen failure) {
 	case a.guessAddress(), a.saysItListens(seen):
 		return
 	}
-	switch {
-	case p.effect == kills:
+	switch waits := a.waitsFor(); {
+	case waits != "":
+		a.set(Unknown, fmt.Sprintf("port %d has not opened, and the app seems to wait for something that it cannot reach", port),
+			"more time would not help; correct the address that its log names, or bring that dependency back")
+		a.addEvidence("its log says: %s", waits)
+	case p.effect == kills && (peer != nil || a.addressIsRight()):
 		why := fmt.Sprintf("port %d has not opened by then", port)
-		if seen.symptom == noGRPCConnection && r == nil {
-			why = fmt.Sprintf("the kubelet gets no gRPC connection on port %d by then", port)
-		}
 		if r != nil && !r.closed() && c.runningFor() < p.lasted {
 			a.addCaveat("this instance opened the port sooner, so either its start time varies, or its server stops after a while")
 		}
 		a.set(SlowStart, why, "give it longer to start; if the port still does not open, check its log for what the app waits for")
-		if peer == nil && r == nil {
-			a.addCaveat("an app that listens on loopback or on another port gives the same events%s", a.offerProbe("check"))
-		}
+	case p.effect == kills:
+		a.set(Unknown, fmt.Sprintf("port %d refuses connections, which fits a slow start, a loopback bind and a wrong port alike", port),
+			"find out where the app listens, and how long it takes to start"+a.offerProbe("have Sonde do that"))
 	case r != nil && !r.closed():
 		a.set(Unknown, fmt.Sprintf("port %d was closed, but is open now", port), "it may be ready at its next probe, so run this again")
 	case r != nil || peer != nil:
@@ -74,6 +75,42 @@ func (a *analysis) closedPort(seen failure) {
 		}
 		a.addCaveat("for gRPC, the kubelet's message is the same for a closed port as for one that speaks another protocol")
 	}
+}
+
+// addressIsRight reports whether something rules out a loopback bind and a wrong port.
+func (a *analysis) addressIsRight() bool {
+	c, port := a.container, a.port()
+	if r := a.repeat; r != nil && (!r.closed() || r.closedLate) {
+		return true
+	}
+	for _, kind := range health.Kinds() {
+		answered := func(r record) bool { return r.symptom == badStatus || r.symptom == notServing }
+		if c.port(kind) == port && slices.ContainsFunc(c.failures(kind, time.Time{}, c.now), answered) {
+			a.addEvidence("the app has answered on port %d at other times, so the port and the address are right", port)
+			return true
+		}
+	}
+	all := slices.Concat(loggedAddresses(a.log), c.configuredAddresses())
+	everywhere := slices.IndexFunc(all, func(l address) bool { return l.everywhere && (l.port == port || l.port == 0) })
+	if everywhere < 0 || !slices.ContainsFunc(all, func(l address) bool { return l.port == port }) {
+		return false
+	}
+	if all[everywhere].source != "" {
+		a.addEvidence("%s", all[everywhere].source)
+	}
+	return true
+}
+
+// waitsFor returns a line at the end of the log that says that the app cannot reach something, or "".
+func (a *analysis) waitsFor() string {
+	const lastLines = 3
+	for _, line := range a.log[max(len(a.log)-lastLines, 0):] {
+		if failedLookup().MatchString(line.Text) ||
+			containsAny(strings.ToLower(line.Text), "connection refused", "econnrefused", "no route to host", "network is unreachable", "i/o timeout") {
+			return line.Text
+		}
+	}
+	return ""
 }
 
 // listens hedges unless --probe has seen the port.
@@ -203,7 +240,7 @@ const (
 )
 
 func newAddress(host, port, source string) address {
-	l := address{source: source, loopback: manifest.IsLoopback(strings.Trim(host, "[]"))}
+	l := address{source: source, loopback: strings.HasPrefix(host, "127.") || strings.EqualFold(host, "localhost") || host == "[::1]"}
 	l.everywhere = host != "" && !l.loopback
 	if n, err := strconv.ParseUint(port, 10, 16); err == nil {
 		l.port = int(n)

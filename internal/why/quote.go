@@ -9,7 +9,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/internal/kube"
-	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/secrets"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/text/redact"
@@ -22,15 +21,20 @@ const (
 	maxQuoted = 400
 )
 
+// redactor knows the secrets in the pod's spec and ConfigMaps. The pod may be nil.
+func (in *investigation) redactor(pod *corev1.Pod) *redact.Redactor {
+	if pod == nil {
+		return nil
+	}
+	return secrets.Redactor(in.specOf(pod))
+}
+
 // quote adds the end of the log, and hides secrets in all the text that may come
 // from the pod.
-func (f *Finding) quote(pod *corev1.Pod, log []kube.LogLine) {
-	var known *redact.Redactor
-	if pod != nil {
-		known = secrets.Redactor(&podspec.Spec{Pod: pod})
-	}
+func (f *Finding) quote(known *redact.Redactor, log []kube.LogLine) {
 	hide := func(s string) string { return text.Shorten(known.String(s), maxQuoted) }
 	log = slices.DeleteFunc(slices.Clone(log), func(line kube.LogLine) bool { return strings.TrimSpace(line.Text) == "" })
+	log = slices.CompactFunc(log, func(a, b kube.LogLine) bool { return a.Text == b.Text })
 	for _, line := range log[max(0, len(log)-shownLines):] {
 		f.Log = append(f.Log, hide(colourCode().ReplaceAllString(line.Text, "")))
 	}

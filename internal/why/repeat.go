@@ -17,6 +17,7 @@ import (
 	"github.com/sonde/sonde/internal/kube"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/probe"
 )
@@ -31,6 +32,8 @@ const (
 	refusalWait = 2 * time.Second
 	// routeLimit bounds a connection through the API server.
 	routeLimit = 10 * time.Second
+	// ProbeLimit is how long --probe waits for containers: the longest back-off, and a minute to watch a start.
+	ProbeLimit = 6*time.Minute + 30*time.Second
 	// maxOtherPorts is how many other ports are tried.
 	maxOtherPorts = 8
 )
@@ -45,6 +48,13 @@ type repeat struct {
 	loopbackOnly      bool
 	// otherPorts are those that are open while the probe's port is closed.
 	otherPorts []int
+	// closedLate is true if the port was still closed when the kubelet was about to kill the instance.
+	closedLate bool
+	evidence   []string
+}
+
+func (r *repeat) saw(format string, args ...any) {
+	r.evidence = append(r.evidence, "--probe: "+fmt.Sprintf(format, args...))
 }
 
 func (r *repeat) closed() bool { return r.failure.symptom == refused }
@@ -78,26 +88,88 @@ func (c *container) canRepeat(kind health.Kind) bool {
 }
 
 // repeatProbe returns nil if the probe cannot be repeated, and then says why in t.
-func (in *investigation) repeatProbe(ctx context.Context, t *trouble, log []kube.LogLine) *repeat {
-	c, kind := t.container, t.probe.kind
-	t.probe.tried = true
+func (in *investigation) repeatProbe(ctx context.Context, t *trouble, peers peers) *repeat {
+	c, p := t.container, t.probe
+	p.tried = true
+	r := &repeater{Cluster: in.Cluster, container: c, kind: p.kind, symptom: p.symptom, log: in.readLog(ctx, t)}
+	// Other symptoms leave no doubt, or show too late in an instance's life to wait for.
+	worthWaiting := p.neverPassed && (p.effect == kills || p.effect == mayKill) && t.passiveCause(peers) != SlowStart &&
+		(p.symptom.portClosed() || slices.Contains([]symptom{noSymptom, timedOut, hungUp}, p.symptom))
+	var result *repeat
+	var err error
 	switch {
-	case t.probe.symptom == unknownPort, c.probe(kind).Exec != nil, t.probe.relay != nil && t.probe.symptom.portClosed():
-		return nil
-	case !c.canRepeat(kind):
+	case p.symptom == unknownPort, c.probe(p.kind).Exec != nil, p.relay != nil && p.symptom.portClosed():
+	case !c.canRepeat(p.kind):
 		t.addCaveat("the probe was not repeated, because it does not go straight to the app")
-		return nil
-	case !c.running():
-		t.addCaveat("the probe was not repeated, because the container is not running; try again when it has restarted")
-		return nil
+	case worthWaiting && c.pod.Status.Phase != corev1.PodSucceeded && c.pod.Status.Phase != corev1.PodFailed:
+		result, err = in.watchStart(ctx, r)
+	case c.running():
+		result, err = r.run(ctx)
+	default:
+		t.addCaveat("the probe was not repeated, because the container is not running")
 	}
-	r := &repeater{Cluster: in.Cluster, container: c, kind: kind}
-	result, err := r.run(ctx, t, log)
 	if err != nil {
-		in.couldNot(t, "repeat the probe", err)
-		return nil
+		in.couldNot(&t.Diagnosis, "repeat the probe", err)
+	} else if result != nil {
+		t.Evidence = append(t.Evidence, result.evidence...)
 	}
 	return result
+}
+
+// watchStart waits for a container in a restart loop to run, and repeats the probe then. Every
+// app's port is closed at first, so a closed port counts only shortly before the earliest kill.
+func (in *investigation) watchStart(ctx context.Context, r *repeater) (*repeat, error) {
+	const window, longestWatch = 5 * time.Second, time.Minute
+	until := max(r.budget(r.kind).Min, 3*time.Second)
+	from := max(min(until, longestWatch)-window, min(until, longestWatch)/2)
+	var tried time.Time // the start of the instance that has had its first attempt
+	for {
+		var result *repeat
+		before := *r.container
+		late := before.running() && before.runningFor() >= from && before.runningFor() <= until
+		if late || (before.running() && !before.startedAt().Equal(tried)) {
+			var err error
+			tried = before.startedAt()
+			result, err = r.run(ctx)
+			if _, forbidden := errors.AsType[*kube.ForbiddenError](err); forbidden {
+				return nil, err
+			} // other errors come from an instance that has just ended
+		}
+		if result != nil && !result.closed() {
+			return result, nil
+		}
+		if !time.Now().Before(in.probeDeadline) || !wait.For(ctx, time.Second) {
+			return nil, fmt.Errorf("no instance could be watched within %s", text.Duration(ProbeLimit))
+		}
+		if err := r.refresh(ctx); err != nil {
+			return nil, err
+		}
+		// The status lags, so only now is it sure that the attempt met a running instance.
+		if result != nil && late && r.running() && r.startedAt().Equal(tried) {
+			result.closedLate = true
+			result.saw("that was %s after the container started", age(before.runningFor()))
+			return result, nil
+		}
+		if in.Waiting != nil {
+			in.waiting.Do(in.Waiting)
+		}
+	}
+}
+
+// refresh reads the container's status again. The trouble keeps the status that it was found with.
+func (r *repeater) refresh(ctx context.Context) error {
+	pod, now, err := r.Pod(ctx, r.pod)
+	if err != nil {
+		return err
+	}
+	fresh := *r.container
+	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if status.Name == r.spec.Name {
+			fresh.pod, fresh.status, fresh.now = pod, &status, now
+		}
+	}
+	r.container = &fresh
+	return nil
 }
 
 // A repeater makes the requests for one probe.
@@ -105,16 +177,19 @@ type repeater struct {
 	Cluster
 	*container
 	kind health.Kind
+	// symptom is the one that the kubelet reported.
+	symptom symptom
+	log     []kube.LogLine
 }
 
-func (r *repeater) run(ctx context.Context, t *trouble, log []kube.LogLine) (*repeat, error) {
+func (r *repeater) run(ctx context.Context) (*repeat, error) {
 	port := r.port(r.kind)
 	result, attempt, err := r.attempt(ctx)
 	if err != nil {
 		return nil, err
 	}
 	// The forward shows only loopback. The proxy shows the address that the kubelet dials.
-	if t.probe.symptom.portClosed() || t.probe.symptom == noSymptom || result.closed() {
+	if r.symptom.portClosed() || r.symptom == noSymptom || result.closed() {
 		refusedAtIP, err := r.proxyRefused(ctx)
 		switch {
 		case err != nil:
@@ -122,9 +197,9 @@ func (r *repeater) run(ctx context.Context, t *trouble, log []kube.LogLine) (*re
 		case result.closed() && !refusedAtIP:
 			return nil, fmt.Errorf("port %d is open at the pod's IP, but not on its loopback, where a port-forward goes", port)
 		case result.closed():
-			t.addEvidence("--probe: port %d refuses connections at the pod's IP and on its loopback", port)
-			if result.otherPorts = r.otherOpenPorts(ctx, log); len(result.otherPorts) > 0 {
-				t.addEvidence("--probe: port %d is open", result.otherPorts[0])
+			result.saw("port %d refuses connections at the pod's IP and on its loopback", port)
+			if result.otherPorts = r.otherOpenPorts(ctx); len(result.otherPorts) > 0 {
+				result.saw("port %d is open", result.otherPorts[0])
 			}
 			return result, nil
 		case refusedAtIP:
@@ -132,17 +207,17 @@ func (r *repeater) run(ctx context.Context, t *trouble, log []kube.LogLine) (*re
 			if result.loopbackOnly, err = r.isOpen(ctx, port); err != nil || !result.loopbackOnly {
 				return nil, errors.Join(err, fmt.Errorf("port %d closed meanwhile", port))
 			}
-			t.addEvidence("--probe: port %d is open on the pod's loopback, and refuses connections at the pod's IP", port)
+			result.saw("port %d is open on the pod's loopback, and refuses connections at the pod's IP", port)
 			return result, nil
 		}
 	}
 	switch {
 	case attempt == nil:
-		t.addEvidence("--probe: port %d is open now", port)
+		result.saw("port %d is open now", port)
 	case attempt.Result.Outcome.Passed():
-		t.addEvidence("--probe: it passes in %s, from the pod's loopback", text.Seconds(result.answeredIn))
+		result.saw("it passes in %s, from the pod's loopback", text.Seconds(result.answeredIn))
 	default:
-		t.addEvidence("--probe: %s", attempt.Result.Message)
+		result.saw("%s", attempt.Result.Message)
 		result.finding = attempt.Explain(ctx)
 	}
 	return result, nil
@@ -275,9 +350,9 @@ var usualPorts = []int{8080, 80, 8000, 3000, 5000}
 
 // otherOpenPorts tries the ports that the container's spec or log names, and the
 // usual ones if no other process could have opened them.
-func (r *repeater) otherOpenPorts(ctx context.Context, log []kube.LogLine) []int {
+func (r *repeater) otherOpenPorts(ctx context.Context) []int {
 	var named []int
-	for _, l := range slices.Concat(loggedAddresses(log), r.configuredAddresses()) {
+	for _, l := range slices.Concat(loggedAddresses(r.log), r.configuredAddresses()) {
 		named = append(named, l.port)
 	}
 	var usual []int

@@ -32,7 +32,7 @@ func (c *container) ended(cutoff time.Time) *trouble {
 		return t
 	}
 	end := c.lastEnd()
-	if end == nil || c.endedNormally(end) {
+	if end == nil || c.endedNormally(end) || c.restartedOnPurpose(end) {
 		return nil
 	}
 	over := c.running() && c.status.Ready
@@ -44,7 +44,7 @@ func (c *container) ended(cutoff time.Time) *trouble {
 	if t == nil {
 		return nil
 	}
-	t.over, t.logged = over && c.outlivedLast(), previousInstance
+	t.over, t.logged, t.began = over && c.outlivedLast(), previousInstance, cmp.Or(t.began, end.FinishedAt.Time)
 	if c.status.State.Terminated != nil {
 		t.logged = currentInstance
 	}
@@ -73,11 +73,34 @@ func (c *container) endedNormally(end *corev1.ContainerStateTerminated) bool {
 	return (c.runsOnce && end.ExitCode == 0) || (c.sidecar && podDone)
 }
 
+// byRestartRule is the reason of the last state, with exit code 137, that the kubelet's
+// convertToAPIContainerStatuses makes up when a rule restarts all the containers of a pod.
+const byRestartRule = "RestartingAllContainers"
+
+// restartedOnPurpose recognises a resize and a change of the image, by the messages of the kubelet's
+// computePodActions. A restart that a rule asks for counts if the container is ready again.
+func (c *container) restartedOnPurpose(end *corev1.ContainerStateTerminated) bool {
+	stopped := lastEvent(c.events, func(e kube.Event) bool {
+		return e.Reason == "Killing" && containsAny(e.Message, "resize requires restart", "definition changed") &&
+			!e.Last.Before(end.StartedAt.Time) && !e.First.After(end.FinishedAt.Time)
+	})
+	hasRule := slices.ContainsFunc(c.spec.RestartPolicyRules, func(r corev1.ContainerRestartRule) bool {
+		return r.ExitCodes != nil && r.ExitCodes.Operator == corev1.ContainerRestartRuleOnExitCodesOpIn && slices.Contains(r.ExitCodes.Values, end.ExitCode)
+	})
+	return stopped != nil || (c.status.Ready && (hasRule || end.Reason == byRestartRule))
+}
+
 func (c *container) explainEnd(end *corev1.ContainerStateTerminated) *trouble {
 	start, finish := end.StartedAt.Time, end.FinishedAt.Time
 	switch end.Reason {
 	case "OOMKilled":
 		return c.outOfMemory()
+	case byRestartRule:
+		t := newTrouble(c.pod, Unknown, "a restart rule restarts it, with all the containers of its pod"+notProbes,
+			"read the log of the container that has restartPolicyRules")
+		const loop = 3
+		t.young = c.status.RestartCount < loop
+		return t
 	case "Unknown", "ContainerStatusUnknown":
 		return newTrouble(c.pod, Unknown, "the node lost track of it, as when a node or its runtime restarts"+notProbes, "look at the node: kubectl describe node "+c.pod.Spec.NodeName)
 	}
@@ -194,6 +217,9 @@ func (c *container) killed(kind health.Kind, start, finish time.Time, kill *kube
 			p.lasted, finish, stopping = kill.Last.Sub(start), kill.Last, 0
 		}
 	}
+	if t.began = finish.Add(-c.timeToFail(kind)); t.began.Before(start) {
+		t.began = start
+	}
 	records := slices.DeleteFunc(c.failures(kind, start, finish), func(r record) bool { return r.errored })
 	if len(records) == 0 {
 		if records = c.failures(kind, time.Time{}, c.now); len(records) > 0 {
@@ -270,7 +296,7 @@ func kinds() []health.Kind {
 func (c *container) exited(end *corev1.ContainerStateTerminated) *trouble {
 	var suspects []health.Kind
 	for _, kind := range []health.Kind{health.Startup, health.Liveness} {
-		if c.endedAtBudget(kind, end) || (c.couldKill(kind, end) && end.ExitCode > 128 && kind == health.Liveness) {
+		if c.endedAtBudget(kind, end) || (c.couldKill(kind, end) && (end.ExitCode > 128 || end.ExitCode == 0) && kind == health.Liveness) {
 			suspects = append(suspects, kind)
 		}
 	}
@@ -278,14 +304,19 @@ func (c *container) exited(end *corev1.ContainerStateTerminated) *trouble {
 	switch {
 	case finished:
 		return nil
-	case len(suspects) > 0 && stoppedBySignal(end) && !c.hasAllEvents():
+	case len(suspects) > 0 && stoppedBySignal(end) && !c.hasAllEvents(end):
 		p := &failingProbe{failure: failure{kind: suspects[0]}, effect: mayKill, lasted: lifetime(end), neverPassed: c.endedAtBudget(suspects[0], end)}
 		t := &trouble{container: c, probe: p}
 		t.addCaveat("no event records a kill; " + eventsAreLost)
 		return t
-	case stoppedBySignal(end) && c.spec.Lifecycle != nil && c.spec.Lifecycle.PostStart != nil && !c.hasAllEvents() && lifetime(end) < stuckAfter:
+	case stoppedBySignal(end) && c.spec.Lifecycle != nil && c.spec.Lifecycle.PostStart != nil && !c.hasAllEvents(end) && lifetime(end) < stuckAfter:
 		t := newTrouble(c.pod, Unknown, fmt.Sprintf("it ends with exit code %d after %s, and Sonde cannot tell why", end.ExitCode, age(lifetime(end))),
 			"the kubelet kills a container whose postStart hook fails, so check that hook, and read its log")
+		t.addCaveat(eventsAreLost)
+		return t
+	case stoppedBySignal(end) && c.restartsToResize() && !c.hasAllEvents(end):
+		t := newTrouble(c.pod, Unknown, fmt.Sprintf("it ended with exit code %d, and may have been restarted for a resize", end.ExitCode),
+			"if nobody changed its resources, read its log")
 		t.addCaveat(eventsAreLost)
 		return t
 	case end.ExitCode == exitSIGKILL:
@@ -301,18 +332,21 @@ func (c *container) exited(end *corev1.ContainerStateTerminated) *trouble {
 	if end.Message != "" {
 		t.addEvidence("its termination message is: %s", end.Message)
 	}
-	if len(suspects) > 0 && (len(c.events) == 0 || stoppedBySignal(end)) {
-		t.Message = strings.TrimSuffix(t.Message, notProbes)
+	if len(suspects) > 0 && !c.hasAllEvents(end) && len(c.failures(suspects[0], end.StartedAt.Time, c.now)) == 0 {
+		t.Message = fmt.Sprintf("it ends with exit code %d after %s", end.ExitCode, age(lifetime(end)))
 		t.addCaveat("no event records a kill, but the timing matches a kill by its %s probe, so that cannot be ruled out", suspects[0])
 	}
 	return t
 }
 
-// hasAllEvents reports whether a kill would have left an event: the pod is too new
-// for one to have expired, and its events have been read.
-func (c *container) hasAllEvents() bool {
-	const timeToLive = time.Hour // the API server's default --event-ttl
-	return len(c.events) > 0 && c.now.Sub(c.pod.CreationTimestamp.Time) < timeToLive && !c.eventsDropped()
+func (c *container) restartsToResize() bool {
+	return slices.ContainsFunc(c.spec.ResizePolicy, func(p corev1.ContainerResizePolicy) bool { return p.RestartPolicy == corev1.RestartContainer })
+}
+
+// hasAllEvents reports whether a kill of the instance would have left an event that is still there.
+func (c *container) hasAllEvents(end *corev1.ContainerStateTerminated) bool {
+	earliestKill := end.FinishedAt.Add(-min(manifest.Grace(&c.pod.Spec, nil)+killDelay, lifetime(end)))
+	return !c.eventsSince.After(earliestKill) && !c.eventsDropped()
 }
 
 func exitHint(code int32) string {

@@ -20,7 +20,7 @@ func (a *analysis) suggest() (s *fix.Suggestion) {
 	switch a.Cause {
 	case SlowStart:
 		s = a.longerStart()
-	case Timeout:
+	case Timeout, Flapping:
 		s = a.longerTimeout()
 	default:
 	}
@@ -51,11 +51,28 @@ func (a *analysis) longerStart() *fix.Suggestion {
 	return s
 }
 
+// mayBeSlow reports whether a longer timeout can cure the trouble. An app that answered in
+// time and then no longer did is more likely frozen, unless it has been seen to answer again.
+func (a *analysis) mayBeSlow() bool {
+	c, p, r := a.container, a.probe, a.repeat
+	switch {
+	case p.effect == flaps:
+		return p.symptom == timedOut
+	case r != nil && r.failure.symptom == timedOut:
+		return r.answeredIn > 0
+	case p.effect == kills:
+		// A frozen app does not react to the stop signal either.
+		end := c.lastEnd()
+		return p.neverPassed && p.lasted-clockSlack <= c.budget(p.kind).Max && (end == nil || end.ExitCode != exitSIGKILL)
+	}
+	return p.effect == neverReady
+}
+
 // longerTimeout also covers the container's other probes that make the same request.
 func (a *analysis) longerTimeout() (all *fix.Suggestion) {
 	c, r := a.container, a.repeat
 	timeout := c.check(a.probe.kind).Timeout
-	if a.probe.errored || a.probe.symptom == noGRPCConnection || (r != nil && r.failure.symptom == timedOut && r.answeredIn == 0) {
+	if a.probe.errored || a.probe.symptom == noGRPCConnection || !a.mayBeSlow() {
 		return nil
 	}
 	slowest := timeout

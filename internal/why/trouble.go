@@ -1,6 +1,7 @@
 package why
 
 import (
+	"cmp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,8 +19,11 @@ type trouble struct {
 	// Diagnosis is complete unless probe is set.
 	Diagnosis
 	probe *failingProbe
-	// logged says which instance's log can help.
+	// logged says which instance's log can help, until it has been read into log.
 	logged instance
+	log    []kube.LogLine
+	// began is when the latest failure began: that of the last instance, or the last change of readiness.
+	began time.Time
 	// over is true if the container runs and is ready again.
 	over bool
 	// young is true for trouble that a healthy start would show too, if it took
@@ -44,6 +48,7 @@ const (
 	mayKill
 	neverReady
 	becameUnready
+	flaps
 	// neverFires is the effect of a probe whose attempts the kubelet discards, on a
 	// container that is ready.
 	neverFires
@@ -54,8 +59,8 @@ type failingProbe struct {
 	// failure has no symptom if no event says how the probe failed.
 	failure
 	effect effect
-	// lastFailed is the time of the failure's event.
-	lastFailed time.Time
+	// firstFailed and lastFailed are the times of the failure's event.
+	firstFailed, lastFailed time.Time
 	// lasted is how long the instance ran before the kill, or has been unready.
 	lasted time.Duration
 	// neverPassed is true if the probe may have failed since the instance started.
@@ -78,11 +83,27 @@ func (d *Diagnosis) cite(e kube.Event, now time.Time) {
 
 // blame makes the record the probe's failure, and cites it.
 func (t *trouble) blame(r record) {
-	t.probe.failure, t.probe.lastFailed = r.failure, r.event.Last
+	t.probe.failure, t.probe.firstFailed, t.probe.lastFailed = r.failure, r.event.First, r.event.Last
 	t.cite(r.event, t.container.now)
 	if r.event.Merged {
 		t.addCaveat("the kubelet has merged several messages into that event, and kept only the last")
 	}
+}
+
+// onset is when the trouble first showed. In a restart loop that is long before the latest failure.
+func (t *trouble) onset() time.Time {
+	switch {
+	case t.probe != nil && !t.probe.firstFailed.IsZero():
+		return t.probe.firstFailed
+	case t.container != nil:
+		if e := lastEvent(t.container.events, withReason("BackOff")); e != nil {
+			return e.First
+		}
+	}
+	if t.began.IsZero() && t.pod != nil {
+		return cmp.Or(condition(t.pod, corev1.PodReady).LastTransitionTime.Time, t.pod.CreationTimestamp.Time)
+	}
+	return t.began
 }
 
 // troubles returns what is wrong with a pod. A trouble that ended before cutoff is left out.
@@ -94,7 +115,7 @@ func troubles(s *kube.Snapshot, pod *corev1.Pod, cutoff time.Time) (all []*troub
 		}
 		return all
 	}
-	for _, c := range containersOf(pod, events, s.Time) {
+	for _, c := range containersOf(s, pod) {
 		if t := c.trouble(cutoff); t != nil {
 			t.pod, t.container = pod, c
 			all = append(all, t)
@@ -118,6 +139,9 @@ func (c *container) trouble(cutoff time.Time) *trouble {
 	if t == nil || (unready != nil && !unready.young && c.outlivedLast()) {
 		t = unready
 	}
+	if flapping := c.flapping(); flapping != nil && (t == nil || t == unready || t.over) {
+		t = flapping
+	}
 	broken := c.brokenProbe()
 	switch {
 	case broken == nil:
@@ -140,6 +164,7 @@ func (c *container) brokenProbe() *trouble {
 			continue
 		}
 		t := &trouble{container: c, probe: &failingProbe{failure: failure{kind: kind}, effect: neverFires, lasted: c.runningFor()}}
+		t.began = c.startedAt()
 		if !c.status.Ready && kind != health.Liveness {
 			t.probe.effect = neverReady
 		}

@@ -27,7 +27,7 @@ func (c *container) unready() *trouble {
 		return nil
 	}
 	p := &failingProbe{failure: failure{kind: health.Readiness}, effect: neverReady, lasted: c.runningFor(), neverPassed: true}
-	t := &trouble{container: c, probe: p, logged: currentInstance}
+	t := &trouble{container: c, probe: p, logged: currentInstance, began: c.startedAt()}
 	switch {
 	case c.inStartup():
 		// The manifest says how long this may take, and the kubelet then kills it.
@@ -39,7 +39,8 @@ func (c *container) unready() *trouble {
 		return t
 	case c.wasReadyAfter(c.startedAt()):
 		p.effect, p.neverPassed = becameUnready, false
-		p.lasted = c.now.Sub(condition(c.pod, corev1.ContainersReady).LastTransitionTime.Time)
+		changed := condition(c.pod, corev1.ContainersReady).LastTransitionTime.Time
+		p.lasted, t.began = c.now.Sub(changed), changed.Add(-c.timeToFail(health.Readiness))
 	default:
 		t.young = p.lasted < c.timeToReady()
 	}
@@ -56,6 +57,11 @@ func (c *container) unready() *trouble {
 		t.addCaveat("the kubelet has dropped the events of the last %s, so the probe may now fail in another way", age(silence))
 	}
 	return t
+}
+
+// timeToFail is the time from a probe's first failure to its verdict.
+func (c *container) timeToFail(kind health.Kind) time.Duration {
+	return time.Duration(c.check(kind).FailureThreshold-1) * c.check(kind).Period
 }
 
 // timeToReady is how long the container's own settings allow it to take.

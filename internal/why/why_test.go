@@ -26,28 +26,44 @@ func runScenarios(t *testing.T, scenarios []scenario) {
 }
 
 func TestRestarts(t *testing.T) {
-	killedEarly := testPod{container: liveness, state: backOff(60, 143)}
+	killedEarly := testPod{container: liveness + bound, state: backOff(60, 143)}
 	killedLate := testPod{container: liveness, state: backOff(3000, 143)}
 	kill := killedBy("liveness", 5, 600, 35)
 	runScenarios(t, []scenario{
 		{"killed before the port opens", in(killedEarly, kill, failed("Liveness", refusedOutput, 15, 620, 35)),
 			SlowStart, says("kills it after 25 s", "failureThreshold 61", "kubectl patch deployment/web -n shop")},
-		{"by the startup probe", in(testPod{container: "startupProbe: {httpGet: {port: 8080}}", state: backOff(60, 143)}, killedBy("startup", 5, 600, 35), failed("Startup", refusedOutput, 15, 620, 35)),
+		{"and nothing shows where it listens", in(testPod{container: liveness, state: backOff(60, 143)}, kill, failed("Liveness", refusedOutput, 15, 620, 35)),
+			Unknown, says("a slow start, a loopback bind and a wrong port", "!kubectl patch")},
+		{"and another pod has come up", in(testPod{container: liveness, state: backOff(60, 143)}, kill, failed("Liveness", refusedOutput, 15, 620, 35),
+			testPod{name: "q", container: liveness, state: ready(900), readySince: 880}), SlowStart, says("pod q", "kubectl patch")},
+		{"too slow from its start", in(killedEarly, kill, failed("Liveness", timeoutOutput, 15, 620, 35)), Timeout, says("timeoutSeconds from 1 to 3", "start,latency")},
+		{"frozen soon after its start", in(testPod{container: liveness, state: backOff(68, 137)}, kill, failed("Liveness", timeoutOutput, 15, 620, 35)), Timeout, says("frozen", "!kubectl patch")},
+		{"by the startup probe", in(testPod{container: "startupProbe: {httpGet: {port: 8080}}" + bound, state: backOff(60, 143)}, killedBy("startup", 5, 600, 35), failed("Startup", refusedOutput, 15, 620, 35)),
 			SlowStart, says("raise startupProbe.failureThreshold from 3 to 31")},
-		{"after a startup probe on another port", in(testPod{container: liveness + ", startupProbe: {tcpSocket: {port: 9090}}", state: backOff(60, 143)}, kill, failed("Liveness", refusedOutput, 15, 620, 35)),
+		{"after a startup probe on another port", in(testPod{container: liveness + bound + ", startupProbe: {tcpSocket: {port: 9090}}", state: backOff(60, 143)}, kill, failed("Liveness", refusedOutput, 15, 620, 35)),
 			SlowStart, says("livenessProbe.initialDelaySeconds from 0 to 75")},
-		{"still in its first grace period", in(testPod{container: liveness, state: ready(40), readySince: 40}, killedBy("liveness", 1, 15, 15), failed("Liveness", refusedOutput, 3, 35, 15)), SlowStart, nil},
+		{"still in its first grace period", in(testPod{container: liveness + bound, state: ready(40), readySince: 40}, killedBy("liveness", 1, 15, 15), failed("Liveness", refusedOutput, 3, 35, 15)), SlowStart, nil},
 		{"a hang-up as it stops is not the cause", in(killedEarly, kill, failed("Liveness", refusedOutput, 14, 620, 45), failed("Liveness", resetOutput, 1, 35, 35)), SlowStart, nil},
 		{"refusals as it starts are not the cause", in(killedEarly, kill, failed("Liveness", refusedOutput, 10, 620, 45), failed("Liveness", status503, 5, 600, 35)),
 			HTTPStatus, says("add a startupProbe", "!kubectl patch")},
 		{"nor are those of the next instance", in(testPod{container: liveness, state: running(30) + ", " + restarted(3000, 33, 143)}, kill,
-			failed("Liveness", timeoutOutput, 3, 55, 35), failed("Liveness", refusedOutput, 4, 2990, 20)), Timeout, says("timeoutSeconds from 1 to 3")},
+			failed("Liveness", timeoutOutput, 3, 55, 35), failed("Liveness", refusedOutput, 4, 2990, 20)), Timeout, says("frozen", "!kubectl patch")},
 		{"a port that closes later", in(killedLate, kill, failed("Liveness", refusedOutput, 3, 55, 35)), Unknown, says("was open")},
 		{"a port that closes after two attempts", in(testPod{container: "livenessProbe: {httpGet: {port: 8080}, timeoutSeconds: 5}", state: backOff(81, 137)}, kill,
 			failed("Liveness", refusedOutput, 15, 620, 35)), Unknown, says("was open")},
 		{"the kill's event was dropped", in(killedEarly, killedBy("liveness", 6, 3000, 900), failed("Liveness", refusedOutput, 20, 3020, 900)),
 			SlowStart, says("no event records this kill")},
 		{"the events have expired", in(killedEarly), Unknown, says("cannot tell", "!not the cause")},
+		{"and new ones have come", in(testPod{container: liveness, state: backOff(60, 0)}, event("BackOff", "Back-off", 3, 600, 5)), Unknown, says("!by itself")},
+		{"a late end with code 0, and no events", in(testPod{container: liveness, state: backOff(3000, 0)}), Unknown, says("!by itself")},
+		{"and with all events", in(testPod{container: liveness, state: backOff(3000, 0)}, event("Scheduled", "", 1, 3010, 3010)), Crash, says("by itself")},
+		{"a resize", in(testPod{state: ready(30) + ", " + restarted(900, 31, 0), readySince: 30}, event("Killing", "Container app resize requires restart", 1, 32, 32)), "", nil},
+		{"and its event has expired", in(testPod{container: "resizePolicy: [{resourceName: memory, restartPolicy: RestartContainer}]",
+			state: ready(30) + ", " + restarted(900, 31, 0), readySince: 30}), Unknown, says("resize")},
+		{"a restart rule", in(testPod{state: ready(30) + ", lastState: " + instanceEnd(900, 31, 137, byRestartRule), readySince: 30}), "", nil},
+		{"that keeps firing", in(testPod{state: "restartCount: 9, lastState: " + instanceEnd(35, 31, 137, byRestartRule)}), Unknown, says("restart rule", "!memory")},
+		{"an exit that a rule expects", in(testPod{container: "restartPolicyRules: [{action: Restart, exitCodes: {operator: In, values: [42]}}]",
+			state: ready(30) + ", " + restarted(900, 31, 42), readySince: 30}), "", nil},
 		{"and it has a postStart hook", in(testPod{container: "lifecycle: {postStart: {exec: {command: [x]}}}", state: backOff(36, 137)}), Unknown, says("postStart")},
 		{"a crash before any probe could kill", in(testPod{container: liveness, state: backOff(45, 0)}, failed("Liveness", refusedOutput, 9, 620, 35)), Crash, says("even with 0", notProbes)},
 		{"a crash while the port is closed", in(testPod{container: liveness, state: backOff(60, 1)}, failed("Liveness", refusedOutput, 9, 620, 35)), Crash, says("code 1", notProbes)},
@@ -63,7 +79,7 @@ func TestRestarts(t *testing.T) {
 		{"an old crash, and now unready", in(testPod{container: readiness, state: running(900) + ", " + restarted(910, 901, 1)}, failed("Readiness", status503, 80, 890, 5)), HTTPStatus, nil},
 		{"a failing init container", in(testPod{init: true, phase: "Pending", state: backOff(35, 1)}), Crash, says("sonde test - --workload deployment/web --drills start")},
 		{"an init container that passed at last", in(testPod{init: true, readySince: 20, state: "ready: true, state: " + instanceEnd(25, 24, 0, "Completed") + ", " + restarted(35, 33, 1)}), "", nil},
-		{"a sidecar that is killed", in(testPod{init: true, phase: "Pending", container: "restartPolicy: Always, startupProbe: {httpGet: {port: 8080}}", state: backOff(60, 143)},
+		{"a sidecar that is killed", in(testPod{init: true, phase: "Pending", container: "restartPolicy: Always, startupProbe: {httpGet: {port: 8080}}" + bound, state: backOff(60, 143)},
 			event("Killing", "Init container app failed startup probe", 5, 600, 35), failed("Startup", refusedOutput, 15, 620, 35)), SlowStart, says(`"initContainers"`)},
 		{"a sidecar that stops with its pod", in(testPod{init: true, phase: "Succeeded", container: "restartPolicy: Always", state: "state: " + instanceEnd(60, 33, 137, "Error")}), "", nil},
 	})
@@ -100,6 +116,7 @@ func TestUnready(t *testing.T) {
 
 		{"a refusal alone", in(stuck, refusing), Unknown, says("refuses connections")},
 		{"a loopback flag", in(with(readiness+`, command: [sh, -c, "gunicorn -w 2 -b 127.0.0.1:8080 app"]`), refusing), LoopbackOnly, says("-b 127.0.0.1:8080", "inferred")},
+		{"a flag for all addresses", in(with(readiness+bound), refusing), Unknown, nil},
 		{"a loopback variable", in(with(readiness+", env: [{name: HOST, value: localhost}]"), refusing), LoopbackOnly, nil},
 		{"a database on loopback", in(with(readiness+`, args: [--db-host, 127.0.0.1, "--metrics-bind-address=127.0.0.1:9090"], env: [{name: DB_HOST, value: localhost}]`), refusing), Unknown, nil},
 		{"an undeclared port", in(with(readiness+", ports: [{containerPort: 3000}]"), refusing), WrongPort, says("port 3000", "inferred")},
@@ -111,7 +128,7 @@ func TestUnready(t *testing.T) {
 }
 
 func TestProbesThatCannotRun(t *testing.T) {
-	healthy := func(container string) testPod {
+	longReady := func(container string) testPod {
 		return testPod{container: container, state: ready(9000), readySince: 9000}
 	}
 	errored := func(output string, count, last int) string {
@@ -120,12 +137,12 @@ func TestProbesThatCannotRun(t *testing.T) {
 	const exec = "livenessProbe: {exec: {command: [curl]}}"
 	const missing = `rpc error: code = Unknown desc = failed to exec in container: exec: "curl": executable file not found in $PATH: unknown`
 	runScenarios(t, []scenario{
-		{"a port name, without events", in(healthy("livenessProbe: {httpGet: {port: web}}, ports: [{name: http, containerPort: 80}]")), UnknownPort, says("never restart", `"http"`)},
-		{"a missing program", in(healthy(exec), errored(missing, 300, 280)), ExecError, says("never restart", `"curl"`)},
-		{"a program that has since been installed", in(healthy(exec), errored(missing, 2, 2900)), "", nil},
-		{"an exec in a container that was stopping", in(healthy(exec), errored("rpc error: code = Unknown desc = failed to exec in container: container is in CONTAINER_EXITED state", 5, 3)), "", nil},
-		{"a body that stalls", in(healthy(liveness), errored("context deadline exceeded (Client.Timeout or context cancellation while reading body)", 30, 3)), Timeout, says("never restart", "!kubectl patch")},
-		{"a body that stalled once", in(healthy(liveness), errored("context deadline exceeded (Client.Timeout or context cancellation while reading body)", 1, 3)), "", nil},
+		{"a port name, without events", in(longReady("livenessProbe: {httpGet: {port: web}}, ports: [{name: http, containerPort: 80}]")), UnknownPort, says("never restart", `"http"`)},
+		{"a missing program", in(longReady(exec), errored(missing, 300, 280)), ExecError, says("never restart", `"curl"`)},
+		{"a program that has since been installed", in(longReady(exec), errored(missing, 2, 2900)), "", nil},
+		{"an exec in a container that was stopping", in(longReady(exec), errored("rpc error: code = Unknown desc = failed to exec in container: container is in CONTAINER_EXITED state", 5, 3)), "", nil},
+		{"a body that stalls", in(longReady(liveness), errored("context deadline exceeded (Client.Timeout or context cancellation while reading body)", 30, 3)), Timeout, says("never restart", "!kubectl patch")},
+		{"a body that stalled once", in(longReady(liveness), errored("context deadline exceeded (Client.Timeout or context cancellation while reading body)", 1, 3)), "", nil},
 	})
 }
 
@@ -166,16 +183,18 @@ func TestLogsTellWhereTheAppListens(t *testing.T) {
 	}{
 		{"[INFO] Listening at: http://127.0.0.1:8080 (7)", 55, LoopbackOnly},
 		{"Uvicorn running on \x1b[1mhttp://127.0.0.1:8080\x1b[0m (Press CTRL+C to quit)", 55, LoopbackOnly},
-		{"Listening at: http://127.0.0.1:8080", 34, SlowStart}, // only after the kill
+		{"Listening at: http://127.0.0.1:8080", 34, Unknown}, // only after the kill
 		{" * Running on all addresses (0.0.0.0)\n * Running on http://127.0.0.1:8080", 55, SlowStart},
 		{"Tomcat started on port 3000 (http)", 55, WrongPort},
 		{`{"msg":"listening","addr":"[::]:3000"}`, 55, WrongPort},
 		{"listening on port 8080", 55, Unknown},
-		{"serving metrics on :9090", 55, SlowStart},
-		{"Listening for transport dt_socket at address: 5005", 55, SlowStart},
-		{"started waiting for the database at 127.0.0.1:5432", 55, SlowStart},
-		{"started with the cache on localhost:6379", 55, SlowStart},
-		{"migration started at 12:30:45", 55, SlowStart},
+		{"serving metrics on :9090", 55, Unknown},
+		{"Listening for transport dt_socket at address: 5005", 55, Unknown},
+		{"started waiting for the database at 127.0.0.1:5432", 55, Unknown},
+		{"started with the cache on localhost:6379", 55, Unknown},
+		{"listening on 0.0.0.0:8080", 34, SlowStart},
+		{"starting on 0.0.0.0:8080\nlookup kafka.example.com: no such host", 34, Unknown},
+		{"migration started at 12:30:45", 55, Unknown},
 	} {
 		t.Run(tt.line, func(t *testing.T) {
 			cluster := &fakeCluster{}
@@ -190,7 +209,7 @@ func TestLogsTellWhereTheAppListens(t *testing.T) {
 
 func TestSecretsAreHidden(t *testing.T) {
 	cluster := &fakeCluster{log: []kube.LogLine{{Text: "got hunter1 and hunter2; dialling postgres://app:hunter3@db"}}}
-	pod := testPod{state: backOff(60, 143), container: `env: [{name: DB_PASSWORD, value: hunter1}],
+	pod := testPod{state: backOff(60, 143), container: `env: [{name: DB_PASSWORD, value: hunter1}], args: ["--bind=0.0.0.0:8080"],
  livenessProbe: {httpGet: {port: 8080, path: "/?k=hunter4", httpHeaders: [{name: X-Key, value: hunter2}]}}`}
 	r := investigate(t, Options{Cluster: cluster}, pod, killedBy("liveness", 5, 600, 35), failed("Liveness", strings.Replace(refusedOutput, `/"`, `/?k=hunter4"`, 1), 15, 620, 35))
 	wantFinding(t, r, SlowStart, "!hunter", "got [hidden]", "connection refused", "--type json")
@@ -203,7 +222,7 @@ func TestSecretsAreHidden(t *testing.T) {
 func TestPatchesGoToTheTopOwner(t *testing.T) {
 	events := in(killedBy("liveness", 5, 600, 35), failed("Liveness", refusedOutput, 15, 620, 35))
 	pod := func(meta string) testPod {
-		return testPod{meta: meta, container: liveness, state: backOff(60, 143)}
+		return testPod{meta: meta, container: liveness + bound, state: backOff(60, 143)}
 	}
 	controller := func(kind, name, meta, container string) string {
 		return "{apiVersion: apps/v1, kind: " + kind + ", metadata: {namespace: shop, name: " + name + ", " + meta + "}, spec: {template: {spec: {containers: [{name: first}, {name: app, " + container + "}]}}}}"

@@ -24,7 +24,7 @@ type Flags struct {
 	allNamespaces       bool
 }
 
-// AddFlags adds -n, -A, -l, --context and --kubeconfig to cmd.
+// AddFlags adds -n, -A, -l, --context, --kubeconfig, --as and --as-group to cmd.
 func AddFlags(cmd *cobra.Command) *Flags {
 	f := &Flags{cmd: cmd}
 	set := cmd.Flags()
@@ -33,6 +33,8 @@ func AddFlags(cmd *cobra.Command) *Flags {
 	set.StringVarP(&f.selector, "selector", "l", "", "only the pods with these `labels`, such as app=web")
 	set.StringVar(&f.Context, "context", "", "the kubeconfig's `context` to use")
 	set.StringVar(&f.Kubeconfig, "kubeconfig", "", "the kubeconfig `file` to use")
+	set.StringVar(&f.As, "as", "", "the `user` to impersonate")
+	set.StringArrayVar(&f.AsGroups, "as-group", nil, "a `group` to impersonate (repeatable)")
 	return f
 }
 

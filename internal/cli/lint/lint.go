@@ -24,6 +24,7 @@ import (
 	"github.com/sonde/sonde/internal/output"
 	"github.com/sonde/sonde/internal/output/findings"
 	"github.com/sonde/sonde/internal/output/outfile"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/source"
 	"github.com/sonde/sonde/internal/text"
 )
@@ -59,7 +60,7 @@ API server would reject, probes that can never fail or never pass, and timings
 that do harm. It starts no container and sends no probe.
 
 To suppress a rule for one workload, annotate it or its pod template:
-  ` + lint.IgnoreAnnotation + `: slow-recovery, CONTAINER/foreign-host
+  ` + podspec.IgnoreAnnotation + `: slow-recovery, CONTAINER/foreign-host
 Severities and exceptions for a whole repository go in sonde.yaml.
 
 Exit codes: 0 no errors, 1 errors, 2 a file could not be read or there is no

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -33,9 +34,10 @@ func New(streams *cli.Streams) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "why [KIND/NAME…] [FILE…]",
 		Short: "Say why pods in a cluster restart or stay unready",
-		Long: `Why reads pods, their owners, their events and their last log lines. For each
-workload and container in trouble it says what happens, the cause and the
-evidence, with a patch where a setting would cure it.
+		Long: `Why reads pods, their owners, events and last log lines, and the Services and
+budgets around them. For each trouble it says what happens, the cause and the
+evidence, with a patch where a setting would cure it. Workloads that fail
+because one dependency is down make one finding.
 
 It never changes the cluster and never reads Secrets. It sends nothing to the
 pods unless you pass --probe. Given a file, or - for standard input, it reads
@@ -44,8 +46,9 @@ the saved output of kubectl get pods,events -o yaml instead of a cluster.
 It exits 0 if nothing is wrong, 1 with findings, and 2 if it could not look.`,
 		Example: `  sonde why -n shop
   sonde why deploy/web --probe
+  sonde why svc/db
   sonde why -A -o json
-  kubectl get pods,events,deploy,rs -o yaml > night.yaml; sonde why night.yaml`,
+  kubectl get pods,events,deploy,rs,svc,pdb -o yaml > night.yaml; sonde why night.yaml`,
 		RunE: c.run,
 	}
 	c.cluster = kubeflags.AddFlags(cmd)
@@ -66,6 +69,8 @@ func (c *command) run(cmd *cobra.Command, args []string) error {
 			return text.Hint(fmt.Errorf("%q is neither KIND/NAME nor a file", arg), "name a workload as in deploy/web, or a file with the output of kubectl get pods,events -o yaml")
 		}
 	}
+	// Most of the heap is pods that stay, so Go's default would double the memory for nothing.
+	debug.SetGCPercent(50)
 	var snapshot *kube.Snapshot
 	var warnings []error
 	var err error
@@ -77,6 +82,9 @@ func (c *command) run(cmd *cobra.Command, args []string) error {
 	if err != nil {
 		kubeflags.Warn(c.streams, warnings)
 		return err
+	}
+	c.options.Waiting = func() {
+		c.streams.Note("--probe waits up to %s for a container to start again; without it, the answer comes at once", text.Duration(why.ProbeLimit))
 	}
 	report := why.Investigate(cmd.Context(), snapshot, c.options)
 	kubeflags.Warn(c.streams, slices.Concat([]error{snapshot.EventsErr}, warnings, report.Warnings))
@@ -112,7 +120,7 @@ func (c *command) readCluster(ctx context.Context, targets []string) (*kube.Snap
 }
 
 func (c *command) readFiles(cmd *cobra.Command, files, targets []string) (*kube.Snapshot, error) {
-	for _, name := range []string{"probe", "context", "kubeconfig"} {
+	for _, name := range []string{"probe", "context", "kubeconfig", "as", "as-group"} {
 		if cmd.Flags().Changed(name) {
 			return nil, text.Hint(errors.New("--"+name+" needs a cluster, and a file was given"), "leave out one of the two")
 		}

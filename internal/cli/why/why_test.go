@@ -134,6 +134,51 @@ func TestHealthyPodsCostOnlyPages(t *testing.T) {
 	}
 }
 
+func addAll(t *testing.T, server *kubetest.Server, objects ...string) {
+	t.Helper()
+	for _, object := range objects {
+		if err := server.Add(object); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestSixtyWorkloadsBehindOneCauseFitOnAScreen(t *testing.T) {
+	server := shop(t, 1)
+	addAll(t, server, "{kind: Service, metadata: {namespace: data, name: db}, spec: {selector: {app: db}}}",
+		"{kind: Deployment, metadata: {namespace: data, name: db}, spec: {replicas: 0, template: {metadata: {labels: {app: db}}}}}",
+		"{kind: ConfigMap, metadata: {namespace: shop, name: c}, data: {DB: db.data.svc}}")
+	for n := range 60 {
+		addAll(t, server, strings.Replace(pod("shop", fmt.Sprint("client", n), 0, crashing),
+			`[{"name": "app"}]`, `[{"name": "app", "envFrom": [{"configMapRef": {"name": "c"}}]}]`, 1))
+	}
+	r := run(t, "")
+	r.want(t, 1, "shop/client59", `Deployment shop/web, container "app": crash`)
+	if !strings.HasPrefix(r.stdout, "2 findings in 63 pods. Worst: dependency-down at Service data/db, which affects 60 workloads.\n") ||
+		strings.Count(r.stdout, "\n") > 24 {
+		t.Errorf("got:\n%s", r.stdout)
+	}
+	run(t, "", "deploy/client7").want(t, 1, "1 finding in 1 pod.", "Service data/db: dependency-down")
+	run(t, "", "-A", "svc/db").want(t, 1, "1 finding", "Service data/db: dependency-down")
+	run(t, "", "-n", "data", "deploy/db").want(t, 0, "No finding")
+	run(t, "", "svc/nope").want(t, 2, "found no service/nope")
+}
+
+func TestImpersonation(t *testing.T) {
+	shop(t, 0).Handle("pods/log", func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintln(w, time.Now().Format(time.RFC3339), r.Header.Get("Impersonate-User"), r.Header.Get("Impersonate-Group"))
+	})
+	run(t, "", "--as", "jo", "--as-group", "ops").want(t, 1, "| jo ops", "-n shop --as jo --as-group ops -o yaml")
+}
+
+func TestNoPassWithoutTheRightToSee(t *testing.T) {
+	for _, resource := range []string{"services", "poddisruptionbudgets", "statefulsets"} {
+		shop(t, 1).Handle(resource, kubetest.Status(http.StatusForbidden, "forbidden"))
+		run(t, "", "deploy/api").want(t, 2, "you may not list "+resource)
+		run(t, "").want(t, 1, "shop/web")
+	}
+}
+
 func TestMissingPermissions(t *testing.T) {
 	server := shop(t, 1)
 	for _, resource := range []string{"events", "replicasets", "pods/log"} {
