@@ -10,6 +10,7 @@ linters:
     - exhaustive
     - gocritic
     - gosec
+    - lll
     - misspell
     - nilerr
     - nolintlint
@@ -38,6 +39,8 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
+      - path-except: ^internal/(drill|backend|app/traffic)/
+        linters: [lll]
       # Test targets misbehave on purpose.
       - path: _test\.go|^e2e/|^internal/puppet/
         linters: [gosec]

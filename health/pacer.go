@@ -3,6 +3,8 @@ package health
 import (
 	"context"
 	"time"
+
+	"github.com/sonde/sonde/internal/stall"
 )
 
 // lease is how long an attempt may hold a slot. An attempt that takes longer is
@@ -25,14 +27,18 @@ const (
 type Pacer struct {
 	start  time.Time
 	lanes  [2]chan struct{}
-	stalls stallDetector
+	stalls stall.Detector
 }
 
 // NewPacer returns a Pacer that has up to n attempts running at a time, and as
 // many again for slow targets. The phases of its monitors count from start.
 func NewPacer(n int, start time.Time) *Pacer {
 	n = max(n, 1)
-	return &Pacer{start: start, lanes: [2]chan struct{}{make(chan struct{}, n), make(chan struct{}, n)}}
+	return &Pacer{
+		start: start, lanes: [2]chan struct{}{make(chan struct{}, n), make(chan struct{}, n)},
+		// This is half of the shortest timeout, and far more than a busy machine's jitter.
+		stalls: stall.Detector{Least: 500 * time.Millisecond},
+	}
 }
 
 // origin is what phases count from.
@@ -50,9 +56,9 @@ func (p *Pacer) run(ctx context.Context, check Check) Attempt {
 		return run(ctx, check)
 	}
 	for try := 1; ; try++ {
-		mark := p.stalls.begin()
+		mark := p.stalls.Begin()
 		attempt := run(ctx, check)
-		if !p.stalls.end(mark) || attempt.Elapsed < check.Timeout || try == maxTries || ctx.Err() != nil {
+		if !p.stalls.End(mark) || attempt.Elapsed < check.Timeout || try == maxTries || ctx.Err() != nil {
 			return attempt
 		}
 	}

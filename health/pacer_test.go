@@ -3,6 +3,7 @@ package health
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -109,14 +110,13 @@ func TestARunThatAStallTookPastItsTimeoutIsMadeAgain(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			pacer, made := NewPacer(1, time.Now()), 0
+			var unseen atomic.Int64
+			pacer.stalls.Now = func() time.Time { return time.Now().Add(time.Duration(unseen.Load())) }
 			got := pacer.run(t.Context(), Check{Timeout: s, Prober: probe.Func(func(context.Context, time.Duration) probe.Result {
 				next := tries[min(made, len(tries)-1)]
 				made++
 				time.Sleep(next.takes)
-				// Virtual time cannot pass unseen, so the last sign of life is put back.
-				pacer.stalls.mu.Lock()
-				defer pacer.stalls.mu.Unlock()
-				pacer.stalls.last = pacer.stalls.last.Add(-next.stall)
+				unseen.Add(int64(next.stall))
 				return probe.Result{Outcome: next.outcome}
 			})})
 			if want := tries[len(tries)-1]; made != len(tries) || got.Result.Outcome != want.outcome || got.Elapsed != want.takes {

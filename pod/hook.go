@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/sonde/sonde/internal/hook"
+	"github.com/sonde/sonde/internal/quirk"
 	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/probe"
 )
@@ -47,5 +47,5 @@ func (r *Runner) httpHook(ctx context.Context, c *container, get *corev1.HTTPGet
 		get.HTTPHeaders = append(get.HTTPHeaders, corev1.HTTPHeader{Name: "User-Agent", Value: "kube-lifecycle/" + probe.KubernetesVersion})
 	}
 	request := manifest.Prober(c.spec, corev1.ProbeHandler{HTTPGet: get}, r.target(c))
-	return hook.Send(request, func(p probe.Prober) probe.Result { return p.Probe(ctx, 0) }).Err
+	return quirk.SendHook(request, func(p probe.Prober) probe.Result { return p.Probe(ctx, 0) }).Err
 }

@@ -166,8 +166,7 @@ func isCrash(spec *podspec.Spec, e pod.Event) bool {
 	if e.Reason != pod.Exited {
 		return e.Reason == pod.Failed
 	}
-	pod := &spec.Pod.Spec
-	return e.Exit.Code != 0 || isRegular(spec, e.Container) && manifest.RestartPolicy(pod, podspec.Container(pod, e.Container)) == corev1.RestartPolicyAlways
+	return e.Exit.Code != 0 || !podspec.MayComplete(&spec.Pod.Spec, podspec.Container(&spec.Pod.Spec, e.Container))
 }
 
 func isRegular(spec *podspec.Spec, container string) bool {

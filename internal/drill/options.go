@@ -1,12 +1,32 @@
+// Package drill says what the drills of sonde test are about: their options, the
+// workload under test, and their results. The work is in the packages below it:
+//
+//	scenario  acts on a back end, such as backend/local, and gives records
+//	record    is what a scenario saw, as plain data
+//	judge     turns records into results, and does nothing else
+//	runner    lists the drills, and runs them
 package drill
 
 import (
 	"cmp"
-	"context"
+	"slices"
 	"time"
 
 	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/node"
+)
+
+// A Name is a drill.
+type Name string
+
+// The drills.
+const (
+	Start    Name = "start"
+	Latency  Name = "latency"
+	Hang     Name = "hang"
+	Outage   Name = "outage"
+	Shutdown Name = "shutdown"
+	Rollout  Name = "rollout"
 )
 
 // The defaults of [Options].
@@ -61,8 +81,9 @@ type Options struct {
 }
 
 func (o Options) withDefaults() Options {
-	o.Starts, o.Watch = cmp.Or(o.Starts, DefaultStarts), cmp.Or(o.Watch, DefaultWatch)
-	o.RecoverLimit, o.ShutdownLimit = cmp.Or(o.RecoverLimit, DefaultRecoverLimit), cmp.Or(o.ShutdownLimit, DefaultShutdownLimit)
+	o.Watch = cmp.Or(o.Watch, DefaultWatch)
+	o.RecoverLimit = cmp.Or(o.RecoverLimit, DefaultRecoverLimit)
+	o.ShutdownLimit = cmp.Or(o.ShutdownLimit, DefaultShutdownLimit)
 	o.EndpointLag = cmp.Or(o.EndpointLag, new(DefaultEndpointLag))
 	if o.Jobs == 0 && o.Load == "" { // several loads at once would measure this machine
 		o.Jobs = DefaultJobs
@@ -71,34 +92,34 @@ func (o Options) withDefaults() Options {
 	return o
 }
 
+// Names reports whether the user asked for the drill by name.
+func (o Options) Names(drill Name) bool { return slices.Contains(o.Drills, drill) }
+
+// Selects reports whether the drill may run.
+func (o Options) Selects(drill Name) bool { return o.Drills == nil || o.Names(drill) }
+
 // A Fault is what happens to one dependency in an outage.
 type Fault struct {
 	Dependency string
-	node.Fault
+	Fault      node.Fault
 }
 
-// A Target is where the pod under test runs.
-type Target interface {
-	Traits() node.Traits
-	// NewPod returns a new sandbox, with empty volumes.
-	NewPod(ctx context.Context) (Pod, error)
+// An Environment is what a back end can do and see, and what runs beside the pod.
+type Environment struct {
+	// Image is true if the app runs from its image, with its limits.
+	Image bool
+	// OwnCommand is false if the user put another command in the place of the container's.
+	OwnCommand bool
+	// SideBySide is true if several pods of the workload can run at the same time.
+	SideBySide bool
+	// Attempts is true if the back end sees each probe attempt, also those that
+	// pass, and can make attempts of its own.
+	Attempts bool
+
 	// Dependencies names those that run.
-	Dependencies() []string
-	// DependencyTrouble returns an error if a dependency was itself unready or
-	// restarted after that time.
-	DependencyTrouble(since time.Time) error
-	// Missing returns an error if a dependency could not run here, and a hint about
-	// what else the app may need and was not started.
-	Missing() (hint string, err error)
-}
-
-// A Pod is the sandbox of one pod, and its way to its dependencies.
-type Pod struct {
-	node.Sandbox
-	// SetFault changes how this pod alone sees a dependency.
-	SetFault func(ctx context.Context, dependency string, fault node.Fault) error
-	// Remove closes the sandbox, and the way to the dependencies.
-	Remove func() error
+	Dependencies []string
+	// StartHint names what else the app may need to start, such as a Job that was not run.
+	StartHint string
 }
 
 // Progress is news of a drill. One field besides Drill is set.
@@ -108,7 +129,7 @@ type Progress struct {
 	Step string
 	// News is the latest from the current step.
 	News string
-	// Cause says why a probe does not pass, as soon as that is known.
+	// Cause says why a probe will never pass, as soon as that is known.
 	Cause string
 	// Done is true when the drill has ended.
 	Done bool

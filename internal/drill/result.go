@@ -1,10 +1,3 @@
-// Package drill tests what probes are for: a cold start, load, a hang, the outage
-// of a dependency, shutdown and a rollout.
-//
-// A verdict rests on a run of [pod.Runner], with the manifest's probes at their own
-// periods and under traffic. Fast polling only measures how long a start takes, in
-// starts of its own. Arithmetic only extends what was seen: to the worst phase of
-// the kubelet's timers, and to the rest of a long threshold.
 package drill
 
 import (
@@ -17,30 +10,15 @@ import (
 	"github.com/sonde/sonde/probe"
 )
 
-// A Name is a drill.
-type Name string
-
-// The drills.
-const (
-	Start    Name = "start"
-	Latency  Name = "latency"
-	Hang     Name = "hang"
-	Outage   Name = "outage"
-	Shutdown Name = "shutdown"
-	Rollout  Name = "rollout"
-)
-
-// Names returns the drills in the order in which they are reported.
-func Names() []Name { return []Name{Start, Latency, Hang, Outage, Shutdown, Rollout} }
-
 // An Outcome is the verdict of a drill.
 type Outcome string
 
 // The outcomes.
 const (
-	Pass    Outcome = "pass"
-	Fail    Outcome = "fail"
-	Skipped Outcome = "skipped"
+	Pass     Outcome = "pass"     // it was tried in a way that could have failed
+	Fail     Outcome = "fail"     // it was seen to fail, or the manifest proves that it will
+	Unjudged Outcome = "unjudged" // it applies, and there is no evidence
+	Skipped  Outcome = "skipped"  // it does not apply, or the user switched it off
 )
 
 // A Result is one drill's verdict on one container. Its texts can hold what the
@@ -48,14 +26,14 @@ const (
 type Result struct {
 	Drill     Name
 	Container string
-	Outcome   Outcome
-	// Blocked is true for a skipped drill that applies, and could not be judged.
-	Blocked bool
+	// Outcome is empty while the records that a verdict needs are not there.
+	Outcome Outcome
+	Reason  Reason
 	Message string
 	// Measured is what was seen, and Computed is what the kubelet would make of it.
 	Measured, Computed string
 	Hints              []string
-	// Output holds the last lines of the app or the command that went wrong.
+	// Output holds lines of the app or the command that went wrong.
 	Output []string
 	// Measurements has counts, and times under keys that end in "Seconds".
 	Measurements map[string]float64
@@ -64,58 +42,73 @@ type Result struct {
 	// LivenessFailed is true if a liveness attempt failed in an outage, even if that had no effect.
 	LivenessFailed bool
 	Suggestion     *fix.Suggestion
-	Timeline       Timeline
+	Timelines      []Timeline
 	// Took is how long the drill ran, for all containers together.
 	Took time.Duration
 }
 
-func newResult(drill Name, container string) *Result {
-	return &Result{Drill: drill, Container: container, Measurements: map[string]float64{}}
+// NewResult returns a result that is open.
+func NewResult(drill Name, c *Container) *Result {
+	return &Result{Drill: drill, Container: c.Name, Measurements: map[string]float64{}}
 }
 
-// replaceWith leaves Drill and Container alone, by which other goroutines find r.
-func (r *Result) replaceWith(other *Result) {
-	r.Outcome, r.Blocked, r.Message, r.Measured, r.Computed = other.Outcome, other.Blocked, other.Message, other.Measured, other.Computed
-	r.Hints, r.Output, r.Measurements, r.LowerBound = other.Hints, other.Output, other.Measurements, other.LowerBound
-	r.LivenessFailed, r.Suggestion, r.Timeline = other.LivenessFailed, other.Suggestion, other.Timeline
-}
+// Open reports whether the result has no outcome yet.
+func (r *Result) Open() bool { return r.Outcome == "" }
 
 // Unsettled reports whether the drill is worth running again after a fix.
-func (r *Result) Unsettled() bool { return r.Outcome == Fail || r.Blocked || r.Suggestion != nil }
-
-func (r *Result) pass(format string, args ...any)  { r.conclude(Pass, false, format, args) }
-func (r *Result) fail(format string, args ...any)  { r.conclude(Fail, false, format, args) }
-func (r *Result) skip(format string, args ...any)  { r.conclude(Skipped, false, format, args) }
-func (r *Result) block(format string, args ...any) { r.conclude(Skipped, true, format, args) }
-
-func (r *Result) conclude(outcome Outcome, blocked bool, format string, args []any) {
-	r.Outcome, r.Blocked, r.Message = outcome, blocked, fmt.Sprintf(format, args...)
+func (r *Result) Unsettled() bool {
+	return r.Outcome == Fail || r.Outcome == Unjudged || r.Suggestion != nil
 }
 
-// addFailure fails the result, and keeps the message of an earlier failure.
-func (r *Result) addFailure(format string, args ...any) {
+// Conclude sets the outcome, in place of any earlier one.
+func (r *Result) Conclude(outcome Outcome, reason Reason, format string, args ...any) {
+	r.Outcome, r.Reason, r.Message = outcome, reason, fmt.Sprintf(format, args...)
+}
+
+// Fail adds a failure. The reason stays that of the first.
+func (r *Result) Fail(reason Reason, format string, args ...any) {
 	if r.Outcome == Fail {
-		format, args = "%s; "+format, append([]any{r.Message}, args...)
+		r.Message += "; " + fmt.Sprintf(format, args...)
+	} else {
+		r.Conclude(Fail, reason, format, args...)
 	}
-	r.fail(format, args...)
 }
 
-func (r *Result) addMeasured(format string, args ...any) {
+// Measure adds to what was seen.
+func (r *Result) Measure(format string, args ...any) {
 	r.Measured = strings.TrimPrefix(r.Measured+"; "+fmt.Sprintf(format, args...), "; ")
 }
 
-func (r *Result) hint(hint string) {
-	if hint != "" && !slices.Contains(r.Hints, hint) {
-		r.Hints = append(r.Hints, hint)
+// Hint adds the hints that are new and not empty.
+func (r *Result) Hint(hints ...string) {
+	for _, hint := range hints {
+		if hint != "" && !slices.Contains(r.Hints, hint) {
+			r.Hints = append(r.Hints, hint)
+		}
 	}
 }
 
-func (r *Result) time(key string, d time.Duration) {
+// Hintf adds one hint.
+func (r *Result) Hintf(format string, args ...any) { r.Hint(fmt.Sprintf(format, args...)) }
+
+// Time adds a measurement.
+func (r *Result) Time(key string, d time.Duration) {
 	r.Measurements[key+"Seconds"] = float64(d.Microseconds()) / 1e6
 }
 
-// A Timeline is what a drill saw. Times count from its beginning.
+// Suggest adds to the result's suggestion.
+func (r *Result) Suggest(s *fix.Suggestion) {
+	if s.Container = r.Container; r.Suggestion == nil {
+		r.Suggestion = s
+	} else {
+		r.Suggestion.Merge(s)
+	}
+}
+
+// A Timeline is what one pod of a drill saw. Times count from its beginning.
 type Timeline struct {
+	// Title is empty if the result has only this timeline.
+	Title string
 	Lanes []Lane
 	Marks []Mark
 	Bands []Band

@@ -10,7 +10,7 @@ import (
 
 	"github.com/sonde/sonde/internal/kubeversion"
 	"github.com/sonde/sonde/internal/podspec"
-	"github.com/sonde/sonde/internal/sysctl"
+	"github.com/sonde/sonde/internal/quirk"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -89,7 +89,7 @@ func (p *pod) checkSysctls() {
 	level, securityMinor := p.enforcedSecurity()
 	for i, s := range cmp.Or(p.spec.SecurityContext, &corev1.PodSecurityContext{}).Sysctls {
 		at := manifest.Path{}.Key("securityContext", "sysctls").Index(i)
-		switch since, safe := sysctl.Safe(s.Name); {
+		switch since, safe := quirk.SafeSysctl(s.Name); {
 		case level != "" && (!safe || securityMinor < since):
 			p.report(podSecurity, at, fmt.Sprintf("the namespace's Pod Security level, %s, refuses a pod with the sysctl %q", level, s.Name),
 				"remove the sysctl").subject = s.Name

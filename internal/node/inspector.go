@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"syscall"
+	"time"
 
 	"github.com/sonde/sonde/internal/node/proc"
 )
@@ -19,13 +20,21 @@ type Inspector interface {
 	SignalProcess(ctx context.Context, container string, pid int, signal syscall.Signal) error
 }
 
-// An InitImitator is a pod.Instance on the host that can take its stop signal as
-// the PID 1 of a container would.
-type InitImitator interface {
-	// StopAsInit is Stop, except that the main process survives a signal for which
-	// it has no handler. That needs Linux, and the right to trace a child.
-	StopAsInit()
+// A HostInstance is a pod.Instance whose main process is no PID 1, so that a signal
+// for which it has no handler kills it.
+type HostInstance interface {
 	// DiedOfSignal reports whether a signal killed the main process. Call it once
 	// the instance has ended.
 	DiedOfSignal() bool
+}
+
+// A Meter is a Sandbox that can tell the pod's use of the machine from that of other programs.
+type Meter interface {
+	Usage(context.Context) (Usage, error)
+}
+
+// Usage is the processor time of a pod's running containers, and the state of their machine.
+type Usage struct {
+	Pod     time.Duration
+	Machine proc.Machine
 }

@@ -2,8 +2,11 @@ package podspec
 
 import (
 	"cmp"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/manifest"
 )
 
 // Container returns the container or init container with that name, or nil.
@@ -29,4 +32,16 @@ func DeclaredPorts(c *corev1.Container) (ports []int) {
 		}
 	}
 	return ports
+}
+
+// MayComplete reports whether an exit with code 0 is the container's proper end, as it is for
+// an init container or a Job's. Any other exit that nobody asked for is a crash.
+func MayComplete(spec *corev1.PodSpec, c *corev1.Container) bool {
+	isInit := slices.ContainsFunc(spec.InitContainers, func(init corev1.Container) bool { return init.Name == c.Name })
+	return isInit && !manifest.IsSidecar(c) || manifest.RestartPolicy(spec, c) != corev1.RestartPolicyAlways
+}
+
+// IsPID1 reports whether the main process of each container is the PID 1 of a namespace of its own.
+func IsPID1(spec *corev1.PodSpec) bool {
+	return !spec.HostPID && (spec.ShareProcessNamespace == nil || !*spec.ShareProcessNamespace)
 }

@@ -3,6 +3,9 @@
 //
 //	puppet serve [-http N] [-https N] [-h2c N] [-grpc N] [-grpcs N] [-tcp N]
 //	             [-bind IP] [-delay D] [-ignore-term] [-exit-after D] [-exit-code N]
+//	             [-warm D] [-linger D] [-drain]
+//	puppet app   [-help]
+//	puppet fresh FILE AGE
 //	puppet exec  [-code N] [-sleep D] [-out BYTES] [-echo TEXT]
 //	puppet pause
 //
@@ -74,11 +77,15 @@ const exitKilled = 128 + 9
 // Run runs one command line, and returns its exit code. The end of ctx is SIGKILL.
 func (p Process) Run(ctx context.Context, args []string) int {
 	if len(args) == 0 {
-		log.Fatal("usage: puppet serve|exec|pause")
+		log.Fatal("usage: puppet serve|app|fresh|exec|pause")
 	}
 	switch args[0] {
 	case "serve":
 		return p.serve(ctx, args[1:])
+	case "app":
+		return p.app(args[1:])
+	case "fresh":
+		return fresh(args[1], args[2])
 	case "exec":
 		return p.exec(ctx, args[1:])
 	case "pause":
@@ -123,8 +130,9 @@ func (p Process) exec(ctx context.Context, args []string) int {
 
 func (p Process) serve(ctx context.Context, args []string) int {
 	fs := flag.NewFlagSet("serve", flag.ExitOnError)
+	web := p.Log.server()
 	servers := map[string]func(net.Listener) error{
-		"http": p.Log.serveHTTP, "https": p.Log.serveHTTPS, "h2c": p.Log.serveH2C,
+		"http": web.Serve, "https": p.Log.serveHTTPS, "h2c": p.Log.serveH2C,
 		"grpc": p.Log.serveGRPC, "grpcs": p.Log.serveGRPCTLS, "tcp": p.Log.serveTCP,
 	}
 	ports := map[string]*int{}
@@ -136,7 +144,11 @@ func (p Process) serve(ctx context.Context, args []string) int {
 	ignoreTerm := fs.Bool("ignore-term", false, "keep running after SIGTERM")
 	exitAfter := fs.Duration("exit-after", 24*time.Hour, "lifetime")
 	exitCode := fs.Int("exit-code", 0, "exit code at the end of the lifetime")
+	warm := fs.Duration("warm", 0, "time after listening in which /job answers 503")
+	linger := fs.Duration("linger", 0, "time to go on serving after SIGTERM")
+	drain := fs.Bool("drain", false, "finish the HTTP requests in flight before exiting")
 	_ = fs.Parse(args)
+	web.Handler = coldUntil(time.Now().Add(*delay+*warm), web.Handler)
 
 	listen, end := after(*delay), after(*exitAfter)
 	p.Log("start", Fields{})
@@ -159,6 +171,9 @@ func (p Process) serve(ctx context.Context, args []string) int {
 		case <-p.Term:
 			p.Log("term", Fields{})
 			if !*ignoreTerm {
+				if <-after(*linger); *drain {
+					_ = web.Shutdown(ctx)
+				}
 				return 0
 			}
 		case <-end:

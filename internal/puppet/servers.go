@@ -28,9 +28,17 @@ import (
 )
 
 // ServeHTTP serves Routes over HTTP/1.1.
-func ServeHTTP(l net.Listener) error { return Log(logToFile).serveHTTP(l) }
+func ServeHTTP(l net.Listener) error { return Log(logToFile).server().Serve(l) }
 
-func (note Log) serveHTTP(l net.Listener) error { return note.server().Serve(l) }
+func coldUntil(warm time.Time, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.HasPrefix(r.URL.Path, "/job/") && time.Now().Before(warm) {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
 
 func (note Log) server() *http.Server {
 	return &http.Server{Handler: note.routes(), ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0)}
@@ -99,7 +107,7 @@ func (note Log) routes() http.Handler {
 			calls[r.RequestURI]++
 			mu.Unlock()
 			w.WriteHeader(must(strconv.Atoi(steps[step])))
-		case "sleep": // /sleep/2s
+		case "sleep", "job": // /sleep/2s
 			select {
 			case <-time.After(must(time.ParseDuration(arg))):
 			case <-r.Context().Done():

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sonde/sonde/internal/hook"
+	"github.com/sonde/sonde/internal/quirk"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/probe"
 )
@@ -114,7 +114,7 @@ func (rt *route) callerHungUp(cancelled probe.Result) probe.Result {
 // serveHook reports a failure by closing the connection without a reply, because
 // the kubelet's runHTTPHandler passes a hook on any status.
 func (r *Relay) serveHook(w http.ResponseWriter, req *http.Request, rt *route) {
-	result := hook.Send(rt.prober(rt.hookHeader(req)), func(p probe.Prober) probe.Result { return rt.attempt(req.Context(), p, rt.timeout) })
+	result := quirk.SendHook(rt.prober(rt.hookHeader(req)), func(p probe.Prober) probe.Result { return rt.attempt(req.Context(), p, rt.timeout) })
 	status := http.StatusOK
 	if result.Code != 0 {
 		status = replyStatus(result.Code, probe.Plain)

@@ -22,8 +22,8 @@ var layers = []struct {
 	name     string
 	packages []string
 }{
-	{"attempts and schedules", []string{"probe", "health", "internal/hook"}},
-	{"helpers", []string{"internal/text", "internal/wait", "internal/yaml", "internal/podspec/shell", "internal/quirk", "internal/apifield", "internal/sysctl", "internal/kubeversion", "internal/node/proc", "internal/node/spawn", "internal/node/proxy"}},
+	{"attempts and schedules", []string{"probe", "health", "internal/stall"}},
+	{"helpers", []string{"internal/text", "internal/wait", "internal/yaml", "internal/podspec/shell", "internal/quirk", "internal/apifield", "internal/kubeversion", "internal/node/proc", "internal/node/spawn", "internal/node/proxy"}},
 	{"manifests", []string{"manifest"}},
 	{"one pod", []string{"pod", "internal/podspec", "internal/secrets", "internal/owners", "internal/workload"}},
 	{"inputs", []string{"internal/source", "internal/kube"}},
@@ -32,6 +32,7 @@ var layers = []struct {
 	{"events and causes", []string{"internal/diagnose", "internal/history"}},
 	{"edits", []string{"internal/fix", "internal/inject", "internal/relay"}},
 	{"verdicts", []string{"internal/drill", "internal/lint", "internal/explain", "internal/why"}},
+	{"back ends", []string{"internal/backend"}},
 	{"a project's set-up", []string{"internal/config", "internal/discover", "internal/generate"}},
 	{"views", []string{"internal/output"}},
 	{"commands", []string{"internal/cli", "cmd"}},

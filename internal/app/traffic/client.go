@@ -16,8 +16,8 @@ const (
 	// maxBody is how much of an answer is read.
 	maxBody = 8 << 20
 	// closeRace is how soon after a request a reused connection may end without
-	// loss. A server may close an idle connection at any time, and every HTTP
-	// client then sends the request again.
+	// loss. A server may close an idle connection at any time, and HTTP clients
+	// then send the request again, if its method is idempotent.
 	closeRace = 50 * time.Millisecond
 
 	grpcHealthCheck = "/grpc.health.v1.Health/Check"
@@ -140,7 +140,7 @@ func (c *client) exchange(ctx context.Context, spoken protocol, request Request)
 	if !reusable || !c.keepAlive {
 		c.disconnect()
 	}
-	if reused && got.outcome == CutOff && got.status == 0 && time.Since(began) < closeRace {
+	if reused && got.outcome == CutOff && got.status == 0 && time.Since(began) < closeRace && request.idempotent() {
 		if is, _ := c.endpointNow(); is {
 			return c.exchange(ctx, spoken, request)
 		}

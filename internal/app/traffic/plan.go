@@ -38,6 +38,11 @@ type Request struct{ Method, Path string }
 
 func (r Request) String() string { return r.Method + " " + r.Path }
 
+// idempotent follows section 9.2.2 of RFC 9110. A health call changes nothing either.
+func (r Request) idempotent() bool {
+	return r.Path == grpcHealthCheck || slices.Contains([]string{"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"}, r.Method)
+}
+
 var methodName = regexp.MustCompile(`^[A-Za-z]+$`)
 
 // ParseRequest reads "METHOD PATH".
@@ -156,6 +161,20 @@ func MainPort(spec *corev1.PodSpec) int {
 
 // Active reports whether there is any traffic.
 func (p Plan) Active() bool { return len(p.Ports) > 0 }
+
+// EachAnswered reports whether every kind of request has had an answer that is no server error.
+func (p Plan) EachAnswered(records Records) bool {
+	for _, port := range p.Ports {
+		kinds := map[Request]bool{}
+		for _, r := range records.To(port.Number).With(Answered) {
+			kinds[r.Request] = true
+		}
+		if len(kinds) == 0 || (!kinds[Request{}] && slices.ContainsFunc(p.Requests, func(r Request) bool { return !kinds[r] })) {
+			return false
+		}
+	}
+	return true
+}
 
 // String describes the traffic: "4 clients on port 8080, each up to 5 requests a second".
 func (p Plan) String() string {

@@ -46,6 +46,14 @@ func (r Record) End() time.Time { return r.Began.Add(r.Elapsed) }
 // Failed reports whether the request has ended, and not with a good answer.
 func (r Record) Failed() bool { return r.Outcome != Answered && r.Outcome != InFlight }
 
+// GotAnswer reports whether the app answered, with any status.
+func (r Record) GotAnswer() bool { return r.Outcome == Answered || r.Outcome == ServerError }
+
+// Like reports whether the other is the same request, and ended in the same way.
+func (r Record) Like(other Record) bool {
+	return r.Port == other.Port && r.Request == other.Request && r.Outcome == other.Outcome && r.Status == other.Status
+}
+
 // Records are requests, in the order in which they began.
 type Records []Record
 
@@ -79,11 +87,26 @@ func (rs Records) To(port int) Records {
 // Slowest returns the longest time that an answer took.
 func (rs Records) Slowest() (slowest time.Duration) {
 	for _, r := range rs {
-		if r.Outcome == Answered || r.Outcome == ServerError {
+		if r.GotAnswer() {
 			slowest = max(slowest, r.Elapsed)
 		}
 	}
 	return slowest
+}
+
+// FirstEnd returns when the first of the requests ended. There must be one.
+func (rs Records) FirstEnd() time.Time {
+	return slices.MinFunc(rs, func(a, b Record) int { return a.End().Compare(b.End()) }).End()
+}
+
+// LastEnd returns when the last of the requests ended, or the zero time.
+func (rs Records) LastEnd() (last time.Time) {
+	for _, r := range rs {
+		if r.End().After(last) {
+			last = r.End()
+		}
+	}
+	return last
 }
 
 // Failures counts the ways in which requests failed: "9 refused and 2 cut off".

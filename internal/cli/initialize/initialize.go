@@ -14,6 +14,7 @@ import (
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/cli/podflags"
 	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/drill/runner"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -81,7 +82,7 @@ func (o *options) chooseDrills(named []string) error {
 	}
 	known := map[string]drill.Name{}
 	var names []string
-	for _, name := range drill.Names() {
+	for _, name := range runner.Names() {
 		known[string(name)], names = name, append(names, string(name))
 	}
 	for _, name := range named {

@@ -9,10 +9,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sonde/sonde/internal/backend/local"
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/cli/podflags"
 	"github.com/sonde/sonde/internal/discover"
 	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/drill/runner"
 	"github.com/sonde/sonde/internal/generate"
 	"github.com/sonde/sonde/internal/output"
 	"github.com/sonde/sonde/internal/output/report"
@@ -69,7 +71,7 @@ func (r *run) prove(ctx context.Context, spec *podspec.Spec, f *discover.Finding
 		}
 	}}
 	proof = &report.Report{Spec: planned.Specs[0], Where: planned.Where()}
-	proof.Results, err = drill.Run(ctx, proof.Spec, drill.AppTarget(started, proof.Spec), options)
+	proof.Results, err = runner.Run(ctx, proof.Spec, local.New(proof.Spec, local.InApp(started, proof.Spec), true), options)
 	if ctx.Err() != nil {
 		err = errors.Join(err, errors.New("interrupted, so the probes are not proved"))
 	}
@@ -97,14 +99,7 @@ func (r *run) verdict(proof *report.Report, err error) error {
 	out := r.streams.Err
 	fmt.Fprintln(out)
 	report.Terminal{Out: out, Colour: output.Palette(out), Width: output.Columns(out)}.Results(proof)
-	var failed, blocked []string
-	for _, result := range proof.Results {
-		if result.Outcome == drill.Fail {
-			failed = append(failed, string(result.Drill))
-		} else if result.Blocked {
-			blocked = append(blocked, string(result.Drill))
-		}
-	}
+	failed, unjudged := report.DrillsWith(proof.Results, drill.Fail), report.DrillsWith(proof.Results, drill.Unjudged)
 	switch {
 	case failed != nil:
 		if err != nil {
@@ -114,10 +109,10 @@ func (r *run) verdict(proof *report.Report, err error) error {
 		if slices.ContainsFunc(proof.Results, func(d *drill.Result) bool { return d.Suggestion != nil }) {
 			hint += " --fix"
 		}
-		r.streams.Warn("these drills do not pass with the new probes: "+text.List(slices.Compact(failed)), hint)
+		r.streams.Warn("these drills do not pass with the new probes: "+text.List(failed), hint)
 		return cli.ErrFailed
-	case err == nil && blocked != nil:
-		return fmt.Errorf("these drills could not be judged: %s", strings.Join(slices.Compact(blocked), ", "))
+	case err == nil && unjudged != nil:
+		return fmt.Errorf("these drills could not be judged: %s", strings.Join(unjudged, ", "))
 	}
 	return err
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/sonde/sonde/internal/cli/podflags"
 	"github.com/sonde/sonde/internal/cli/project"
 	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/drill/runner"
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/output/outfile"
 	"github.com/sonde/sonde/internal/text"
@@ -59,7 +60,7 @@ func addFlags(cmd *cobra.Command) *flags {
 	f := &flags{pod: podflags.AddFlags(cmd)}
 	set := cmd.Flags()
 	set.StringSliceVar(&f.drills, "drills", nil, "run only these drills, by `NAME`: "+strings.Join(drillNames(), ", "))
-	set.IntVar(&f.Starts, "starts", drill.DefaultStarts, "the number of timed cold starts")
+	set.IntVar(&f.Starts, "starts", 0, "the number of timed cold starts (default: 3, or 1 if an exec probe waits over 20s)")
 	set.IntVar(&f.Jobs, "jobs", 0, fmt.Sprintf("run up to this many pods side by side, from images (default: %d, or 1 with --load)", drill.DefaultJobs))
 	set.StringArrayVar(&f.requests, "request", nil, "what clients send in place of GET /, as `'METHOD PATH'`, or none for no traffic (repeatable)")
 	set.IntVar(&f.Traffic.Clients, "clients", traffic.DefaultClients, "the number of clients on each port")
@@ -85,7 +86,7 @@ func addFlags(cmd *cobra.Command) *flags {
 }
 
 func drillNames() (names []string) {
-	for _, name := range drill.Names() {
+	for _, name := range runner.Names() {
 		names = append(names, string(name))
 	}
 	return names
@@ -117,7 +118,7 @@ func (f *flags) checkNumbers(cmd *cobra.Command) error {
 			errs = append(errs, text.Hint(fmt.Errorf(format, args...), "%s", hint))
 		}
 	}
-	refuse(f.Starts < 1, "to leave the drill out, name the others in --drills", "--starts %d is not positive", f.Starts)
+	refuse(f.Starts < 1 && cmd.Flags().Changed("starts"), "to leave the drill out, name the others in --drills", "--starts %d is not positive", f.Starts)
 	refuse(f.Jobs < 1 && cmd.Flags().Changed("jobs"), "--jobs 1 runs one pod at a time", "--jobs %d is not positive", f.Jobs)
 	refuse(f.Traffic.Clients < 1, "--request none turns traffic off", "--clients %d is not positive", f.Traffic.Clients)
 	refuse(f.Traffic.Clients > maxClients, "for heavy traffic, give a load generator with --load", "--clients %d is past the limit of %d", f.Traffic.Clients, maxClients)
@@ -140,11 +141,6 @@ func (f *flags) parseDrills(cmd *cobra.Command) error {
 		f.Drills = append(f.Drills, drill.Name(name))
 	}
 	return nil
-}
-
-// selects reports whether the drill may run.
-func (f *flags) selects(name drill.Name) bool {
-	return f.Drills == nil || slices.Contains(f.Drills, name)
 }
 
 func (f *flags) parseRequests() error {
@@ -172,12 +168,12 @@ func (f *flags) parseFaults() error {
 		fault := drill.Fault{Dependency: name}
 		switch delay, slow := strings.CutPrefix(kind, "slow:"); {
 		case kind == "down":
-			fault.Kind = node.FaultDown
+			fault.Fault.Kind = node.FaultDown
 		case kind == "hang":
-			fault.Kind = node.FaultHang
+			fault.Fault.Kind = node.FaultHang
 		case slow:
 			if d, err := time.ParseDuration(delay); err == nil && d > 0 {
-				fault.Kind, fault.Delay = node.FaultSlow, d
+				fault.Fault.Kind, fault.Fault.Delay = node.FaultSlow, d
 			}
 		}
 		if name == "" || fault.Fault == (node.Fault{}) {
@@ -201,11 +197,10 @@ func (f *flags) idleFlags(cmd *cobra.Command, hasTraffic, sideBySide bool) (note
 	idle(!hasTraffic && !f.Traffic.None, "the pod declares and probes no port", "request")
 	idle(!sideBySide && f.Jobs > 1, "pods share one address here, so they run one at a time", "jobs")
 	idle(f.Load == "", "there is no --load", "load-for")
-	idle(!f.selects(drill.Start), "the start drill does not run", "starts")
-	idle(!f.selects(drill.Start) && !f.selects(drill.Latency), "neither the start drill nor the latency drill runs", "watch")
-	idle(!f.selects(drill.Hang), "the hang drill does not run", "hang-for")
-	idle(!f.selects(drill.Outage), "the outage drill does not run", "fault", "outage-for", "recover-limit", "outage-begin")
-	idle(hasTraffic && !f.selects(drill.Rollout), "the rollout drill does not run", "endpoint-lag")
+	idle(!f.Selects(drill.Start), "the start drill does not run", "starts")
+	idle(!f.Selects(drill.Hang), "the hang drill does not run", "hang-for")
+	idle(!f.Selects(drill.Outage), "the outage drill does not run", "fault", "outage-for", "recover-limit", "outage-begin")
+	idle(hasTraffic && !f.Selects(drill.Rollout), "the rollout drill does not run", "endpoint-lag")
 	return notes
 }
 

@@ -116,7 +116,7 @@ func (s *suite) runGroup(ctx context.Context, g *group) error {
 		}
 	}
 	tested := report.Suite{Reports: s.reports.Reports[earlier:]}
-	blockSkippedByName(tested.Final(), g.Drills)
+	unjudgeSkippedByName(tested.Final(), g.Drills)
 	return errors.Join(errs...)
 }
 
@@ -146,7 +146,7 @@ func (s *suite) runBuild(ctx context.Context, command string) error {
 	s.built = append(s.built, command)
 	s.streams.Note("running --build")
 	// A compiler's daemon, such as Gradle's, ends with the command.
-	p, err := spawn.Start(spawn.Command{Argv: drill.Shell(command), Stdout: s.streams.Err, Stderr: s.streams.Err})
+	p, err := spawn.Start(spawn.Command{Argv: spawn.Shell(command), Stdout: s.streams.Err, Stderr: s.streams.Err})
 	if err != nil {
 		return fmt.Errorf("--build: %w", err)
 	}
@@ -174,7 +174,7 @@ func (s *suite) verdict(ctx context.Context, err error) error {
 		return errors.New("interrupted")
 	}
 	for _, r := range s.reports.Final() {
-		if r.Blocked {
+		if r.Outcome == drill.Unjudged {
 			return fmt.Errorf("the %s drill was not judged: %s", r.Drill, r.Message)
 		}
 	}

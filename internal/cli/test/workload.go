@@ -8,7 +8,10 @@ import (
 	"sync/atomic"
 
 	"github.com/sonde/sonde/internal/app"
+	"github.com/sonde/sonde/internal/backend/local"
 	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/drill/runner"
+	"github.com/sonde/sonde/internal/drill/scenario"
 	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/internal/output/report"
 	"github.com/sonde/sonde/internal/podspec"
@@ -59,12 +62,16 @@ func (w *workload) test(ctx context.Context) error {
 	return err
 }
 
-// blockSkippedByName marks a drill as not judged if the user named it, and it was
+// unjudgeSkippedByName marks a drill as not judged if the user named it, and it was
 // skipped for every container of every workload.
-func blockSkippedByName(results []*drill.Result, named []drill.Name) {
-	for _, r := range results {
-		judged := slices.ContainsFunc(results, func(other *drill.Result) bool { return other.Drill == r.Drill && other.Outcome != drill.Skipped })
-		r.Blocked = r.Blocked || (slices.Contains(named, r.Drill) && !judged)
+func unjudgeSkippedByName(results []*drill.Result, named []drill.Name) {
+	for _, name := range named {
+		of := slices.DeleteFunc(slices.Clone(results), func(r *drill.Result) bool { return r.Drill != name })
+		if !slices.ContainsFunc(of, func(r *drill.Result) bool { return r.Outcome != drill.Skipped }) {
+			for _, r := range of {
+				r.Outcome = drill.Unjudged
+			}
+		}
 	}
 }
 
@@ -77,19 +84,19 @@ func (w *workload) drill(ctx context.Context, spec *podspec.Spec, names []drill.
 	defer progress.start(ctx, label)()
 	options := w.group.Options
 	options.Drills, options.Faults, options.Progress = names, w.faults, progress.tell
-	return drill.Run(ctx, spec, watchedTarget{drill.AppTarget(w.app, spec), w}, options)
+	return runner.Run(ctx, spec, watchedBackend{local.New(spec, local.InApp(w.app, spec), options.Diagnose), w}, options)
 }
 
-type watchedTarget struct {
-	drill.Target
+type watchedBackend struct {
+	scenario.Backend
 	workload *workload
 }
 
-func (t watchedTarget) NewPod(ctx context.Context) (drill.Pod, error) {
+func (t watchedBackend) Deploy(ctx context.Context, d scenario.Deployment) (scenario.Pod, error) {
 	if !t.workload.opened.Load() {
 		t.workload.suite.progress.clear() // the first pod may print notes, and pull images
 	}
-	p, err := t.Target.NewPod(ctx)
+	p, err := t.Backend.Deploy(ctx, d)
 	if err == nil {
 		t.workload.opened.Store(true)
 	}
@@ -145,9 +152,9 @@ func (w *workload) affected(results []*drill.Result) []drill.Name {
 	}
 	for _, r := range results {
 		// Only a longer timeout can mend an outage, and that drill is the longest.
-		if r.Unsettled() && (r.Drill != drill.Outage || r.Blocked || timeouts) {
+		if r.Unsettled() && (r.Drill != drill.Outage || r.Outcome == drill.Unjudged || timeouts) {
 			names = append(names, r.Drill)
 		}
 	}
-	return slices.DeleteFunc(names, func(name drill.Name) bool { return !w.group.selects(name) })
+	return slices.DeleteFunc(names, func(name drill.Name) bool { return !w.group.Selects(name) })
 }

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/internal/podspec"
-	"github.com/sonde/sonde/internal/sysctl"
+	"github.com/sonde/sonde/internal/quirk"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -79,7 +79,7 @@ func (r *review) pod(pod *corev1.PodSpec) {
 		at, name := root.Key("securityContext", "sysctls").Index(i), sysctlName(setting.Name)
 		if !ownsSysctl(pod, name) {
 			r.fail(at, "remove it from the pod, and set it on the node", "every kubelet refuses this pod (SysctlForbidden): the sysctl %s would change the node", name)
-		} else if _, safe := sysctl.Safe(name); !safe && !r.options.AllowPrivileged {
+		} else if _, safe := quirk.SafeSysctl(name); !safe && !r.options.AllowPrivileged {
 			r.fail(at, "if your kubelets list it in allowedUnsafeSysctls, pass --allow-privileged", "a default kubelet refuses this pod (SysctlForbidden): the sysctl %s is not a safe one", name)
 		}
 	}

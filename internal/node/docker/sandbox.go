@@ -38,6 +38,7 @@ type Sandbox struct {
 
 var (
 	_ node.Sandbox     = (*Sandbox)(nil)
+	_ node.Meter       = (*Sandbox)(nil)
 	_ node.Inspector   = (*Sandbox)(nil)
 	_ node.ImageReader = (*Sandbox)(nil)
 )

@@ -118,10 +118,7 @@ func (d *detachable) detach() {
 
 func (i *instance) Stop() { i.main.Signal(i.stopSignal, i.stopScope) }
 
-// StopAsInit implements node.InitImitator.
-func (i *instance) StopAsInit() { i.main.Signal(i.stopSignal, spawn.Init) }
-
-// DiedOfSignal implements node.InitImitator.
+// DiedOfSignal implements node.HostInstance.
 func (i *instance) DiedOfSignal() bool { return i.main.Exited().Signaled }
 
 // StopSignal implements node.Signaller.

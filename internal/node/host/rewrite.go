@@ -49,8 +49,8 @@ func (r *rewriter) rewrite(env, argv []string) (newEnv, newArgv []string) {
 	w := rewriting{append(podspec.VariableSettings(env), podspec.ArgumentSettings("the arguments", argv[1:])...), map[span]string{}}
 	for i, s := range w.settings {
 		for _, ref := range s.HostRefs() {
-			// An argument such as the last in "npm run api" is more likely a word than a host.
-			isWord := i >= len(env) && ref.Port == 0 && !ref.InURL && !strings.Contains(ref.Host, ".") && !hostSuffix().MatchString(ref.Key)
+			// A bare name, as in "npm run api" or CACHE_STORE=redis, is a host only if its key says so.
+			isWord := ref.Port == 0 && !ref.InURL && !strings.Contains(ref.Host, ".") && !hostSuffix().MatchString(ref.Key)
 			if j := slices.IndexFunc(r.services, func(s *service) bool { return slices.Contains(s.Hosts, ref.Host) }); j >= 0 && !isWord {
 				r.errs = append(r.errs, w.editHost(i, ref, r.services[j]))
 			}

@@ -38,6 +38,7 @@ func TestServiceNamesBecomeAddresses(t *testing.T) {
 		{"", "-c;psql -p 5432 -h db; psql -h db -p 5432", "-c;psql -p NEW -h IP; psql -h IP -p NEW"},
 		{"", "--db-host=db;--db-port=5432", "--db-host=IP;--db-port=NEW"},
 		{"", "run;db", "run;db"},
+		{"CACHE_STORE=cache;QUEUE_CONNECTION=db", "", "CACHE_STORE=cache;QUEUE_CONNECTION=db"},
 		{"DB_HOST=db", "", "error: DB_HOST gives the host db with no port"},
 	}
 	if runtime.GOOS == "linux" {

@@ -183,3 +183,6 @@ func (p *Process) Processes() ([]proc.Process, error) {
 	}
 	return below, err
 }
+
+// Shell returns the arguments that run one of the user's command lines.
+func Shell(line string) []string { return []string{"/bin/sh", "-c", line} }

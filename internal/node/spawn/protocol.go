@@ -36,10 +36,6 @@ const (
 	Group
 	// Tree is everything that it has started.
 	Tree
-	// Init is Main, treated like the PID 1 of a container: from then on, the
-	// process does not die of that signal if it has no handler for it. Where the
-	// process cannot be traced, it does, and Exit.Signaled shows that.
-	Init
 )
 
 type order struct {

@@ -46,8 +46,6 @@ type shim struct {
 	draining bool
 	// signaled is true if a signal killed the command, whose code then says nothing.
 	signaled bool
-	// initSignal is the signal that was sent with the scope Init, or 0.
-	initSignal syscall.Signal
 	// childEnded is told of SIGCHLD, which can merge, so reap drains.
 	childEnded chan os.Signal
 }
@@ -160,8 +158,6 @@ func (s *shim) reap() (empty bool) {
 			return subreaper || len(s.below()) == 0
 		case pid == 0:
 			return false
-		case status.Stopped():
-			resume(pid, status, s.initSignal)
 		case pid == s.pid && !s.ended:
 			s.ended, s.signaled, s.code = true, status.Signaled(), exitCode(status)
 		case s.draining && s.signaled:
@@ -191,10 +187,7 @@ func (s *shim) strays(empty bool) []string {
 
 // signal ignores errors, which mean that the process has just ended.
 func (s *shim) signal(o order) {
-	if o.Scope == Init && !s.ended && s.initSignal == 0 && trace(s.pid) {
-		s.initSignal = o.Signal
-	}
-	if o.Scope == Main || o.Scope == Init {
+	if o.Scope == Main {
 		if !s.ended {
 			_ = syscall.Kill(s.pid, o.Signal)
 		}

@@ -16,8 +16,9 @@ var pageSource string
 
 type page struct {
 	Title, Tally, Version string
-	Failed                bool
-	Workloads             []pageWorkload
+	// Worst is the outcome that decides the exit code.
+	Worst     drill.Outcome
+	Workloads []pageWorkload
 }
 
 type pageWorkload struct {
@@ -37,11 +38,12 @@ type pageFix struct {
 type card struct {
 	Drill   drill.Name
 	Outcome drill.Outcome
+	Reason  drill.Reason
 	// Container is empty if the pod has only one that is judged.
 	Container, Message, Patch string
 	Details                   []detail
 	Output                    []string
-	Picture                   *picture
+	Pictures                  []*picture
 }
 
 // WriteHTML writes a page that needs no script and no other file.
@@ -50,7 +52,7 @@ func (s *Suite) WriteHTML(w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	p := page{Title: text.Clean(s.title()), Version: s.Version, Tally: tally(s.Final()), Failed: count(s.Final(), drill.Fail) > 0}
+	p := page{Title: text.Clean(s.title()), Version: s.Version, Tally: tally(s.Final()), Worst: worst(s.Final())}
 	for _, r := range s.Reports {
 		workload := pageWorkload{File: text.Clean(r.Spec.Workload.File), Where: r.Where, Caveat: r.caveat(), Cards: r.cards(r.Results)}
 		if len(s.Reports) > 1 {
@@ -71,8 +73,13 @@ func (r *Report) cards(results []*drill.Result) (cards []card) {
 	several := slices.ContainsFunc(r.Results, func(o *drill.Result) bool { return o.Container != r.Results[0].Container })
 	for _, result := range results {
 		c := card{
-			Drill: result.Drill, Outcome: result.Outcome, Message: text.Clean(result.Message),
-			Details: details(result), Output: outputLines(result), Picture: draw(result.Timeline),
+			Drill: result.Drill, Outcome: result.Outcome, Reason: result.Reason, Message: text.Clean(result.Message),
+			Details: details(result), Output: outputLines(result),
+		}
+		for _, timeline := range result.Timelines {
+			if p := draw(timeline); p != nil {
+				c.Pictures = append(c.Pictures, p)
+			}
 		}
 		if several {
 			c.Container = text.Clean(result.Container)

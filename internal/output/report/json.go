@@ -21,6 +21,7 @@ type jsonReport struct {
 type jsonDrill struct {
 	Name    drill.Name    `json:"name"`
 	Outcome drill.Outcome `json:"outcome"`
+	Reason  drill.Reason  `json:"reason"`
 	subject.Subject
 	Message      string             `json:"message"`
 	Hint         string             `json:"hint"`
@@ -100,7 +101,7 @@ func (r *Report) jsonDrills(results []*drill.Result) []jsonDrill {
 	w := r.Spec.Workload
 	for i, result := range results {
 		all[i] = jsonDrill{
-			Name: result.Drill, Outcome: result.Outcome,
+			Name: result.Drill, Outcome: result.Outcome, Reason: result.Reason,
 			Subject: subject.NewSubject(w.Position(r.Spec.Path(result.Container)), w, result.Container),
 			Message: result.Message, Hint: strings.Join(result.Hints, "; "), Measured: result.Measured, Computed: result.Computed,
 			Measurements: result.Measurements, LowerBound: result.LowerBound, Output: result.Output,

@@ -41,18 +41,14 @@ type junitCase struct {
 }
 
 type junitMessage struct {
-	Message string `xml:"message,attr"`
-	Text    string `xml:",chardata"`
+	// The schema has no type for skipped.
+	Type    drill.Reason `xml:"type,attr,omitempty"`
+	Message string       `xml:"message,attr"`
+	Text    string       `xml:",chardata"`
 }
 
 func countsOf(name string, results []*drill.Result) junitCounts {
-	c := junitCounts{Name: text.Clean(name), Tests: len(results), Failures: count(results, drill.Fail)}
-	for _, r := range results {
-		if r.Blocked {
-			c.Errors++
-		}
-	}
-	return c
+	return junitCounts{text.Clean(name), len(results), count(results, drill.Fail), count(results, drill.Unjudged)}
 }
 
 // WriteJUnit writes a test suite for each workload, with a test case for each drill
@@ -61,7 +57,7 @@ func (s *Suite) WriteJUnit(w io.Writer) error {
 	doc := junitSuites{junitCounts: countsOf(s.title(), s.Final())}
 	for _, r := range s.Reports {
 		suite := junitSuite{junitCounts: countsOf(r.Title(), r.Final())}
-		suite.Skipped = count(r.Final(), drill.Skipped) - suite.Errors
+		suite.Skipped = count(r.Final(), drill.Skipped)
 		for _, result := range r.Final() {
 			suite.Cases = append(suite.Cases, r.junitCase(result))
 		}
@@ -88,14 +84,14 @@ func (r *Report) junitCase(result *drill.Result) junitCase {
 	for _, line := range outputLines(result) {
 		lines = append(lines, "| "+line)
 	}
-	message := &junitMessage{lines[0], strings.Join(lines, "\n")}
-	switch {
-	case result.Blocked:
+	message := &junitMessage{result.Reason, lines[0], strings.Join(lines, "\n")}
+	switch result.Outcome {
+	case drill.Unjudged:
 		c.Error = message
-	case result.Outcome == drill.Fail:
+	case drill.Fail:
 		c.Failure = message
-	case result.Outcome == drill.Skipped:
-		c.Skipped = message
+	case drill.Skipped:
+		c.Skipped, message.Type = message, ""
 	default:
 		c.Out = message.Text
 	}

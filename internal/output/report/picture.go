@@ -28,6 +28,7 @@ const (
 
 // A picture is a timeline laid out for SVG.
 type picture struct {
+	Title         string
 	Width, Height float64
 	// Top and Bottom bound the lanes.
 	Top, Bottom float64
@@ -55,7 +56,7 @@ type label struct {
 
 // draw returns nil for a timeline with nothing on it.
 func draw(t drill.Timeline) *picture {
-	p := &picture{Width: pictureWidth, length: axisLength(t)}
+	p := &picture{Title: text.Clean(t.Title), Width: pictureWidth, length: axisLength(t)}
 	if p.length == 0 {
 		return nil
 	}

@@ -118,12 +118,22 @@ func count(results []*drill.Result, outcome drill.Outcome) (n int) {
 	return n
 }
 
+// DrillsWith names the drills that have a result with that outcome.
+func DrillsWith(results []*drill.Result, outcome drill.Outcome) (names []string) {
+	for _, r := range results {
+		if r.Outcome == outcome && !slices.Contains(names, string(r.Drill)) {
+			names = append(names, string(r.Drill))
+		}
+	}
+	return names
+}
+
 // tally writes "1 failed, 3 passed, 1 skipped".
 func tally(results []*drill.Result) string {
 	var parts []string
-	for i, outcome := range []drill.Outcome{drill.Fail, drill.Pass, drill.Skipped} {
+	for i, outcome := range []drill.Outcome{drill.Fail, drill.Unjudged, drill.Pass, drill.Skipped} {
 		if n := count(results, outcome); n > 0 {
-			parts = append(parts, fmt.Sprint(n, " ", [...]string{"failed", "passed", "skipped"}[i]))
+			parts = append(parts, fmt.Sprint(n, " ", [...]string{"failed", "unjudged", "passed", "skipped"}[i]))
 		}
 	}
 	return strings.Join(parts, ", ")
@@ -172,4 +182,14 @@ func (r *Report) caveat() string {
 		}
 	}
 	return "Times are lower bounds: the app ran with no CPU limit, and not on a node."
+}
+
+// worst returns the outcome that matters most, or "" if there is no result.
+func worst(results []*drill.Result) drill.Outcome {
+	for _, outcome := range []drill.Outcome{drill.Fail, drill.Unjudged, drill.Pass, drill.Skipped} {
+		if count(results, outcome) > 0 {
+			return outcome
+		}
+	}
+	return ""
 }

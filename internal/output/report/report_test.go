@@ -31,7 +31,7 @@ func sample() *report.Report {
 		Marks: []drill.Mark{{At: math.MaxInt64, Label: "latest kill", Computed: true}},
 	}
 	return &report.Report{Spec: &podspec.Spec{Pod: w.Pod, Workload: w, Set: set}, Where: "here", Results: []*drill.Result{
-		{Drill: drill.Start, Container: "app", Outcome: drill.Fail, Message: hostile, Measured: "5 s", LowerBound: true, Hints: []string{hostile}, Output: []string{hostile}, Timeline: timeline},
+		{Drill: drill.Start, Container: "app", Outcome: drill.Fail, Message: hostile, Measured: "5 s", LowerBound: true, Hints: []string{hostile}, Output: []string{hostile}, Timelines: []drill.Timeline{timeline}},
 		{Drill: drill.Hang, Container: "app", Outcome: drill.Skipped, Message: "no liveness probe"},
 	}}
 }
@@ -105,7 +105,7 @@ func suiteOf(reports ...*report.Report) *report.Suite { return &report.Suite{Rep
 
 func TestJUnitHasASuiteForEachWorkloadAndAnErrorForWhatWasNotJudged(t *testing.T) {
 	second := sample()
-	second.Results[1].Blocked = true
+	second.Results[1].Outcome = drill.Unjudged
 	var doc struct {
 		Tests  int `xml:"tests,attr"`
 		Errors int `xml:"errors,attr"`

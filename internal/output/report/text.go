@@ -29,14 +29,11 @@ func (t Terminal) Gap() { fmt.Fprintln(t.Out) }
 func (t Terminal) Total(s *Suite) {
 	fmt.Fprintf(t.Out, "\n%s\n", t.Colour.Bold(fmt.Sprintf("%s: %s.", s.title(), tally(s.Final()))))
 	for _, r := range s.Reports {
-		var failed []string
-		for _, result := range r.Final() {
-			if result.Outcome == drill.Fail && !slices.Contains(failed, string(result.Drill)) {
-				failed = append(failed, string(result.Drill))
-			}
-		}
-		if len(failed) > 0 {
+		if failed := DrillsWith(r.Final(), drill.Fail); failed != nil {
 			t.wrap("  ", 2, text.Clean(r.Title()+" fails "+text.List(failed)))
+		}
+		if unjudged := DrillsWith(r.Final(), drill.Unjudged); unjudged != nil {
+			t.wrap("  ", 2, text.Clean(r.Title()+" has no verdict on "+text.List(unjudged)))
 		}
 	}
 }
@@ -141,8 +138,10 @@ func (t Terminal) row(r *drill.Result) {
 	switch r.Outcome {
 	case drill.Fail:
 		word, paint = "FAIL", t.Colour.Bad
-	case drill.Skipped:
+	case drill.Unjudged:
 		paint = t.Colour.Warn
+	case drill.Skipped:
+		paint = t.Colour.Dim
 	case drill.Pass:
 	}
 	const indent = nameWidth + outcomeWidth

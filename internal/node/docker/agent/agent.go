@@ -81,6 +81,15 @@ func markLocal(err error) error {
 // Ping returns nil if the agent answers.
 func (a *Agent) Ping() error { return a.do(wire.Request{Op: wire.Ping}) }
 
+// Machine returns the use of the engine's machine.
+func (a *Agent) Machine() (proc.Machine, error) {
+	reply, err := a.call(wire.Request{Op: wire.Machine})
+	if err != nil {
+		return proc.Machine{}, err
+	}
+	return proc.ParseMachine(reply.Stat, reply.Meminfo)
+}
+
 // Listeners returns the listening TCP sockets in the agent's network namespace.
 func (a *Agent) Listeners() ([]proc.Listener, error) {
 	reply, err := a.call(wire.Request{Op: wire.Sockets})

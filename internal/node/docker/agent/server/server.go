@@ -12,6 +12,7 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -23,7 +24,7 @@ import (
 // allowed lists the operations of each role.
 var allowed = map[wire.Role][]wire.Op{
 	wire.Node:    {wire.Ping, wire.Dial, wire.OpenPort, wire.SetBackend, wire.SetFault, wire.ClosePort},
-	wire.Pause:   {wire.Ping, wire.Dial, wire.Sockets, wire.AddRoute, wire.Isolate, wire.Allow, wire.Disallow, wire.Refused},
+	wire.Pause:   {wire.Ping, wire.Dial, wire.Sockets, wire.Machine, wire.AddRoute, wire.Isolate, wire.Allow, wire.Disallow, wire.Refused},
 	wire.Copier:  {wire.Ping, wire.Copy},
 	wire.Watcher: {wire.Ping, wire.PIDs, wire.Processes, wire.Descriptors, wire.Signal, wire.OpenPipe, wire.DrainPipe, wire.ClosePipe},
 }
@@ -57,6 +58,8 @@ func (s *server) handle(r wire.Request, stream *wire.Stream) {
 		return
 	case r.Op == wire.Sockets:
 		reply.Sockets, err = sockets()
+	case r.Op == wire.Machine:
+		reply.Stat, reply.Meminfo, err = machine()
 	case r.Op == wire.AddRoute:
 		err = addRoute(r.Address.Addr(), r.Gateway)
 	case r.Op == wire.Isolate:
@@ -112,6 +115,13 @@ func dial(to netip.AddrPort, stream *wire.Stream) {
 		reply.Error = wire.NewError(err)
 		stream.Reply(reply)
 	}
+}
+
+func machine() (stat, meminfo string, err error) {
+	processors, statErr := os.ReadFile("/proc/stat")
+	memory, err := os.ReadFile("/proc/meminfo")
+	total, _, _ := strings.Cut(string(processors), "\n")
+	return total, string(memory), errors.Join(statErr, err)
 }
 
 func sockets() (string, error) {

@@ -50,6 +50,8 @@ const (
 	Dial Op = "dial"
 	// Sockets returns the kernel's tables of TCP sockets.
 	Sockets Op = "sockets"
+	// Machine returns the kernel's figures for the processors and the memory.
+	Machine Op = "machine"
 
 	// Isolate leaves the pod, whose IP is that of Address, no way out but those in Isolation.
 	Isolate Op = "isolate"
@@ -134,16 +136,17 @@ type Filter struct {
 type Reply struct {
 	Error *Error `json:",omitzero"`
 	// Took is the time that the agent needed. The rest of the round trip is the engine's.
-	Took        time.Duration  `json:",omitzero"`
-	Local       netip.AddrPort `json:",omitzero"`
-	Sockets     string         `json:",omitzero"`
-	PIDs        []int          `json:",omitzero"`
-	Processes   []Process      `json:",omitzero"`
-	Descriptors []Descriptor   `json:",omitzero"`
-	Pipe        int            `json:",omitzero"`
-	Ended       bool           `json:",omitzero"`
-	Refused     bool           `json:",omitzero"`
-	Size        int64          `json:",omitzero"`
+	Took          time.Duration  `json:",omitzero"`
+	Local         netip.AddrPort `json:",omitzero"`
+	Sockets       string         `json:",omitzero"`
+	Stat, Meminfo string         `json:",omitzero"`
+	PIDs          []int          `json:",omitzero"`
+	Processes     []Process      `json:",omitzero"`
+	Descriptors   []Descriptor   `json:",omitzero"`
+	Pipe          int            `json:",omitzero"`
+	Ended         bool           `json:",omitzero"`
+	Refused       bool           `json:",omitzero"`
+	Size          int64          `json:",omitzero"`
 }
 
 // A Process is what the agent tells of one. Its environment stays in the container.

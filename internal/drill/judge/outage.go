@@ -1,0 +1,254 @@
+package judge
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/app/traffic"
+	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/drill/record"
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/pod"
+)
+
+const (
+	asksDependency = "the liveness probe needs the dependency, and a restart does not bring that back: " +
+		"let liveness check the app alone, and leave dependencies to readiness"
+	blocksWorkers = "the liveness probe does not ask the dependency, but requests and readiness attempts wait for it " +
+		"in every worker, so liveness gets no answer: " +
+		"give calls to the dependency a short timeout, or answer probes on a thread of their own"
+)
+
+// Outage judges whether the container lives through the loss of its dependencies, and recovers.
+func Outage(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Result {
+	r := drill.NewResult(drill.Outage, c)
+	switch {
+	case skipUnprobed(r, c):
+	case s.Options.OutageBegin == "" && len(s.Env.Dependencies) == 0:
+		r.Conclude(drill.Skipped, drill.NoDependency,
+			"no dependency runs here: name one with --with or --dependency, or give --outage-begin and --outage-end")
+	case len(c.PeriodicProbes()) == 0:
+		r.Conclude(drill.Skipped, drill.NoProbe, "container %q has no liveness or readiness probe", c.Name)
+	case started(s, all.Starts, r, health.Liveness, health.Readiness) && all.Outages != nil:
+		outages{s, all.Outages, c, r}.judge()
+	}
+	return r
+}
+
+// outages judges one container by all outages.
+type outages struct {
+	subject   *drill.Subject
+	all       *record.Outages
+	container *drill.Container
+	result    *drill.Result
+}
+
+func (j outages) judge() {
+	s, c, r := j.subject, j.container, j.result
+	harmed := j.all.Harmed(s)
+	for _, o := range j.all.Each {
+		if !o.From.IsZero() && o.BeginFailure == nil {
+			if j.describe(o); o != harmed && j.all.Harm(s, o) != record.NoHarm {
+				r.Measured += " (also a failure)"
+			}
+		}
+	}
+	if harmed != nil {
+		j.blame(harmed)
+		return
+	}
+	noticed, turnedUnready := false, false
+	for _, o := range j.all.Each {
+		switch failure := cmp.Or(o.BeginFailure, o.EndFailure); {
+		case !steady(o.Pod, r):
+			return
+		case failure != nil:
+			r.Conclude(drill.Unjudged, drill.CommandFailed, "%s", failure)
+			r.Measured, r.Output = "", failure.Output
+			return
+		case o.Pod.Completed:
+			r.Conclude(drill.Skipped, drill.Completed, "the pod completed its work during the outage")
+			return
+		case !o.Loss.Cold:
+			failed := o.Pod.Requests.Since(o.From).Where(traffic.Record.Failed)
+			noticed = noticed || o.Pod.Attempts.Since(o.From).Any(record.Attempt.NotPassed) ||
+				(len(failed) > 0 && len(j.all.Working(o)) > 0)
+			turnedUnready = turnedUnready || o.Pod.Events.Since(o.From).First("", pod.NotReady) != nil
+		case o.Pod.Events.End() != nil && owns(s, c, o.Pod.Events.End().Container):
+			r.Hintf("%s, %s; it recovered, but in a long outage the kubelet's back-off delays that by up to five minutes, "+
+				"so let the app wait for its dependencies", o.Loss, o.Pod.Events.End())
+		}
+	}
+	r.Measure("all %s", s.Under())
+	switch {
+	case turnedUnready:
+		r.Conclude(drill.Pass, drill.Recovers,
+			"container %q is not restarted in an outage, and the pod is Ready again afterwards", c.Name)
+	case noticed:
+		r.Conclude(drill.Pass, drill.Recovers, "container %q is not restarted in an outage, and the pod stays Ready", c.Name)
+	default:
+		r.Conclude(drill.Pass, drill.Recovers,
+			"nothing noticed the outage: no probe and no request failed, so this shows little about container %q", c.Name)
+		r.Hint("give --request with a path that uses the dependency, or raise --outage-for; " +
+			"with your own commands, check --outage-begin")
+	}
+}
+
+// blame fails the result, unless the harm fell on another container or is not the outage's doing.
+func (j outages) blame(o *record.Outage) {
+	s, c, r := j.subject, j.container, j.result
+	harm, end, last := j.all.Harm(s, o), o.Pod.Events.Since(o.From).End(), o.FailedLiveness().Last()
+	culprit := cmp.Or(o.Pod.Attempts.Where(record.Attempt.NotPassed).Last().Probe.Container, s.Server().Name)
+	if harm != record.NoRecovery {
+		if culprit = last.Probe.Container; end != nil {
+			culprit = end.Container
+		}
+	}
+	if unwell := unwellAlone(s, j.all.Control, harm); unwell != "" {
+		r.Conclude(drill.Unjudged, drill.FailsUndisturbed, "the pod also fails without an outage: %s", unwell)
+		return
+	}
+	switch {
+	case !owns(s, c, culprit):
+		r.Conclude(drill.Unjudged, drill.OtherContainer, "the outage ended early, because of container %q", culprit)
+		return
+	case harm == record.Crash:
+		r.Fail(drill.CrashedInOutage, "%s, %s", o.Loss, end.Describe(end.Time.Sub(o.From)))
+		r.Hint("the app ends when it loses the dependency, and every replica with it: handle the error, and reconnect")
+		r.Output = o.Pod.Containers[culprit].Output
+	case harm == record.NoRecovery:
+		r.Fail(drill.NoRecovery, "the app does not recover from an outage (%s): %s after its end, %s",
+			o.Loss, text.Seconds(o.Pod.Until.Sub(o.Restored).Round(time.Second)), o.Unrecovered(s, j.all.Working(o)))
+		if r.Output = o.Pod.Containers[culprit].Output; o.Loss.Cold {
+			r.Hint("the app never tries again if a dependency is down when it starts: " +
+				"make it keep trying, or exit, so that it is restarted")
+		} else {
+			r.Hint("the app never reconnects, and only a restart would cure it: make it reconnect by itself; " +
+				"if it only needs longer, raise --recover-limit")
+		}
+	case last.Errored():
+		r.Fail(drill.ProbeMisconfigured, "%s, %s errors: %s", o.Loss, last.Probe, last.Message)
+		r.Computed = "the kubelet discards an error, so the probe detects nothing during the outage"
+	default:
+		if end != nil {
+			r.Fail(drill.RestartedInOutage, "%s, the liveness probe restarts container %q: %s", o.Loss, culprit, last.Message)
+		} else {
+			r.Fail(drill.RestartedInOutage, "%s, %s keeps failing, so a longer outage restarts it: %s", o.Loss, last.Probe,
+				last.Message)
+		}
+		r.Time("killAfter", c.Forecast.KillAfter.Min)
+		r.Computed = fmt.Sprintf("the kubelet kills the container %s after liveness begins to fail, "+
+			"and every replica with it",
+			text.Span(*c.Forecast.KillAfter))
+		r.Hint(livenessCause(s, j.all, c))
+	}
+	r.Hint(j.whichDependency())
+	excuse(r, o.Pod)
+}
+
+// unwellAlone says how the pod that had no outage came to the same harm, or returns "".
+func unwellAlone(s *drill.Subject, control *record.Pod, harm record.Harm) string {
+	if control == nil {
+		return ""
+	}
+	if end := control.Events.End(); end != nil {
+		return end.String()
+	}
+	for _, p := range s.PeriodicProbes() {
+		streak := control.Attempts.Of(p.ID).Streak(record.Attempt.NotPassed)
+		if len(streak) >= 2 && (harm == record.NoRecovery || p.ID.Kind == health.Liveness) {
+			return fmt.Sprintf("%s failed %d times in a row: %s", p.ID, len(streak), streak.Last().Message)
+		}
+	}
+	return ""
+}
+
+// livenessCause says why the container's liveness probe failed in an outage, or returns "".
+func livenessCause(s *drill.Subject, all *record.Outages, c *drill.Container) string {
+	var failed record.Attempts
+	for _, o := range all.Each {
+		if all.Harm(s, o) == record.LivenessFails {
+			failed = append(failed, o.FailedLiveness().Of(drill.ProbeID{Container: c.Name, Kind: health.Liveness})...)
+		}
+	}
+	switch {
+	case len(failed) == 0:
+		return ""
+	case failed.Any(func(a record.Attempt) bool { return !a.TimedOut() }):
+		return asksDependency
+	case all.Idle == nil || all.Idle.From.IsZero():
+		return "either " + asksDependency + "; or " + blocksWorkers
+	case all.Idle.FailedLiveness() != nil:
+		return asksDependency
+	}
+	return blocksWorkers
+}
+
+func (j outages) whichDependency() string {
+	var guilty, harmless []string
+	for _, o := range j.all.Singles {
+		if j.all.Harm(j.subject, o) != record.NoHarm {
+			guilty = append(guilty, o.Loss.Dependencies[0])
+		} else if o.Pod.Unsteady == "" {
+			harmless = append(harmless, o.Loss.Dependencies[0])
+		}
+	}
+	switch {
+	case len(harmless) > 0 && len(harmless) == len(j.all.Singles):
+		return "no single dependency does this: it takes the loss of several"
+	case len(guilty) == 0:
+		return ""
+	case len(harmless) == 0:
+		return "tried one at a time, the loss of each of " + text.QuotedList(guilty) + " is enough"
+	}
+	return fmt.Sprintf("tried one at a time, it is the loss of %s that does this, and not of %s",
+		text.QuotedList(guilty), text.QuotedList(harmless))
+}
+
+// describe adds one outage to the evidence.
+func (j outages) describe(o *record.Outage) {
+	r, length := j.result, o.To.Sub(o.From)
+	timeline := drill.Timeline{Title: o.Loss.String(), Bands: []drill.Band{{To: length, Label: "outage"}}}
+	draw(&timeline, j.container, o.From, o.Pod)
+	r.Timelines = append(r.Timelines, timeline)
+	// The measurements are those of the first outage that did harm, or else of the first.
+	note := func(key string, d time.Duration) {
+		if o == cmp.Or(j.all.Harmed(j.subject), j.all.Each[0]) {
+			r.Time(key, d)
+		}
+	}
+	note("outage", length)
+	var parts []string
+	switch ready := o.Pod.Events.Last("", pod.Ready); {
+	case !o.Loss.Cold:
+	case j.all.Harm(j.subject, o) != record.NoHarm || ready == nil:
+		parts = []string{"the pod did not recover"}
+	case ready.Time.After(o.To):
+		parts = []string{"the pod was Ready " + text.Seconds(ready.Time.Sub(o.To)) + " after the outage"}
+	default:
+		parts = []string{"the pod became Ready during the outage"}
+	}
+	for _, p := range slices.DeleteFunc(j.container.PeriodicProbes(), func(*drill.Probe) bool { return o.Loss.Cold }) {
+		kind := p.ID.Kind.String()
+		made := o.Pod.Attempts.Of(p.ID).Where(func(a record.Attempt) bool { return !a.End().Before(o.From) })
+		bad := made.Where(record.Attempt.NotPassed)
+		if len(bad) == 0 {
+			parts = append(parts, fmt.Sprintf("%s passed %s", kind, text.Count(len(made), "time")))
+			continue
+		}
+		r.LivenessFailed = r.LivenessFailed || (p.ID.Kind == health.Liveness && bad.Any(record.Attempt.Failed))
+		after := max(bad[0].Began.Sub(o.From), 0)
+		note(kind+"Failed", after)
+		part := fmt.Sprintf("%s failed %d of %s, first after %s", kind, len(bad), text.Count(len(made), "time"),
+			text.Seconds(after))
+		if back := made.Streak(record.Attempt.Passed); len(back) > 0 && back[0].End().After(o.To) {
+			note(kind+"Recovery", back[0].End().Sub(o.To))
+			part += fmt.Sprintf(" (back %s after the outage)", text.Seconds(back[0].End().Sub(o.To)))
+		}
+		parts = append(parts, part)
+	}
+	r.Measure("%s for %s, %s", o.Loss, text.Seconds(length.Round(time.Second/10)), text.List(parts))
+}

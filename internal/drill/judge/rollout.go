@@ -1,0 +1,234 @@
+package judge
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/app/traffic"
+	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/drill/record"
+	"github.com/sonde/sonde/internal/fix"
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
+)
+
+// Rollout judges whether a deploy loses requests.
+func Rollout(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Result {
+	r := drill.NewResult(drill.Rollout, c)
+	if skipRollout(s, r); !r.Open() || !started(s, all.Starts, r, health.Readiness) {
+		return r
+	}
+	if s.Traffic.Active() && all.Rollout == nil {
+		return r
+	}
+	if s.Traffic.Active() {
+		rollout{s, all.Rollout, c, r}.judge()
+	}
+	judgeStrategy(s, r)
+	return r
+}
+
+func skipRollout(s *drill.Subject, r *drill.Result) {
+	skip := func(reason drill.Reason, format string, args ...any) {
+		r.Conclude(drill.Skipped, reason, format, args...)
+	}
+	switch w, downtime := s.Spec.Workload, plannedDowntime(s); {
+	case isJob(s):
+		skip(drill.NotRolledOut, "a %s is not rolled out", w.Kind)
+	case w.Knative():
+		skip(drill.Unsupported, "Knative drains a pod through its own proxy, which does not run here")
+	case s.Traffic.None:
+		skip(drill.NoTraffic, "it needs traffic, which --request none turns off")
+	case !s.Traffic.Active() && len(s.Traffic.Undeclared) == 0:
+		skip(drill.NoTraffic, "no Service in the input sends traffic to the pod: add the Service, or give --request 'GET /'")
+	case s.Options.Names(drill.Rollout):
+	case downtime != "":
+		skip(drill.PlannedDowntime, "%s, so downtime is by design; name rollout in --drills to run it anyway", downtime)
+	case w.Kind == "Pod":
+		skip(drill.NotRolledOut, "no controller replaces a bare Pod; "+
+			"name rollout in --drills to follow its start and deletion")
+	}
+}
+
+// rollout judges one pod's arrival and departure.
+type rollout struct {
+	subject   *drill.Subject
+	life      *record.Rollout
+	container *drill.Container
+	result    *drill.Result
+}
+
+func (j rollout) judge() {
+	s, life, r := j.subject, j.life, j.result
+	if life.DeletedAt.IsZero() {
+		j.neverDeleted()
+		return
+	}
+	all, lost := life.Pod.Requests, life.Lost()
+	served := lost.Where(func(q traffic.Record) bool { return !life.Dead(q.Port) })
+	arriving := served.Where(func(q traffic.Record) bool { return q.End().Before(life.DeletedAt) })
+	leaving := served.Where(func(q traffic.Record) bool { return !q.End().Before(life.DeletedAt) })
+	j.describe(lost)
+	r.Measurements["lostArriving"], r.Measurements["lostLeaving"] = float64(len(arriving)), float64(len(leaving))
+	died := slices.IndexFunc(s.Containers, func(c *drill.Container) bool { return life.Pod.Containers[c.Name].Stop.Died })
+	if died >= 0 && s.IsPID1() && len(leaving) > 0 && len(leaving) == len(lost) {
+		r.Conclude(drill.Unjudged, drill.NeedsImage, "the stop signal killed container %q outright on this host, "+
+			"which the kernel does not let happen to a container's PID 1", s.Containers[died].Name)
+		r.Hint("run the image, or make the app handle the signal")
+		return
+	}
+	var whens []string
+	for _, port := range s.Traffic.Ports {
+		if life.Dead(port.Number) {
+			whens = append(whens, fmt.Sprintf("every request to port %d (%s)", port.Number, lost.To(port.Number).Failures()))
+			r.Hint(deadPortHint(port, lost.To(port.Number), life.Listeners))
+		}
+	}
+	if len(arriving) > 0 {
+		whens = append(whens, fmt.Sprintf("%s in the first %s of a new pod",
+			arriving.Failures(), text.Seconds(arriving.LastEnd().Sub(life.ReadyAt))))
+		j.explainArrival(arriving)
+	}
+	if len(leaving) > 0 {
+		whens = append(whens, fmt.Sprintf("%s from %s after a pod is deleted",
+			leaving.Failures(), text.Seconds(leaving.FirstEnd().Sub(life.DeletedAt))))
+		j.explainLeaving(leaving)
+	}
+	switch {
+	case len(lost) > 0:
+		r.Fail(drill.RequestsLost, "a deploy loses requests, %d of %d here: %s", len(lost), len(all),
+			strings.Join(whens, "; "))
+		excuse(r, life.Pod)
+	case life.Unfinished:
+		r.Conclude(drill.Unjudged, drill.LimitReached,
+			"the pod still had requests or open connections %s after its deletion",
+			text.Seconds(s.Options.ShutdownLimit))
+		r.Hint("raise --shutdown-limit to wait longer")
+	case len(all.With(traffic.Answered)) == 0:
+		r.Conclude(drill.Unjudged, drill.NoWorkingRequest, "all %s failed, also on the settled app",
+			text.Count(len(all), "request"))
+	default:
+		r.Conclude(drill.Pass, drill.NoLoss, "a deploy loses none of %s to container %q", text.Count(len(all), "request"),
+			r.Container)
+	}
+	j.qualify()
+}
+
+func (j rollout) neverDeleted() {
+	s, life := j.subject, j.life
+	_, message, _ := startTrouble(s, life.Start)
+	for _, poll := range life.Start.Polls {
+		_, trouble := pollTrouble(s, poll)
+		message = cmp.Or(message, trouble)
+	}
+	if end := life.Pod.Events.End(); end != nil {
+		message, j.result.Output = end.String(), life.Pod.Containers[end.Container].Output
+	}
+	j.result.Conclude(drill.Unjudged, drill.NotSteady, "%s, before the pod was deleted", cmp.Or(message, "the pod ended"))
+}
+
+func (j rollout) describe(lost traffic.Records) {
+	s, life, r := j.subject, j.life, j.result
+	all, began, lag := life.Pod.Requests, life.Pod.Began, *s.Options.EndpointLag
+	sent := map[string]bool{}
+	for _, q := range all.Where(traffic.Record.GotAnswer) {
+		switch {
+		case q.Request != traffic.Request{}:
+			sent[redact.Tail(q.Request.String())] = true
+		case q.Status != 0:
+			sent["gRPC health calls"] = true
+		default:
+			sent["bare connections"] = true
+		}
+	}
+	r.Measurements["requests"], r.Measurements["lost"] = float64(len(all)), float64(len(lost))
+	r.Time("endpointLag", lag)
+	r.Time("slowestRequest", all.Slowest())
+	r.Measure("%s, from %s after the pod's start until %s after its deletion, %s",
+		cmp.Or(text.List(slices.Sorted(maps.Keys(sent))), "requests"), text.Seconds(life.ReadyAt.Sub(began)),
+		text.Seconds(lag), s.Under())
+
+	t := drill.Timeline{
+		Marks: []drill.Mark{{At: life.ReadyAt.Sub(began), Label: "earliest Ready"},
+			{At: life.DeletedAt.Sub(began), Label: "deleted"}},
+		Bands: []drill.Band{{From: life.DeletedAt.Sub(began), To: life.RemovedAt.Sub(began), Label: "endpoint lag"}},
+	}
+	for _, port := range s.Traffic.Ports {
+		good := all.To(port.Number).Where(func(q traffic.Record) bool { return !q.Failed() })
+		t.Lanes = append(t.Lanes, requestLane(fmt.Sprint("port ", port.Number), began, good))
+	}
+	if len(lost) > 0 {
+		t.Lanes = append(t.Lanes, requestLane("lost", began, lost))
+	}
+	// The kubelet had no probes here, so its Ready means nothing.
+	ofContainers := slices.DeleteFunc(slices.Clone(life.Pod.Events),
+		func(e record.Event) bool { return e.Container == "" })
+	draw(&t, j.container, began, &record.Pod{Events: ofContainers})
+	r.Timelines = []drill.Timeline{t}
+}
+
+// qualify says what the traffic could not show.
+func (j rollout) qualify() {
+	r, all, requests := j.result, j.life.Pod.Requests, j.subject.Traffic.Requests
+	for _, usual := range j.life.Usual {
+		r.Hintf("the settled app answers %s on port %d with %d, so those answers were not counted as lost; "+
+			"give --request with a path that works",
+			cmp.Or(strings.TrimSpace(redact.Tail(usual.Request.String())), "gRPC health calls"), usual.Port, usual.Status)
+	}
+	isHTTP := func(q traffic.Record) bool { return q.Request != traffic.Request{} }
+	if len(requests) > 0 && slices.ContainsFunc(all, traffic.Record.GotAnswer) && !slices.ContainsFunc(all, isHTTP) {
+		r.Hint("no port speaks HTTP, so --request had no effect")
+	}
+	if r.Outcome == drill.Pass && len(requests) == 0 && all.Slowest() < time.Second/10 {
+		r.Hint("these requests are quick; to see whether slow ones are cut off, give one with --request, " +
+			"and add --keep-alive if a proxy reuses connections")
+	}
+}
+
+func (j rollout) explainArrival(lost traffic.Records) {
+	r, port := j.result, lost[0].Port
+	c, good := j.subject.OwnerOf(port), j.life.Pod.Requests.To(port).With(traffic.Answered)
+	if len(good) > 0 && good[0].End().Add(record.LeastCalm).Before(lost[0].Began) {
+		r.Hint("the pod lost these requests while it was running normally; see its output with sonde run")
+		return
+	}
+	before, closed := fmt.Sprintf("before it could serve requests on port %d", port),
+		len(lost.With(traffic.Refused)) == len(lost)
+	if closed {
+		before = fmt.Sprintf("before its Service's port %d opened", port)
+	}
+	if c.Spec.ReadinessProbe != nil {
+		r.Hintf("the pod was Ready %s: point the readiness probe of container %q at that port, "+
+			"at a path that passes only when the app can serve", before, c.Name)
+		return
+	}
+	r.Hintf("container %q has no readiness probe, so the pod was Ready %s", c.Name, before)
+	handler, tries := &corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt(port)}},
+		"a connection to"
+	if !closed {
+		gets := good.Where(func(q traffic.Record) bool { return q.Request.Method == http.MethodGet && q.Status < 300 })
+		if len(gets) == 0 || gets.Slowest() >= time.Second/2 {
+			return
+		}
+		handler = &corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt(port),
+			Path: gets[0].Request.Path}}
+		tries = gets[0].Request.String() + " on"
+	}
+	if c == j.container {
+		r.Suggest(&fix.Suggestion{
+			Summary: fmt.Sprintf("add a readinessProbe that tries %s port %d", tries, port), NewReadiness: handler,
+			Evidence: fmt.Sprintf("that failed for the first %s, and then worked",
+				text.Seconds(lost.LastEnd().Sub(j.life.ReadyAt))),
+			Changes: []fix.Change{{Probe: health.Readiness, Field: fix.Period, To: 5}},
+		})
+	}
+}

@@ -1,0 +1,76 @@
+package drill
+
+// A Reason is the grounds of a result in one word, as in a Kubernetes condition.
+// Programs match it, so its spelling never changes. docs/results.md explains each.
+type Reason string
+
+// The reasons that usually go with the outcome "pass".
+const (
+	StaysReady    Reason = "StaysReady"
+	AnswersInTime Reason = "AnswersInTime"
+	HangNoticed   Reason = "HangNoticed"
+	Recovers      Reason = "Recovers"
+	ExitsInTime   Reason = "ExitsInTime"
+	NoLoss        Reason = "NoLoss"
+)
+
+// The reasons that usually go with the outcome "fail".
+const (
+	Crashed                  Reason = "Crashed"
+	OutOfMemory              Reason = "OutOfMemory"
+	StartStuck               Reason = "StartStuck"
+	HookFailed               Reason = "HookFailed"
+	ProbeMisconfigured       Reason = "ProbeMisconfigured"
+	ProbeNeverPasses         Reason = "ProbeNeverPasses"
+	ProbeKeepsFailing        Reason = "ProbeKeepsFailing"
+	KilledByProbe            Reason = "KilledByProbe"
+	TurnedUnready            Reason = "TurnedUnready"
+	SlowStart                Reason = "SlowStart"
+	EarlyStartupProbe        Reason = "EarlyStartupProbe"
+	ProgressDeadlineExceeded Reason = "ProgressDeadlineExceeded"
+	Zombies                  Reason = "Zombies"
+	PortUnserved             Reason = "PortUnserved"
+	PortUndeclared           Reason = "PortUndeclared"
+	KnativeNotReady          Reason = "KnativeNotReady"
+	SlowProbe                Reason = "SlowProbe"
+	HangUnnoticed            Reason = "HangUnnoticed"
+	RestartedInOutage        Reason = "RestartedInOutage"
+	CrashedInOutage          Reason = "CrashedInOutage"
+	NoRecovery               Reason = "NoRecovery"
+	NeedsSIGKILL             Reason = "NeedsSIGKILL"
+	ServerAbandoned          Reason = "ServerAbandoned"
+	RequestsLost             Reason = "RequestsLost"
+	NoPodReady               Reason = "NoPodReady"
+	UnreadyEndpoints         Reason = "UnreadyEndpoints"
+)
+
+// The reasons that usually go with the outcome "unjudged".
+const (
+	NotStarted         Reason = "NotStarted"
+	OtherContainer     Reason = "OtherContainer"
+	NotSteady          Reason = "NotSteady"
+	FailsUndisturbed   Reason = "FailsUndisturbed"
+	LimitReached       Reason = "LimitReached"
+	NoWorkingRequest   Reason = "NoWorkingRequest"
+	NeedsImage         Reason = "NeedsImage"
+	NeedsAPI           Reason = "NeedsAPI"
+	DependencyMissing  Reason = "DependencyMissing"
+	DependencyUnwell   Reason = "DependencyUnwell"
+	OutsideHost        Reason = "OutsideHost"
+	MachineBusy        Reason = "MachineBusy"
+	MachineOutOfMemory Reason = "MachineOutOfMemory"
+	CommandFailed      Reason = "CommandFailed"
+	Interrupted        Reason = "Interrupted"
+	Error              Reason = "Error"
+)
+
+// The reasons that usually go with the outcome "skipped".
+const (
+	NoProbe         Reason = "NoProbe"
+	NoDependency    Reason = "NoDependency"
+	NoTraffic       Reason = "NoTraffic"
+	NotRolledOut    Reason = "NotRolledOut"
+	PlannedDowntime Reason = "PlannedDowntime"
+	Completed       Reason = "Completed"
+	Unsupported     Reason = "Unsupported"
+)

@@ -1,0 +1,140 @@
+//go:build unix
+
+package scenario
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/drill/record"
+	"github.com/sonde/sonde/internal/node"
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
+	"github.com/sonde/sonde/pod"
+)
+
+// longestRecovery covers the kubelet's longest back-off, of five minutes.
+const longestRecovery = 7 * time.Minute
+
+// outage takes one pod through one loss: steady, then the fault, then the recovery.
+func (t *trial) outage(ctx context.Context, loss record.Loss) *record.Outage {
+	o := &record.Outage{Pod: t.seen, Loss: loss}
+	if !loss.Cold && !t.awaitSteady(ctx, t.subject.PeriodicProbes()...) {
+		return o
+	}
+	defer t.startLoad(ctx).stop()
+	t.holdOutage(ctx, o)
+	if o.BeginFailure == nil && o.EndFailure == nil && (loss.Cold || (!t.crashed() && o.Failing == nil)) {
+		t.step("waiting for the app to recover")
+		t.awaitRecovery(ctx, o)
+	}
+	return o
+}
+
+func (t *trial) setFault(ctx context.Context, dependencies []string, fault node.Fault) {
+	for _, name := range dependencies {
+		t.err = cmp.Or(t.err, t.pod.SetFault(ctx, name, fault))
+	}
+}
+
+// holdOutage begins the outage, waits, and ends the outage even if ctx has ended.
+func (t *trial) holdOutage(ctx context.Context, o *record.Outage) {
+	byCommands, options := len(o.Loss.Dependencies) == 0, t.subject.Options
+	defer func() {
+		o.To = time.Now()
+		if t.setFault(ctx, o.Loss.Dependencies, node.Fault{}); byCommands {
+			if o.EndFailure = t.switchOutage(context.WithoutCancel(ctx), "--outage-end",
+				options.OutageEnd); o.EndFailure != nil {
+				t.recorder.cleanupFailed(text.Hint(o.EndFailure, "the dependency may still be down"))
+			}
+		}
+		o.Restored = time.Now()
+	}()
+	o.From = time.Now()
+	if t.setFault(ctx, o.Loss.Dependencies, o.Loss.Fault); byCommands {
+		t.step("running --outage-begin")
+		if o.BeginFailure = t.switchOutage(ctx, "--outage-begin", options.OutageBegin); o.BeginFailure != nil {
+			return
+		}
+	}
+	length := t.recorder.outageLength()
+	if o.Loss.Cold { // the app may ask for its dependency only at the end of its start
+		length += t.recorder.Records.Starts[0].Took
+	}
+	t.step("watching for %s %s", text.Seconds(length), o.Loss)
+	if t.await(ctx, length, func() bool { return !o.Loss.Cold && t.crashed() }); !o.Loss.Cold {
+		for _, p := range t.subject.PeriodicProbes() {
+			if !t.crashed() && o.Failing == nil && t.passedAtStart(p) && t.keepsFailing(ctx, o, p, length) {
+				o.Failing = &p.ID
+			}
+		}
+	}
+}
+
+// keepsFailing holds the outage until a liveness probe has shown what it does: it has
+// passed late in the outage, or killed, or failed often enough to stand for its threshold.
+func (t *trial) keepsFailing(
+	ctx context.Context, o *record.Outage, p *drill.Probe, length time.Duration,
+) (failing bool) {
+	check, liveness := p.Check, p.ID.Kind == health.Liveness
+	if p.Rare {
+		return !t.tryOnce(ctx, p, check.Timeout).Passed() && liveness
+	}
+	t.await(ctx, (enoughFailures+1)*(check.Period+check.Timeout), func() bool {
+		made := t.seen.Attempts.Of(p.ID).Since(o.From)
+		failing = len(made.Streak(record.Attempt.Errored)) >= enoughFailures ||
+			(len(made.Streak(record.Attempt.NotPassed)) >= enoughFailures && check.FailureThreshold > enoughFailures)
+		passedLate := made.Last().Passed() && time.Since(made.Last().Began) <= min(check.Period+check.Timeout, length)
+		return !liveness || passedLate || failing || t.crashed()
+	})
+	return failing && liveness
+}
+
+func (t *trial) awaitRecovery(ctx context.Context, o *record.Outage) {
+	s, working := t.subject, new(record.Outages).Working(o)
+	limit := s.Options.RecoverLimit + longestPeriod(s)
+	if o.Loss.Cold {
+		limit += 2*t.recorder.Records.Starts[0].Took + t.longestDelay()
+		for _, port := range s.Traffic.Ports { // the judge knows which of them a healthy pod serves
+			working = append(working, port.Number)
+		}
+	}
+	t.await(ctx, longestRecovery+limit, func() bool {
+		if recovered := o.Unrecovered(s, working) == ""; recovered || !o.Loss.Cold {
+			return recovered || t.crashed() || time.Since(o.Restored) >= limit
+		}
+		latest, restarts := o.Restored, 0
+		for _, e := range t.seen.Events.Since(o.Restored) {
+			if e.Reason == pod.Started && s.Container(e.Container).Role != drill.Init {
+				latest, restarts = e.Time, restarts+1
+			}
+		}
+		// After a cold start, a restart may yet cure the app, so one that is due is waited for.
+		return restarts > 2*len(s.Containers) ||
+			(time.Since(latest) >= limit && !slices.ContainsFunc(s.Containers, t.restartIsDue))
+	})
+	for _, p := range s.PeriodicProbes() {
+		passes := func() bool { return t.tryOnce(ctx, p, p.Check.Timeout).Passed() }
+		if p.Rare && t.passedAtStart(p) && !passes() && wait.For(ctx, s.Options.RecoverLimit-time.Since(o.Restored)) {
+			passes()
+		}
+	}
+}
+
+// restartIsDue reports whether the container is in back-off, or on its way to a kill.
+func (t *trial) restartIsDue(c *drill.Container) bool {
+	last := t.seen.Events.Last(c.Name, pod.Started, pod.Exited)
+	switch {
+	case last == nil:
+		return false
+	case last.Reason == pod.Exited:
+		return last.Code != 0 || !c.MayComplete
+	}
+	return slices.ContainsFunc(c.Probes, func(p *drill.Probe) bool {
+		return p.ID.Kind != health.Readiness && t.seen.Attempts.Of(p.ID).Since(last.Time).Last().Failed()
+	})
+}

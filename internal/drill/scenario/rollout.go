@@ -1,0 +1,151 @@
+//go:build unix
+
+package scenario
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/app/traffic"
+	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/drill/record"
+	"github.com/sonde/sonde/internal/wait"
+	"github.com/sonde/sonde/pod"
+)
+
+const (
+	// leastEndpointDelay is the least time from a container's start to its first
+	// request: the kubelet, the EndpointSlice controller and kube-proxy must all act.
+	leastEndpointDelay = 500 * time.Millisecond
+	// backendLimit is how long a Ready pod may answer "not yet" before that counts as its usual answer.
+	backendLimit = 2 * time.Minute
+)
+
+// Rollout follows one pod from the earliest moment at which it could be Ready to its end.
+func (r *Recorder) Rollout(ctx context.Context, _ []*drill.Container) error {
+	life, err := repeat(ctx, r, script[*record.Rollout]{
+		drill: drill.Rollout, pod: variants.noProbes, act: rollout,
+		deployment: Deployment{Traffic: r.subject.Traffic, ManualEndpoint: true},
+		suspects: func(life *record.Rollout) record.Doubts {
+			early := slices.ContainsFunc(life.Lost(), func(q traffic.Record) bool { return q.End().Before(life.DeletedAt) })
+			// A probe with a fixed delay may be in time on a quiet machine, and too early on a busy one.
+			busy := early && life.Pod.Starved(life.Pod.Began, life.Lost()[0].End(), false) &&
+				slices.ContainsFunc(r.subject.Probes(), func(p *drill.Probe) bool {
+					return p.ID.Kind != health.Liveness && p.Check.InitialDelay > 0 && !life.Start.Poll(p.ID).Late()
+				})
+			unfinished := life.DeletedAt.IsZero()
+			return record.ShortDelays.If(early || unfinished) | record.Crowded.If(unfinished) | record.Busy.If(busy)
+		},
+	})
+	if err == nil {
+		r.Records.Rollout = life
+	}
+	return err
+}
+
+func rollout(ctx context.Context, t *trial) *record.Rollout {
+	t.step("starting a new pod")
+	t.pod.Clients().IgnoreRateLimit = true // the probes are off, so they need no room
+	life := &record.Rollout{Pod: t.seen, Start: t.followStart(ctx, t.subject.Containers, t.seen.Began, &t.variants)}
+	if !life.Start.Passed() || !wait.For(ctx, time.Until(t.earliestReady(life.Start))) {
+		return life
+	}
+	t.step("sending requests from the earliest moment at which the pod could be Ready")
+	life.ReadyAt = time.Now()
+	t.pod.SetEndpoint(true)
+	defer t.startLoad(ctx).stop()
+	if t.awaitSettled(ctx, life); !t.crashed() {
+		t.step("deleting the pod under traffic")
+		t.leave(ctx, life)
+	}
+	return life
+}
+
+// earliestReady returns when the pod could first get traffic, over all phases of the kubelet's timers.
+func (t *trial) earliestReady(start *record.Start) (ready time.Time) {
+	later := func(other time.Time) {
+		if other.After(ready) {
+			ready = other
+		}
+	}
+	for _, c := range t.subject.LongRunning() {
+		if started := t.seen.Events.First(c.Name, pod.Started); started != nil {
+			later(started.Time.Add(leastEndpointDelay))
+		}
+		if p := c.Probe(health.Readiness); p != nil {
+			later(start.Poll(p.ID).Attempts.Last().End().Add(time.Duration(p.Check.SuccessThreshold-1) * p.Check.Period))
+		}
+	}
+	return ready
+}
+
+// awaitSettled waits until requests have succeeded for a while. If they never do,
+// it notes which server errors are usual for this app.
+func (t *trial) awaitSettled(ctx context.Context, life *record.Rollout) {
+	s := t.subject
+	calm := func() bool {
+		since := life.ReadyAt
+		for _, q := range t.seen.Requests.Where(traffic.Record.Failed) {
+			since = q.End()
+		}
+		// The longer failures went on, the longer it takes to be sure that they are over.
+		long := max(record.LeastCalm, min(since.Sub(life.ReadyAt), s.Options.Watch/2))
+		return time.Since(since) >= long && s.Traffic.EachAnswered(t.seen.Requests.Since(since))
+	}
+	limit := max(s.Options.Watch, 2*t.recorder.Records.Starts[0].Took)
+	t.await(ctx, limit, func() bool { return calm() || t.crashed() })
+	recentErrors := func() traffic.Records {
+		return t.seen.Requests.Since(time.Now().Add(-limit / 2)).With(traffic.ServerError)
+	}
+	// A 502, 503 or 504, or a closed port, often means "not yet", and a slow request needs its time.
+	final := func(q traffic.Record) bool {
+		return q.Status < http.StatusBadGateway || q.Status > http.StatusGatewayTimeout
+	}
+	if errs := recentErrors(); !slices.ContainsFunc(errs, final) {
+		more := max(2*limit, traffic.AnswerLimit)
+		if len(errs) > 0 { // no probe has timed what a proxy waits for
+			more = max(more, cmp.Or(s.Options.StartLimit, backendLimit))
+		}
+		t.await(ctx, more, func() bool {
+			// A probe has long passed, so a port that has refused every request will not open.
+			dead := slices.ContainsFunc(s.Traffic.Ports, func(p traffic.Port) bool { return life.Dead(p.Number) })
+			return calm() || t.crashed() || (dead && s.Probes() != nil)
+		})
+	}
+	if !calm() {
+		for _, q := range recentErrors() {
+			if !slices.ContainsFunc(life.Usual, q.Like) {
+				life.Usual = append(life.Usual, q)
+			}
+		}
+		life.Listeners = t.pod.Listeners(ctx)
+	}
+}
+
+// leave deletes the pod. New connections keep coming for the endpoint lag, and
+// open ones are used until the app closes them.
+func (t *trial) leave(ctx context.Context, life *record.Rollout) {
+	clients, options := t.pod.Clients(), t.subject.Options
+	lag := *options.EndpointLag
+	// The extra requests stand for the unluckiest clients: one that has just begun
+	// when the pod is deleted, and one that is the last to be sent to it.
+	clients.SendExtra()
+	t.pod.SetEndpoint(lag > 0)
+	wait.For(ctx, takeEffect/2)
+	life.DeletedAt = t.pod.Delete(ctx, NoLook)
+	if lag > 0 && wait.For(ctx, lag) {
+		clients.SendExtra()
+	}
+	t.pod.SetEndpoint(false)
+	life.RemovedAt = time.Now()
+	// The pod's end does not end the wait: requests in flight must first learn of it.
+	for !clients.Idle() && !life.Unfinished && wait.For(ctx, recheck) {
+		life.Unfinished = time.Since(life.DeletedAt) > options.ShutdownLimit
+	}
+	// The event of the exit that cut a request off comes a moment later.
+	t.await(ctx, 2*time.Second, func() bool { return len(life.Lost()) == 0 })
+}

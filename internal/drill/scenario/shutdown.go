@@ -1,0 +1,80 @@
+//go:build unix
+
+package scenario
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/drill/record"
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
+	"github.com/sonde/sonde/pod"
+)
+
+// shellLimit is how long a shell that has no handler may outlive the signal, where
+// the grace period is too long to wait for.
+const shellLimit = 5 * time.Second
+
+// Shutdown deletes the pod, and follows each container to its end.
+func (r *Recorder) Shutdown(ctx context.Context, _ []*drill.Container) error {
+	d, err := repeat(ctx, r, script[*record.Deletion]{
+		drill: drill.Shutdown, pod: variants.safeStart, deployment: Deployment{Traffic: r.subject.Traffic}, act: shutdown,
+		suspects: func(d *record.Deletion) (doubts record.Doubts) {
+			for name, c := range d.Pod.Containers {
+				if killed := d.Pod.Events.First(name, pod.Killed); killed != nil {
+					doubts |= record.Held.If(c.Stop.Held) | record.Young.If(c.Stop.Unhandled && c.Stop.HandledLater)
+					doubts |= record.Busy.If(!c.Stop.Unhandled && d.Pod.Starved(d.From, killed.Time, false))
+				}
+			}
+			return doubts
+		},
+	})
+	if err == nil {
+		r.Records.Deletion = d
+	}
+	return err
+}
+
+func shutdown(ctx context.Context, t *trial) *record.Deletion {
+	s, d := t.subject, &record.Deletion{Pod: t.seen}
+	if !t.awaitSteady(ctx) {
+		return d
+	}
+	// A deploy deletes a pod that has run for long. Nothing shows when a container with
+	// no probe has finished its start, so it gets as long as the pod is watched.
+	var age time.Duration
+	if slices.ContainsFunc(s.LongRunning(), func(c *drill.Container) bool { return c.Probes == nil }) {
+		age = s.Options.Watch
+	}
+	if t.avoid.Has(record.Young) { // the last pod had its handler by then
+		age += t.recorder.Records.Starts[0].Took + s.Grace + leastAge
+	}
+	t.await(ctx, age-t.age(s.Server()), t.crashed)
+	if end := t.seen.Events.End(); end != nil || t.seen.Completed {
+		t.unsteady = "the pod ended by itself"
+		return d
+	}
+	defer t.startLoad(ctx).stop()
+	if s.Options.Load != "" {
+		wait.For(ctx, time.Second) // for the load to reach the app
+	}
+	t.step("deleting the pod, which has %s", text.Seconds(s.Grace))
+	look := HoldServers
+	if t.avoid.Has(record.Held) {
+		look = SeeProcesses
+	}
+	t.pod.SetEndpoint(false)
+	d.From = t.pod.Delete(ctx, look)
+	t.await(ctx, s.Options.ShutdownLimit, func() bool {
+		return !slices.ContainsFunc(s.Containers, func(c *drill.Container) bool {
+			signalled := t.seen.Events.Since(d.From).First(c.Name, pod.Signalled)
+			useless := s.Grace >= s.Options.ShutdownLimit && signalled != nil &&
+				time.Since(signalled.Time) >= shellLimit && d.NeverTold(s, c)
+			return t.seen.Events.Running(c.Name) && !useless
+		})
+	})
+	return d
+}

@@ -1,0 +1,190 @@
+//go:build unix
+
+package scenario
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/drill/record"
+	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/manifest"
+	"github.com/sonde/sonde/pod"
+)
+
+const (
+	// recheck is how often a wait looks at what no event announces, such as traffic.
+	recheck = 250 * time.Millisecond
+	forever = 100 * 365 * 24 * time.Hour
+	// leastAge lets an app set up its signal handlers.
+	leastAge = 2 * time.Second
+	// firstAnswerLimit is how long a scenario waits for a Ready pod to answer traffic.
+	firstAnswerLimit = 10 * time.Second
+	// enoughFailures is how many failures in a row stand for the rest of a long threshold.
+	enoughFailures = 3
+)
+
+// A trial is one run of a script, on one pod.
+type trial struct {
+	recorder   *Recorder
+	subject    *drill.Subject
+	drill      drill.Name
+	avoid      record.Doubts
+	variants   variants
+	deployment Deployment
+	pod        Pod
+	// seen is brought up to date by refresh and await. Only the script's goroutine uses it.
+	seen     *record.Pod
+	changed  chan struct{}
+	unsteady string
+	// err is trouble of Sonde's own, which ends the trial.
+	err             error
+	pauseMark       int
+	paused, crowded bool
+}
+
+func (t *trial) step(format string, args ...any) {
+	t.recorder.Tell(drill.Progress{Drill: t.drill, Step: fmt.Sprintf(format, args...)})
+}
+
+func (t *trial) wake() {
+	select {
+	case t.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (t *trial) refresh() {
+	seen, err := t.pod.Record()
+	*t.seen, t.err = seen, cmp.Or(t.err, err)
+}
+
+// await reports whether done became true within the limit. It also returns when
+// ctx or the pod has ended, or the trial is spoilt.
+func (t *trial) await(ctx context.Context, limit time.Duration, done func() bool) bool {
+	for deadline := time.Now().Add(limit); ; {
+		if t.refresh(); done() {
+			return true
+		}
+		left := time.Until(deadline)
+		if left <= 0 || ctx.Err() != nil || t.seen.Ended || t.err != nil || t.recorder.pauses.Since(t.pauseMark) {
+			return false
+		}
+		select {
+		case <-t.changed:
+		case <-time.After(min(left, recheck)):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// crashed reports whether a container has had an unplanned end.
+func (t *trial) crashed() bool { return t.seen.Events.End() != nil }
+
+// tryOnce stands in for the kubelet where a probe's period is too long to wait for.
+func (t *trial) tryOnce(ctx context.Context, p *drill.Probe, timeout time.Duration) record.Attempt {
+	defer t.refresh()
+	return t.pod.Probe(ctx, p.ID, timeout)
+}
+
+// passedAtStart reports whether the probe passed in the first timed start.
+func (t *trial) passedAtStart(p *drill.Probe) bool {
+	return t.recorder.Records.Starts[0].Poll(p.ID).State == record.Passed
+}
+
+// doubts returns those of the suspects that this trial did raise, and any about memory.
+func (t *trial) doubts(suspects record.Doubts) record.Doubts {
+	if t.unsteady != "" {
+		// Pods that share a dependency can meet there, as over a lock.
+		met, timeouts := t.crashed() && len(t.subject.Env.Dependencies) > 0, t.seen.Attempts.Where(record.Attempt.TimedOut)
+		suspects |= record.ShortDelays | record.Crowded.If(met || timeouts != nil || !t.crashed())
+		suspects |= record.Busy.If(starved(t.subject, t.seen, timeouts))
+	}
+	if end := t.seen.Events.End(); end != nil && end.OOMKilled {
+		limit := t.subject.Container(end.Container).Spec.Resources.Limits.Memory().Value()
+		// The kernel reports a kill for the machine's lack of memory as it does one for the limit.
+		lacking := limit == 0 || (len(t.seen.Load) > 0 && t.seen.Load[0].FreeMemory < limit)
+		suspects |= record.Crowded | record.NoMemory.If(lacking)
+	}
+	suspects |= record.Crowded.If(suspects.Has(record.Busy)) // the other programs may be Sonde's own pods
+	absent := record.ShortDelays.If(!t.variants.shortens()) | record.Crowded.If(!t.crowded)
+	return suspects &^ absent &^ (t.avoid &^ (record.Busy | record.NoMemory))
+}
+
+// starved reports whether a busy machine can explain each of the attempts.
+func starved(s *drill.Subject, p *record.Pod, attempts record.Attempts) bool {
+	return len(attempts) > 0 && !attempts.Any(func(a record.Attempt) bool {
+		return !p.Starved(a.Began, a.End(), s.Env.Image && s.Probe(a.Probe).IsExec())
+	})
+}
+
+// readyLimit is how long the pod may take to become Ready under the probes that it was given.
+func (t *trial) readyLimit() time.Duration {
+	var longest time.Duration
+	for _, c := range podspec.Containers(&t.deployment.Pod.Spec) {
+		var seconds int64
+		for _, kind := range []health.Kind{health.Startup, health.Readiness} {
+			if p := manifest.ProbeOf(c, kind); p != nil {
+				seconds += int64(p.InitialDelaySeconds) + int64(p.SuccessThreshold+2)*int64(p.PeriodSeconds)
+			}
+		}
+		longest = max(longest, time.Duration(seconds)*time.Second)
+	}
+	return 3*t.recorder.Records.Starts[0].Took + longest + cmp.Or(t.subject.Options.StartLimit, 30*time.Second)
+}
+
+// longestDelay returns the longest initial delay of the probes that the pod was given.
+func (t *trial) longestDelay() (longest time.Duration) {
+	for _, p := range t.subject.Probes() {
+		if given := manifest.ProbeOf(podspec.Container(&t.deployment.Pod.Spec, p.ID.Container), p.ID.Kind); given != nil {
+			longest = max(longest, time.Duration(given.InitialDelaySeconds)*time.Second)
+		}
+	}
+	return longest
+}
+
+// awaitSteady reports whether the pod became Ready, and each of these probes has
+// passed. It also gives the pod some time to answer its traffic.
+func (t *trial) awaitSteady(ctx context.Context, probes ...*drill.Probe) bool {
+	t.step("starting the app")
+	limit := t.readyLimit() + t.longestDelay() + 2*max(drill.LongPeriod, t.subject.Options.Watch)
+	if t.await(ctx, limit, func() bool { return t.lacks(probes) == "" || t.crashed() }) {
+		ports := t.deployment.Traffic.Ports
+		t.await(ctx, firstAnswerLimit, func() bool { return t.seen.AnswersSince(t.seen.Began, ports) || t.crashed() })
+	} else {
+		t.unsteady = t.lacks(probes)
+	}
+	if end := t.seen.Events.End(); end != nil {
+		t.unsteady = end.String()
+	}
+	return t.unsteady == ""
+}
+
+// lacks says why the pod is not yet steady, or returns "".
+func (t *trial) lacks(probes []*drill.Probe) string {
+	if !t.seen.Events.Ready() {
+		return "the pod did not become Ready"
+	}
+	if slices.ContainsFunc(t.subject.LongRunning(), func(c *drill.Container) bool { return t.age(c) < leastAge }) {
+		return "the pod had only just started"
+	}
+	for _, p := range probes {
+		if t.seen.Runs(p.ID) && !t.seen.Attempts.Of(p.ID).Last().Passed() {
+			return p.ID.String() + " was not passing"
+		}
+	}
+	return ""
+}
+
+// age returns how long ago the container last started, or 0.
+func (t *trial) age(c *drill.Container) time.Duration {
+	if started := t.seen.Events.Last(c.Name, pod.Started); started != nil {
+		return time.Since(started.Time)
+	}
+	return 0
+}

@@ -1,0 +1,23 @@
+# {"about": "The app itself serves on for 5 s after SIGTERM", "args": ["--drills", "rollout", "--request", "POST /job/300ms"], "cluster": [{"ok": 242}, {"ok": 299}, {"ok": 334}]}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  replicas: 2
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      containers:
+      - name: app
+        image: puppet:1
+        command: [puppet, serve, -http=8080, -linger=5s, -drain]
+        ports: [{name: http, containerPort: 8080}]
+        readinessProbe: {httpGet: {path: /job/0s, port: http}, periodSeconds: 1}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+spec:
+  selector: {app: web}
+  ports: [{port: 80, targetPort: http}]

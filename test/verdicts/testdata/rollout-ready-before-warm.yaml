@@ -1,0 +1,24 @@
+# {"about": "Its port opens before it can serve", "args": ["--drills", "rollout", "--request", "POST /job/300ms"], "cluster": [{"5xx": 61, "ok": 223}, {"5xx": 42, "ok": 236}, {"5xx": 39, "ok": 263}]}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  replicas: 2
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      containers:
+      - name: app
+        image: puppet:1
+        command: [puppet, serve, -http=8080, -warm=4s, -drain]
+        ports: [{name: http, containerPort: 8080}]
+        readinessProbe: {tcpSocket: {port: http}, periodSeconds: 1}
+        lifecycle: {preStop: {sleep: {seconds: 5}}}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+spec:
+  selector: {app: web}
+  ports: [{port: 80, targetPort: http}]

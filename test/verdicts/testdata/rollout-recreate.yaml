@@ -1,0 +1,25 @@
+# {"about": "Recreate leaves a gap", "args": ["--drills", "rollout", "--request", "POST /job/300ms"], "cluster": [{"ok": 175, "refused": 53, "timeout": 10}, {"ok": 169, "refused": 44, "timeout": 24}, {"ok": 182, "refused": 79, "timeout": 22}]}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  replicas: 2
+  strategy: {type: Recreate}
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      containers:
+      - name: app
+        image: puppet:1
+        command: [puppet, serve, -http=8080, -drain]
+        ports: [{name: http, containerPort: 8080}]
+        readinessProbe: {httpGet: {path: /job/0s, port: http}, periodSeconds: 1}
+        lifecycle: {preStop: {sleep: {seconds: 5}}}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+spec:
+  selector: {app: web}
+  ports: [{port: 80, targetPort: http}]

@@ -1,0 +1,23 @@
+# {"about": "The kernel accepts connections for a frozen app", "args": ["--drills", "start,latency,hang"], "cluster": {"alone": {"restarts": 0, "readyAtEnd": true, "turnedUnready": false, "timeouts": 0}, "frozen": {"restarts": 0, "readyAtEnd": false, "turnedUnready": true}}}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      terminationGracePeriodSeconds: 3
+      containers:
+      - name: app
+        image: puppet:1
+        command: [puppet, app]
+        livenessProbe: {tcpSocket: {port: 8080}, periodSeconds: 5}
+        readinessProbe: {httpGet: {path: /readyz, port: 8080}}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+spec:
+  selector: {app: web}
+  ports: [{port: 80, targetPort: 8080}]
