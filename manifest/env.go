@@ -96,31 +96,29 @@ type store struct {
 	kind, name string
 	syntax     string // how its values must be written
 	optional   bool
-	found      bool
+	missing    *Error // nil if it was found
 	data       map[string]string
 }
 
 func (e *environment) configMap(name string, optional *bool) store {
 	s := store{kind: "ConfigMap", name: name, syntax: "quote numbers and booleans", optional: optional != nil && *optional}
-	if c := e.set.ConfigMap(e.pod.Namespace, name); c != nil {
-		s.found, s.data = true, c.Data
+	c, missing := e.set.ConfigMapFor(e.workload, name)
+	if s.missing = missing; c != nil {
+		s.data = c.Data
 	}
 	return s
 }
 
 func (e *environment) secret(name string, optional *bool) store {
 	s := store{kind: "Secret", name: name, syntax: "base64 under data, text under stringData", optional: optional != nil && *optional}
-	if secret := e.set.Secret(e.pod.Namespace, name); secret != nil {
-		s.found, s.data = true, map[string]string{}
+	secret, missing := e.set.SecretFor(e.workload, name)
+	if s.missing = missing; secret != nil {
+		s.data = map[string]string{}
 		for key, value := range secret.Data {
 			s.data[key] = string(value)
 		}
 	}
 	return s
-}
-
-func (e *environment) missing(s store) string {
-	return fmt.Sprintf("%s %q, which is not in the input for namespace %q", s.kind, s.name, e.pod.Namespace)
 }
 
 func (e *environment) addAll(at Path, from corev1.EnvFromSource) {
@@ -133,9 +131,9 @@ func (e *environment) addAll(at Path, from corev1.EnvFromSource) {
 	default:
 		return
 	}
-	if !s.found && !s.optional && !e.suppliesMore() {
-		e.fail(at, fmt.Sprintf("container %q takes its environment from %s", e.container.Name, e.missing(s)),
-			fmt.Sprintf("pass the %s's file too, or give its variables with --env-file FILE or --env NAME=VALUE", s.kind))
+	if s.missing != nil && !s.optional && !e.suppliesMore() {
+		e.fail(at, fmt.Sprintf("container %q takes its environment from %s", e.container.Name, s.missing.Message),
+			s.missing.Hint+", or give its variables with --env-file FILE or --env NAME=VALUE")
 	}
 	for _, key := range slices.Sorted(maps.Keys(s.data)) {
 		e.put(from.Prefix+key, s.data[key])
@@ -209,11 +207,11 @@ func (e *environment) addKey(at Path, name string, s store, key string) {
 	case ok:
 		e.put(name, value)
 	case s.optional:
-	case s.found:
+	case s.missing == nil:
 		e.fail(at, fmt.Sprintf("variable %s needs key %q, for which %s %q has no valid value", name, key, s.kind, s.name),
 			fmt.Sprintf("add the key (%s), or give it with --env %s=VALUE", s.syntax, name))
 	default:
-		e.fail(at, fmt.Sprintf("variable %s needs %s", name, e.missing(s)),
-			fmt.Sprintf("pass the %s's file too, or give it with --env %s=VALUE or --env-file FILE", s.kind, name))
+		e.fail(at, fmt.Sprintf("variable %s needs %s", name, s.missing.Message),
+			fmt.Sprintf("%s, or give it with --env %s=VALUE or --env-file FILE", s.missing.Hint, name))
 	}
 }

@@ -15,6 +15,11 @@ import (
 // not decode is left out, so a container that needs it gets the error for a missing key.
 func (r reader) keep(o object) {
 	meta := metav1.ObjectMeta{Namespace: o.namespace, Name: o.name}
+	for _, key := range []string{hookAnnotation, deleteAnnotation} {
+		if value := yamldoc.Text(o.node, "metadata", "annotations", key); value != "" {
+			metav1.SetMetaDataAnnotation(&meta, key, value)
+		}
+	}
 	d := decoder{parameters: o.parameters}
 	spec := yamldoc.Get(o.node, "spec")
 	switch group, _, _ := strings.Cut(o.apiVersion, "/"); group + "/" + o.kind {

@@ -24,7 +24,7 @@ type Set struct {
 	Skipped   []Skipped
 	Errors    []*Error // text that could not be read or parsed
 
-	// These keep their name, their namespace, and their data or spec.
+	// These keep their name, their namespace, their annotations as Helm hooks, and their data or spec.
 	ConfigMaps []*corev1.ConfigMap
 	Secrets    []*corev1.Secret // with stringData merged into Data
 	Services   []*corev1.Service
@@ -39,7 +39,8 @@ type Set struct {
 	sources map[string]*source
 }
 
-// ConfigMap returns the ConfigMap that applying the set would leave, or nil.
+// ConfigMap returns the ConfigMap that applying the set would leave, or nil. As with
+// Secrets and Services, that is never a Helm hook that is deleted after it has run.
 func (s *Set) ConfigMap(namespace, name string) *corev1.ConfigMap {
 	return lastNamed(s.ConfigMaps, namespace, name)
 }
@@ -57,11 +58,12 @@ func (s *Set) Service(namespace, name string) *corev1.Service {
 type named interface {
 	GetNamespace() string
 	GetName() string
+	GetAnnotations() map[string]string
 }
 
 func lastNamed[T named](objects []T, namespace, name string) (found T) {
 	for _, o := range objects {
-		if o.GetName() == name && o.GetNamespace() == namespace {
+		if o.GetName() == name && o.GetNamespace() == namespace && !hookAnnotations(o.GetAnnotations()).temporary() {
 			found = o
 		}
 	}

@@ -66,19 +66,25 @@ func (a assignment) apply(release *helm.Release) ([]byte, error) {
 	if err != nil || release.Edited(data).Merged().At(a.path) == nil {
 		return data, err
 	}
+	if len(release.Values) == 0 {
+		// The value is a subchart's, and Helm 4 ignores a null for it in the parent's values.yaml.
+		return nil, errNoValue
+	}
 	return setValue(data, a.path, json.RawMessage("null")) // which hides the value of an earlier file
 }
 
 // copyList returns the text of the editable file. If path leads into a list that
-// another file gives, it copies the list there, because Helm does not merge lists.
+// the chart gives, it copies the list there, because Helm does not merge lists.
 func copyList(release *helm.Release, path manifest.Path) ([]byte, error) {
 	editable, _ := release.Editable()
 	i := slices.IndexFunc(path, func(step manifest.Step) bool { return step.InList })
 	if i < 0 || yamldoc.At(yamldoc.FirstRoot(editable.Data), path[:i]) != nil {
 		return editable.Data, nil
 	}
-	list := release.Merged().At(path[:i])
-	if list == nil {
+	defaults := *release
+	defaults.Values = nil
+	list, own := release.Merged().At(path[:i]), defaults.Merged().At(path[:i])
+	if list == nil || own == nil || !bytes.Equal(edit.JSON(list.Node), edit.JSON(own.Node)) { // another -f file may hold secrets
 		return nil, errNoValue
 	}
 	return setValue(editable.Data, path[:i], edit.JSON(list.Node))

@@ -91,6 +91,8 @@ type miss struct {
 	setting
 	// why, if not nil, tells of an edit that came close, or of a rejected setting.
 	why error
+	// computed is true if the setting has a value that belongs to this release.
+	computed bool
 }
 
 // reachAll edits the values for each of the fix's settings. It returns the fix
@@ -102,18 +104,26 @@ func (s *search) reachAll(ctx context.Context, f *Fix) (reached *Fix, notes []st
 		if err == nil {
 			continue
 		}
+		computed := len(s.computed) > 0
 		if other, delay, ok := reached.withLivenessDelay(wanted); ok && s.reach(ctx, delay) == nil {
 			reached = other
-			notes = append(notes, fmt.Sprintf("no value of the chart gives container %q that startupProbe, so its livenessProbe waits %d s instead; "+
-				"a hang in that time is noticed later", containerAt(&s.workload.Pod.Spec, wanted.path).Name, delay.value))
+			why := "no value of the chart gives container %q that startupProbe"
+			if errors.Is(err, errNotLiteral) || errors.Is(err, errParts) {
+				why = "a startupProbe for container %q would freeze what the chart computes for each release"
+			}
+			notes = append(notes, delayNote(fmt.Sprintf(why, containerAt(&s.workload.Pod.Spec, wanted.path).Name), delay))
 			continue
 		}
 		if errors.Is(err, errNoValue) {
 			err = nil
 		}
-		missed = append(missed, miss{wanted, err})
+		missed = append(missed, miss{wanted, err, computed})
 	}
 	return reached, notes, missed
+}
+
+func delayNote(why string, delay setting) string {
+	return fmt.Sprintf("%s, so its livenessProbe waits %d s instead; a hang in that time is noticed later", why, delay.value)
 }
 
 // withLivenessDelay returns the equivalent of a setting that adds a startup probe:
@@ -178,10 +188,10 @@ func (s *search) refusal(missed []miss) *Refusal {
 	return &Refusal{Template: template, Lines: all.String(), reason: text.Hint(errors.New(message), "put the printed lines in %s", template)}
 }
 
-// shown returns the setting's value for people to read, with no secret in it.
-func (s setting) shown() any {
-	if p, ok := s.value.(addedProbe); ok && s.copiesSecret() {
+// shown returns the setting's value for people to read, with no secret and nothing of this release in it.
+func (m miss) shown() any {
+	if p, ok := m.value.(addedProbe); ok && (m.copiesSecret() || m.computed && p.copyOf != nil) {
 		return p.with(p.copyOf.LastKey(), "the same as in "+p.copyOf[2].Key)
 	}
-	return s.value
+	return m.value
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/sonde/sonde/internal/source/helm"
 	"github.com/sonde/sonde/internal/source/kustomize"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/manifest"
 )
 
 // An Editor writes fixes to the files that an input was read from: a manifest, a
@@ -21,13 +22,15 @@ type Editor struct {
 	// charts and builds hold each rendering's output with the fixes so far.
 	charts map[*source.Rendering]*helm.Output
 	builds map[*source.Rendering]*kustomize.Build
+	// edited holds the files of a kustomization that have each workload's fix.
+	edited map[*manifest.Workload][]string
 }
 
 // NewEditor remembers the input's files as they are now. Call it before the
 // drills, so that Write can tell if someone changed a file meanwhile.
 func NewEditor(input *source.Input) *Editor {
 	e := &Editor{
-		input: input, files: map[string]*userFile{},
+		input: input, files: map[string]*userFile{}, edited: map[*manifest.Workload][]string{},
 		charts: map[*source.Rendering]*helm.Output{}, builds: map[*source.Rendering]*kustomize.Build{},
 	}
 	for _, w := range input.Workloads {

@@ -55,7 +55,9 @@ func (f *userFile) replace(content []byte) error {
 	case err != nil || bytes.Equal(content, f.content):
 		return err
 	case f.content == nil:
-		err = os.WriteFile(f.name, content, 0o644) //nolint:gosec // a manifest is for others to read
+		if err = os.WriteFile(f.name, content, 0o644); err != nil { //nolint:gosec // a manifest is for others to read
+			_ = os.Remove(f.name) // it may not have been created
+		}
 	default:
 		err = edit.ReplaceFile(f.name, content)
 	}
@@ -63,4 +65,39 @@ func (f *userFile) replace(content []byte) error {
 		f.content = content
 	}
 	return err
+}
+
+// A fileChange is new content for a file.
+type fileChange struct {
+	file    *userFile
+	content []byte
+}
+
+// replaceAll makes all the changes, or else undoes those that it made.
+func replaceAll(changes []fileChange) error {
+	for _, c := range changes {
+		if err := c.file.check(); err != nil {
+			return err
+		}
+	}
+	var undo []fileChange
+	for _, c := range changes {
+		old := c.file.content
+		if err := c.file.replace(c.content); err != nil {
+			for _, u := range undo { // a new file comes first, and its removal frees space
+				err = errors.Join(err, u.file.restore(u.content))
+			}
+			return err
+		}
+		undo = append(undo, fileChange{c.file, old})
+	}
+	return nil
+}
+
+func (f *userFile) restore(old []byte) error {
+	if old != nil {
+		return f.replace(old)
+	}
+	f.content = nil
+	return os.Remove(f.name)
 }

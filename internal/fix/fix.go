@@ -6,10 +6,12 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/kubeversion"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/manifest"
 )
@@ -107,12 +109,17 @@ func (f *Fix) Spec() *podspec.Spec {
 		spec.Pod.Spec.TerminationGracePeriodSeconds = new(int64(f.podGrace))
 	}
 	for _, cf := range f.containers {
-		cf.apply(podspec.Container(&spec.Pod.Spec, cf.name))
+		c := podspec.Container(&spec.Pod.Spec, cf.name)
+		cf.applyProbes(c)
+		if cf.preStopSleep > 0 {
+			c.Lifecycle = cmp.Or(c.Lifecycle, &corev1.Lifecycle{})
+			c.Lifecycle.PreStop = f.sleep(cf.preStopSleep)
+		}
 	}
 	return &spec
 }
 
-func (cf *containerFix) apply(c *corev1.Container) {
+func (cf *containerFix) applyProbes(c *corev1.Container) {
 	if handler := cf.newProbes[health.Startup]; handler != nil {
 		c.StartupProbe = newProbe(handler)
 	}
@@ -121,10 +128,6 @@ func (cf *containerFix) apply(c *corev1.Container) {
 	}
 	for _, change := range cf.changes {
 		assign(manifest.ProbeOf(c, change.Probe), change)
-	}
-	if cf.preStopSleep > 0 {
-		c.Lifecycle = cmp.Or(c.Lifecycle, &corev1.Lifecycle{})
-		c.Lifecycle.PreStop = sleep(cf.preStopSleep)
 	}
 }
 
@@ -138,7 +141,11 @@ func newProbe(handler *corev1.ProbeHandler) *corev1.Probe {
 	return p
 }
 
-func sleep(seconds int32) *corev1.LifecycleHandler {
+// sleep returns a hook that waits, in a form that the pod's oldest cluster accepts.
+func (f *Fix) sleep(seconds int32) *corev1.LifecycleHandler {
+	if !f.spec.Accepts(kubeversion.SleepHooks) {
+		return &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sleep", strconv.Itoa(int(seconds))}}}
+	}
 	return &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: int64(seconds)}}
 }
 

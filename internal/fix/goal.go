@@ -2,11 +2,13 @@ package fix
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -145,6 +147,8 @@ type difference struct {
 	document int // -1 if they have different numbers of documents
 	object   string
 	path     manifest.Path
+	// before and after are the texts there, if it is a scalar.
+	before, after string
 }
 
 func (d difference) String() string {
@@ -165,11 +169,24 @@ func differences(a, b []byte) (all []difference) {
 		}
 		root := yamldoc.FirstRoot(before[i])
 		object := strings.TrimSpace(yamldoc.Text(root, "kind") + " " + yamldoc.Text(root, "metadata", "name"))
-		for _, path := range differingPaths(root, yamldoc.FirstRoot(after[i]), nil) {
-			all = append(all, difference{i, object, path})
+		changed := yamldoc.FirstRoot(after[i])
+		for _, path := range differingPaths(root, changed, nil) {
+			all = append(all, difference{i, object, path, plainText(root, path), plainText(changed, path)})
 		}
 	}
 	return all
+}
+
+// plainText returns the scalar at path, and decodes the data of a Secret.
+func plainText(root *yaml.Node, path manifest.Path) string {
+	written := yamldoc.Text(yamldoc.At(root, path))
+	if yamldoc.Text(root, "kind") != "Secret" || !path.HasPrefix(manifest.Path{}.Key("data")) {
+		return written
+	}
+	if decoded, err := base64.StdEncoding.DecodeString(written); err == nil && utf8.Valid(decoded) {
+		return string(decoded)
+	}
+	return written
 }
 
 // differingPaths compares two trees. Null counts as absent.

@@ -35,50 +35,95 @@ type overlay struct {
 
 // writeOverlay edits the files that set the fields if they are the kustomization's
 // own, and adds a patch for the other fields.
-func (e *Editor) writeOverlay(r *source.Rendering, f *Fix) (Written, error) {
-	before := cmp.Or(e.builds[r], r.Build)
-	o := &overlay{workload: f.spec.Workload, build: before, shared: map[string]bool{}}
+func (e *Editor) writeOverlay(r *source.Rendering, f *Fix) (written Written, err error) {
+	build, err := e.editOverlay(r, f)
+	for _, s := range f.settings() {
+		if err != nil {
+			break
+		}
+		overlay := e.overlayThatParts(r, build, s)
+		if other, delay, ok := f.withLivenessDelay(s); ok && overlay != "" {
+			written.Note = delayNote(fmt.Sprintf("%s changes the livenessProbe of container %q, and would not change a startupProbe",
+				overlay, containerAt(&f.spec.Workload.Pod.Spec, s.path).Name), delay)
+			f, written.Spec = other, other.Spec()
+			build, err = e.editOverlay(r, f)
+		}
+	}
+	if err != nil {
+		return Written{}, err
+	}
+	before := e.currentBuild(r)
+	// The new patch is written before the kustomization that names it.
+	var changes []fileChange
+	for _, file := range slices.Backward(build.Files) {
+		if old := before.Content(file.Path); !bytes.Equal(old, file.Data) {
+			changes = append(changes, fileChange{e.file(before.Name(file.Path), old), file.Data})
+		}
+	}
+	if err := replaceAll(changes); err != nil {
+		return Written{}, err
+	}
+	e.builds[r] = build
+	for _, change := range slices.Backward(changes) {
+		if !slices.Contains(e.edited[f.spec.Workload], change.file.name) {
+			e.edited[f.spec.Workload] = append(e.edited[f.spec.Workload], change.file.name)
+		}
+	}
+	written.Files = e.edited[f.spec.Workload]
+	return written, nil
+}
+
+func (e *Editor) currentBuild(r *source.Rendering) *kustomize.Build {
+	return cmp.Or(e.builds[r], r.Build)
+}
+
+// buildsOn reports whether a kustomization has the other as a base.
+func buildsOn(r, base *source.Rendering) bool {
+	return r != base && r.Build != nil && r.Build.Content(base.Build.Files[0].Path) != nil
+}
+
+// editOverlay returns the build with the fix. It writes nothing.
+func (e *Editor) editOverlay(r *source.Rendering, f *Fix) (*kustomize.Build, error) {
+	o := &overlay{workload: f.spec.Workload, build: e.currentBuild(r), shared: map[string]bool{}}
 	for _, other := range e.input.Renderings {
 		// Naming a base along with its overlays is asking for the base to be fixed.
-		if other != r && other.Build != nil && other.Build.Content(before.Files[0].Path) == nil {
+		if other != r && other.Build != nil && !buildsOn(other, r) {
 			for _, file := range other.Build.Files {
 				o.shared[file.Path] = true
 			}
 		}
 	}
 	settings := f.settings()
-	if _, _, err := withSettings(before.Text, o.workload, settings...); err != nil {
-		return Written{}, err
+	if _, _, err := withSettings(o.build.Text, o.workload, settings...); err != nil {
+		return nil, err
 	}
 	if rest := slices.DeleteFunc(graceFirst(settings), o.editInPlace); len(rest) > 0 {
 		if err := o.addPatch(rest); err != nil {
-			return Written{}, err
+			return nil, err
 		}
 	}
+	return o.build, nil
+}
 
-	// The new patch is written before the kustomization that names it.
-	var changed []*userFile
-	for _, file := range slices.Backward(o.build.Files) {
-		if old := before.Content(file.Path); !bytes.Equal(old, file.Data) {
-			changed = append(changed, e.file(before.Name(file.Path), old))
-			if err := changed[len(changed)-1].check(); err != nil {
-				return Written{}, err
+// overlayThatParts returns an overlay of the input in which the probe that the setting
+// adds to its base would check something else than the probe that it copies, or "".
+func (e *Editor) overlayThatParts(base *source.Rendering, edited *kustomize.Build, s setting) string {
+	for _, r := range e.input.Renderings {
+		if !buildsOn(r, base) {
+			continue
+		}
+		before := e.currentBuild(r)
+		after, err := before.With(edited.Files...)
+		if err != nil {
+			continue // the overlay's own test reports it
+		}
+		for _, w := range manifest.Parse(r.Build.Dir, after.Text).Workloads {
+			if s.partsIn(w) && !s.partsIn(reread(before.Text, w)) {
+				return r.Build.Dir
 			}
 		}
 	}
-	for _, file := range changed {
-		if err := file.replace(o.build.Content(file.name)); err != nil {
-			return Written{}, err
-		}
-	}
-	e.builds[r] = o.build
-	var written Written
-	for _, file := range o.build.Files {
-		if !bytes.Equal(r.Build.Content(file.Path), file.Data) {
-			written.Files = append(written.Files, o.build.Name(file.Path))
-		}
-	}
-	return written, nil
+	return ""
 }
 
 // owns reports whether the place may be edited.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/fix"
+	"github.com/sonde/sonde/internal/source"
 )
 
 const base = `
@@ -180,6 +181,25 @@ spec:
 		in = load(t, path)
 		if _, err := fix.NewEditor(in).Write(t.Context(), newFix(in, 0, s)); err == nil || !strings.Contains(err.Error(), "Knative") || read(t, path) != service {
 			t.Errorf("%v: %v", s, err)
+		}
+	}
+}
+
+func TestAFixInABaseReachesItsOverlays(t *testing.T) {
+	for name, c := range map[string]struct {
+		patch      string
+		hasStartup bool
+	}{
+		"the same probe": {"{op: add, path: /spec/replicas, value: 2}", true},
+		"another port":   {"{op: add, path: /spec/template/spec/containers/1/livenessProbe/httpGet/port, value: 90}", false},
+	} {
+		enter(t, base+"-- prod/kustomization.yaml --\nresources: [../base]\npatches: [{target: {name: web}, patch: '- "+c.patch+"'}]\n")
+		in := source.Read(t.Context(), []string{"base", "prod"}, nil, source.Options{})
+		editor := fix.NewEditor(in)
+		written := must(editor.Write(t.Context(), newFix(in, 0, startup)))
+		app := must(editor.Reread(t.Context(), in.Workloads[1])).Pod.Spec.Containers[1]
+		if (app.StartupProbe != nil) != c.hasStartup || (app.LivenessProbe.InitialDelaySeconds == 0) != c.hasStartup {
+			t.Errorf("%s: the note is %q, and prod has %v", name, written.Note, app)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/manifest"
 )
@@ -137,11 +138,16 @@ func containerPatch(patch map[string]any, pod *corev1.PodSpec, path manifest.Pat
 // replacingHook sets the old preStop hook's action to null. A merge would
 // otherwise leave a hook with two actions.
 func replacingHook(c *corev1.Container, hook *corev1.LifecycleHandler) map[string]any {
-	value := map[string]any{"sleep": hook.Sleep}
-	if c.Lifecycle != nil && c.Lifecycle.PreStop != nil && c.Lifecycle.PreStop.Sleep == nil {
-		old := c.Lifecycle.PreStop
-		key, _ := actionOf(&corev1.ProbeHandler{Exec: old.Exec, HTTPGet: old.HTTPGet, TCPSocket: old.TCPSocket})
-		value[key] = nil
+	value := map[string]any{}
+	for _, old := range podspec.Handlers(c) {
+		if old.Name() == "preStop" && old.Action() != "" {
+			value[old.Action()] = nil
+		}
+	}
+	if hook.Exec != nil {
+		value["exec"] = hook.Exec
+	} else {
+		value["sleep"] = hook.Sleep
 	}
 	return value
 }

@@ -26,7 +26,9 @@ type search struct {
 	output *helm.Output
 	// random holds the places that differ from one render to the next. It is nil
 	// until it is needed.
-	random map[string]bool
+	random map[string]difference
+	// computed holds what no edit for the current setting may repeat.
+	computed []computed
 }
 
 // reach edits the values so that the output has the setting.
@@ -35,72 +37,69 @@ func (s *search) reach(ctx context.Context, wanted setting) error {
 	if err != nil || g.metBy(s.output.Text) {
 		return err
 	}
+	s.computed = s.computedFor(ctx, g)
 	closest := errNoValue
 	candidates := s.candidates(ctx, g)
 	for _, c := range candidates[:min(len(candidates), maxCandidates)] {
-		output := s.try(ctx, g, c)
-		if output == nil {
-			continue
+		output, err := s.try(ctx, g, c)
+		if err == nil {
+			err = s.check(ctx, g, c, output)
 		}
-		effects := s.withoutRandom(ctx, g.sideEffects(output.Text))
-		if len(effects) == 0 {
+		if err == nil {
 			s.output = output
 			return nil
-		}
-		if errors.Is(closest, errNoValue) {
-			closest = fmt.Errorf("%s would also change %s", c.root, effects[0])
+		} else if errors.Is(closest, errNoValue) {
+			closest = err
 		}
 	}
 	return closest
 }
 
-// try returns the output for a candidate if its part is as wanted, or else nil.
-func (s *search) try(ctx context.Context, g *goal, c candidate) *helm.Output {
-	output := renderWith(ctx, s.output, c.assignments)
-	if output == nil || g.metBy(output.Text) {
-		return output
+// try returns the output for a candidate if its part is as wanted.
+func (s *search) try(ctx context.Context, g *goal, c candidate) (*helm.Output, error) {
+	output, err := s.renderWith(ctx, s.output, c.assignments)
+	if err == nil && c.adjustable && !g.metBy(output.Text) {
+		// A switch turns on a probe that has the chart's own settings.
+		output, err = s.renderWith(ctx, output, s.adjustments(ctx, g, output, c.root))
 	}
-	if !c.adjustable {
-		return nil
+	if err == nil && !g.metBy(output.Text) {
+		err = errNoValue
 	}
-	// A switch turns on a probe that has the chart's own settings.
-	if adjusted := renderWith(ctx, output, s.adjustments(ctx, g, output, c.root)); adjusted != nil && g.metBy(adjusted.Text) {
-		return adjusted
+	return output, err
+}
+
+// check returns an error if a candidate that meets the goal does harm elsewhere.
+func (s *search) check(ctx context.Context, g *goal, c candidate, output *helm.Output) error {
+	if effects := s.withoutRandom(ctx, g.sideEffects(output.Text)); len(effects) > 0 {
+		return fmt.Errorf("%s would also change %s", c.root, effects[0])
+	}
+	if s.partsInOtherRelease(ctx, g, output.Release) {
+		return errParts
 	}
 	return nil
 }
 
-// renderWith renders the chart with the assignments made in its values file. It
-// returns nil if the edit or the render fails.
-func renderWith(ctx context.Context, from *helm.Output, assignments []assignment) *helm.Output {
+// renderWith renders the chart with the assignments made in its values file.
+func (s *search) renderWith(ctx context.Context, from *helm.Output, assignments []assignment) (*helm.Output, error) {
 	if len(assignments) == 0 {
-		return nil
+		return nil, errNoValue
 	}
 	release := from.Release
 	for _, a := range assignments {
 		data, err := a.apply(release)
 		if err != nil {
-			return nil
+			return nil, errNoValue
+		}
+		if repeatsAny(s.computed, a.path.LastKey(), yamldoc.FirstRoot(a.value)) {
+			return nil, errNotLiteral
 		}
 		release = release.Edited(data)
 	}
-	output, _ := release.Render(ctx)
-	return output
-}
-
-// withoutRandom drops the differences that any two renders have, such as a
-// generated password and the checksum of its Secret.
-func (s *search) withoutRandom(ctx context.Context, all []difference) []difference {
-	key := func(d difference) string { return fmt.Sprint(d.document, d.path) }
-	if len(all) > 0 && s.random == nil {
-		s.random = map[string]bool{}
-		if again, err := s.output.Release.Render(ctx); err == nil {
-			for _, d := range differences(s.output.Text, again.Text) {
-				s.random[key(d)] = d.document >= 0
-			}
-		}
+	output, err := release.Render(ctx)
+	if err != nil {
+		return nil, errNoValue
 	}
-	return slices.DeleteFunc(all, func(d difference) bool { return s.random[key(d)] })
+	return output, nil
 }
 
 // adjustments returns the assignments that should turn the probe in an output into

@@ -27,7 +27,8 @@ type setting struct {
 // An addedProbe is a probe as it is to be written: with the manifest's own
 // ports, and without defaults.
 type addedProbe struct {
-	handler *corev1.ProbeHandler
+	container string
+	handler   *corev1.ProbeHandler
 	// copyOf leads from the pod spec to the same handler in another probe, or is nil.
 	copyOf manifest.Path
 	fields object
@@ -58,7 +59,7 @@ func (f *Fix) settings() (all []setting) {
 			}
 		}
 		if cf.preStopSleep > 0 {
-			all = append(all, setting{at.Key("lifecycle", "preStop"), sleep(cf.preStopSleep)})
+			all = append(all, setting{at.Key("lifecycle", "preStop"), f.sleep(cf.preStopSleep)})
 		}
 	}
 	if f.podGrace > 0 {
@@ -77,7 +78,7 @@ func graceFirst(settings []setting) []setting {
 func (f *Fix) addedProbe(cf *containerFix, kind health.Kind) addedProbe {
 	running := podspec.Container(&f.spec.Pod.Spec, cf.name)
 	written := podspec.Container(&f.spec.Workload.Pod.Spec, cf.name)
-	p := addedProbe{handler: cf.newProbes[kind].DeepCopy()}
+	p := addedProbe{container: cf.name, handler: cf.newProbes[kind].DeepCopy()}
 	i := slices.IndexFunc(probeKinds, func(other health.Kind) bool {
 		probe := manifest.ProbeOf(running, other)
 		return probe != nil && other != kind && reflect.DeepEqual(&probe.ProbeHandler, p.handler)

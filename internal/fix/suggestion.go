@@ -2,10 +2,16 @@ package fix
 
 import (
 	"cmp"
+	"fmt"
+	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/kubeversion"
+	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/text"
 )
 
 // A Field is a setting of a probe, as a manifest spells it.
@@ -78,4 +84,31 @@ func (s *Suggestion) Merge(other *Suggestion) {
 // AddsSleep reports whether any container gets a preStop sleep. s may be nil.
 func (s *Suggestion) AddsSleep() bool {
 	return s != nil && (s.PreStopSleep > 0 || len(s.OtherSleeps) > 0)
+}
+
+// CheckVersion returns an error if the oldest cluster that the pod is for cannot take the
+// suggestion. hasSleep is asked only if a container's hook must run the sleep program.
+func (s *Suggestion) CheckVersion(spec *podspec.Spec, hasSleep func(container string) (bool, error)) error {
+	lacks := func(f *kubeversion.Feature, what string) error {
+		return text.Hint(fmt.Errorf("Kubernetes %s has no %s", spec.Versions.Oldest, what), //nolint:staticcheck // a name
+			"if your cluster has %s or later, say so with --kube-version", f.On)
+	}
+	if slices.ContainsFunc(s.Changes, func(c Change) bool { return c.Field == Grace }) && !spec.Accepts(kubeversion.ProbeGrace) {
+		return lacks(kubeversion.ProbeGrace, "grace period for a probe")
+	}
+	sleepers := slices.Sorted(maps.Keys(s.OtherSleeps))
+	if s.PreStopSleep > 0 {
+		sleepers = append(sleepers, s.Container)
+	}
+	if spec.Accepts(kubeversion.SleepHooks) {
+		return nil
+	}
+	for _, name := range sleepers {
+		if found, err := hasSleep(name); err != nil {
+			return err
+		} else if !found {
+			return lacks(kubeversion.SleepHooks, fmt.Sprintf("sleep action, and the image of container %q has no sleep program", name))
+		}
+	}
+	return nil
 }

@@ -164,7 +164,7 @@ func (p *Plan) newSpec(w *manifest.Workload) *podspec.Spec {
 		}
 		pod.Labels[podspec.StatefulPodLabel], pod.Labels["apps.kubernetes.io/pod-index"] = pod.Spec.Hostname, "0"
 	}
-	return &podspec.Spec{Pod: pod, Workload: w, Set: p.options.Scope(w), Versions: p.options.Versions(w)}
+	return &podspec.Spec{Pod: pod, Workload: w, Set: p.options.Scope(w), Versions: p.options.Versions(w), Gates: p.gates}
 }
 
 func (p *Plan) underTest(w *manifest.Workload) bool {

@@ -78,3 +78,11 @@ func GatedProbeField(h corev1.ProbeHandler) (GatedField, bool) {
 	}
 	return GatedField{}, false
 }
+
+// Accepts reports whether every cluster that the pod is for has the feature on.
+func (s *Spec) Accepts(f *kubeversion.Feature) bool {
+	if on, given := s.Gates[f.Gate]; given {
+		return on && s.Versions.Oldest.Knows(f)
+	}
+	return s.Versions.Oldest.Enables(f)
+}

@@ -82,10 +82,12 @@ func (s *Spec) fileSettings(source corev1.VolumeSource) (all []Setting) {
 	for _, p := range cmp.Or(AsProjected(source), &corev1.ProjectedVolumeSource{}).Sources {
 		switch {
 		case p.ConfigMap != nil:
-			add("ConfigMap", p.ConfigMap.Name, p.ConfigMap.Items, cmp.Or(s.Set.ConfigMap(s.Pod.Namespace, p.ConfigMap.Name), &corev1.ConfigMap{}).Data)
+			found, _ := s.Set.ConfigMapFor(s.Workload, p.ConfigMap.Name) // a missing one has no text
+			add("ConfigMap", p.ConfigMap.Name, p.ConfigMap.Items, cmp.Or(found, &corev1.ConfigMap{}).Data)
 		case p.Secret != nil:
 			data := map[string]string{}
-			for key, value := range cmp.Or(s.Set.Secret(s.Pod.Namespace, p.Secret.Name), &corev1.Secret{}).Data {
+			found, _ := s.Set.SecretFor(s.Workload, p.Secret.Name)
+			for key, value := range cmp.Or(found, &corev1.Secret{}).Data {
 				data[key] = string(value)
 			}
 			add("Secret", p.Secret.Name, p.Secret.Items, data)

@@ -22,6 +22,8 @@ type Spec struct {
 	Set      *manifest.Set
 	// Versions are those of Kubernetes that the pod is for.
 	Versions kubeversion.Range
+	// Gates are the feature gates that the user turned on or off.
+	Gates map[string]bool
 	// Overrides are the variables from --env and --env-file.
 	Overrides []manifest.Variable
 	// ServiceVariables tell the pod where its Services are, such as DB_SERVICE_HOST.

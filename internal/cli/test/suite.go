@@ -33,8 +33,10 @@ type suite struct {
 	flags  *flags
 	groups []*group
 
-	editor *fix.Editor
-	built  []string
+	built []string
+	// edits counts the times that --fix has written files.
+	edits  int
+	tested []*workload
 	// reports has one entry for each workload that was tested.
 	reports report.Suite
 }
@@ -42,8 +44,11 @@ type suite struct {
 // A group is the workloads that share their flags.
 type group struct {
 	*flags
-	cmd  *cobra.Command
-	plan *podflags.Run
+	cmd    *cobra.Command
+	plan   *podflags.Run
+	editor *fix.Editor
+	// reports are the group's part of the suite's.
+	reports report.Suite
 }
 
 // add plans a group. All groups are planned before any runs, so that a mistake shows at once.
@@ -61,7 +66,7 @@ func (s *suite) add(cmd *cobra.Command, args []string, f *flags) error {
 			return spec.Errorf(manifest.Path{}.Key("containers"), "sonde init writes probes for it; --drills start,shutdown needs none", "the pod has no probe to test")
 		}
 	}
-	s.groups = append(s.groups, &group{f, cmd, plan})
+	s.groups = append(s.groups, &group{flags: f, cmd: cmd, plan: plan})
 	return nil
 }
 
@@ -72,6 +77,12 @@ func (s *suite) run(ctx context.Context) error {
 		if err == nil && ctx.Err() == nil {
 			err = s.runGroup(ctx, g)
 		}
+	}
+	if ctx.Err() == nil {
+		err = errors.Join(err, s.retest(ctx))
+	}
+	for _, g := range s.groups {
+		unjudgeSkippedByName(g.reports.Final(), g.Drills)
 	}
 	if len(s.reports.Reports) == 0 {
 		return cmp.Or(err, errors.New("interrupted"))
@@ -84,7 +95,7 @@ func (s *suite) run(ctx context.Context) error {
 
 func (s *suite) runGroup(ctx context.Context, g *group) error {
 	if s.flags.fixing {
-		s.editor = fix.NewEditor(g.plan.Input)
+		g.editor = fix.NewEditor(g.plan.Input)
 	}
 	if err := s.runBuild(ctx, g.build); err != nil {
 		return err
@@ -107,16 +118,13 @@ func (s *suite) runGroup(ctx context.Context, g *group) error {
 		return err
 	}
 	var errs []error
-	earlier := len(s.reports.Reports)
 	for _, spec := range g.plan.Specs {
-		w := &workload{suite: s, group: g, app: app, spec: spec, faults: faults[spec]}
+		w := &workload{suite: s, group: g, app: app, spec: spec, onDisk: spec, faults: faults[spec]}
 		// One workload that cannot run here does not keep the others from their verdicts.
 		if errs = append(errs, w.test(ctx)); ctx.Err() != nil || errors.Is(errs[len(errs)-1], pod.ErrRuntimeLost) {
 			break
 		}
 	}
-	tested := report.Suite{Reports: s.reports.Reports[earlier:]}
-	unjudgeSkippedByName(tested.Final(), g.Drills)
 	return errors.Join(errs...)
 }
 

@@ -11,7 +11,6 @@ import (
 	"strconv"
 
 	"github.com/containerd/errdefs"
-	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 	"github.com/moby/sys/user"
 	corev1 "k8s.io/api/core/v1"
@@ -87,9 +86,7 @@ func (a accounts) groupsOf(name string) (gids []string) {
 
 // readAccounts copies the two files out of a container that never runs.
 func (s *Sandbox) readAccounts(ctx context.Context, img image) (a accounts, err error) {
-	options := containerOptions(&container.Config{Image: img.id, Entrypoint: []string{"/"}}, &container.HostConfig{NetworkMode: "none"})
-	options.Platform = img.platform
-	id, err := s.create(roleLoader, string(roleLoader), options)
+	id, err := s.openImage(img)
 	if err != nil {
 		return a, err
 	}

@@ -147,13 +147,14 @@ func (p *projection) copyLocal(local string) {
 
 func (p *projection) project(source *corev1.ProjectedVolumeSource) {
 	p.defaultMode = cmp.Or(source.DefaultMode, new(corev1.ProjectedVolumeSourceDefaultMode))
-	namespace := p.spec.Pod.Namespace
 	for _, s := range source.Sources {
 		switch {
 		case s.ConfigMap != nil:
-			p.keys("ConfigMap", s.ConfigMap.Name, configMapData(p.spec.Set.ConfigMap(namespace, s.ConfigMap.Name)), s.ConfigMap.Items, isTrue(s.ConfigMap.Optional))
+			found, missing := p.spec.Set.ConfigMapFor(p.spec.Workload, s.ConfigMap.Name)
+			p.keys("ConfigMap", s.ConfigMap.Name, configMapData(found), missing, s.ConfigMap.Items, isTrue(s.ConfigMap.Optional))
 		case s.Secret != nil:
-			p.keys("Secret", s.Secret.Name, secretData(p.spec.Set.Secret(namespace, s.Secret.Name)), s.Secret.Items, isTrue(s.Secret.Optional))
+			found, missing := p.spec.Set.SecretFor(p.spec.Workload, s.Secret.Name)
+			p.keys("Secret", s.Secret.Name, secretData(found), missing, s.Secret.Items, isTrue(s.Secret.Optional))
 		case s.DownwardAPI != nil:
 			for _, item := range s.DownwardAPI.Items {
 				p.downward(item)
@@ -187,12 +188,11 @@ func secretData(s *corev1.Secret) map[string][]byte {
 	return data
 }
 
-// keys writes the keys of a ConfigMap or a Secret. data is nil if the input lacks that object.
-func (p *projection) keys(kind, name string, data map[string][]byte, items []corev1.KeyToPath, optional bool) {
+// keys writes the keys of a ConfigMap or a Secret. missing is set if the pod does not find that object.
+func (p *projection) keys(kind, name string, data map[string][]byte, missing *manifest.Error, items []corev1.KeyToPath, optional bool) {
 	supply := fmt.Sprintf("or give the volume's content with --volume %s=PATH", p.volume.name)
-	if data == nil && !optional {
-		p.fail(p.at, fmt.Sprintf("pass the %s's file too, %s", kind, supply),
-			"volume %q needs %s %q, which is not in the input for namespace %q", p.volume.name, kind, name, p.spec.Pod.Namespace)
+	if missing != nil && !optional {
+		p.fail(p.at, missing.Hint+", "+supply, "volume %q needs %s", p.volume.name, missing.Message)
 		return
 	}
 	if len(items) == 0 {

@@ -24,6 +24,7 @@ import (
 // An image holds the parts of an image's configuration that Sonde uses.
 type image struct {
 	id, user, stopSignal string
+	env                  []string
 	platform             *Platform // nil for the engine's own
 	declared             node.ImageConfig
 	accounts             accounts // empty unless the container needs them
@@ -97,7 +98,7 @@ func (s *Sandbox) findImage(ctx context.Context, c *corev1.Container) (image, er
 	if found.Config == nil {
 		return img, nil
 	}
-	img.user, img.stopSignal = found.Config.User, found.Config.StopSignal
+	img.user, img.stopSignal, img.env = found.Config.User, found.Config.StopSignal, found.Config.Env
 	if check := found.Config.Healthcheck; check != nil {
 		img.declared = node.ImageConfig{Healthcheck: check.Test, HealthTimeout: check.Timeout, HealthStartPeriod: check.StartPeriod}
 	}

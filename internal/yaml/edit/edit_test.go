@@ -60,6 +60,9 @@ func TestEdits(t *testing.T) {
 		want     string
 	}{
 		{"scalar keeps its comment", "a:   1   # one\nb: 2\n", set("a", `30`), "a:   30   # one\nb: 2\n"},
+		{"comment in empty braces", "a: { # none\n  }\n", set("a.b", `1`), "# none\na:\n  b: 1\n"},
+		{"comment in replaced braces", "x:\n  a: {b: ' # c', # why\n    d: 1}\n", set("x.a", `2`), "x:\n  # why\n  a: 2\n"},
+		{"comment in nested braces", "x: {a: {b: 1 # why\n  }}\n", set("x.a", `2`), "x: { # why\n    a: 2}\n"},
 		{"string keeps its quotes", "a: 'x'\n", set("a", `"it's"`), "a: 'it''s'\n"},
 		{"equal value keeps its spelling", "a: 0x10\n", set("a", `16`), "a: 0x10\n"},
 		{"YAML 1.1 boolean is quoted", "a: x\n", set("a", `"on"`), "a: \"on\"\n"},

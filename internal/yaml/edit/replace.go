@@ -33,6 +33,7 @@ func replaceFile(name string, data []byte) error {
 	if !info.Mode().IsRegular() {
 		return errors.New("not a regular file")
 	}
+	defer holdSignals()()
 	temp, err := os.CreateTemp(filepath.Dir(target), ".sonde-*")
 	if err != nil {
 		return err

@@ -10,6 +10,10 @@ func (at *place) isFlow() bool { return at != nil && at.node.Style&yaml.FlowStyl
 
 // replace puts value in the place of the node.
 func (p *piece) replace(at *place, value *yaml.Node) []splice {
+	return append(p.keepComments(at), p.replaceNode(at, value)...)
+}
+
+func (p *piece) replaceNode(at *place, value *yaml.Node) []splice {
 	if at.parent == nil {
 		return []splice{{p.content(at.node), p.end(at.node), p.style(at).flow(value, p.margin(p.content(at.node)))}}
 	}
