@@ -147,7 +147,7 @@ func TestLatency(t *testing.T) {
 		"a cache that has always expired": {flags: "-cache=5s -refresh=1500ms", fields: bothProbes,
 			want: "fail:KilledByProbe fail:SlowProbe", says: "takes up to 1.5 s, past its timeout", fixable: true},
 		"slow in one run only": {flags: "-slow-start=5 -slow=15s-25s", fields: "livenessProbe: {LIVE}",
-			want: "pass pass", says: "in a second run of 3 attempts, none did"},
+			want: "pass pass", says: "in a second run of 6 attempts, none did"},
 		"probes queue behind requests": {flags: "-workers=1", fields: "readinessProbe: {READY, timeoutSeconds: 2, " +
 			"periodSeconds: 5}", request: "GET /job/3s", want: "fail:TurnedUnready fail:SlowProbe",
 			says: "latency fail the probes queue behind requests, so the app needs more workers", fixable: true},

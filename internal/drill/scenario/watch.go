@@ -167,7 +167,8 @@ func (t *trial) tooSlowForKnative(ctx context.Context, p *drill.Probe) bool {
 func (r *Recorder) retime(ctx context.Context, slow []*drill.Probe) error {
 	s, starts, first := r.subject, r.Records.Starts, r.Records.Watch.Pod
 	timeout := func(p *drill.Probe) time.Duration { return max(longTimeout, 2*p.Check.Timeout) }
-	wanted := func(p *drill.Probe) int { return max(len(starts.Settled(first, p.ID)), leastRetimed) }
+	// The run is twice as long as the watch, so that a probe that is slow only now and then shows it again.
+	wanted := func(p *drill.Probe) int { return max(2*len(starts.Settled(first, p.ID)), leastRetimed) }
 	again, err := repeat(ctx, r, script[*record.Retiming]{
 		drill: drill.Latency, deployment: Deployment{Traffic: s.Traffic}, avoid: record.Crowded,
 		pod: func(v variants) *corev1.Pod {
