@@ -28,8 +28,8 @@ type whyRun struct {
 }
 
 func (l *lab) whyAtScale() error {
-	heading("sonde why -A, with %d failing workloads, against a mock API server (pods of %d KB; each two have a Deployment, a Service and a budget)",
-		failingWorkloads, len(benchPod(0, false))/1000)
+	heading("sonde why -A, with %d failing workloads, against a mock API server (pods of %d KB, "+
+		"and a Deployment, a Service and a budget for each two)", failingWorkloads, len(benchPod(0, false))/1000)
 	var runs []whyRun
 	for _, pods := range []int{1000, 10000} {
 		run, err := l.runWhy(pods)
@@ -49,7 +49,8 @@ func (l *lab) runWhy(pods int) (run whyRun, err error) {
 	defer server.Close()
 	for i := range pods {
 		failing := i < 2*failingWorkloads
-		err = errors.Join(err, server.Add(benchPod(i, failing)), server.Add(benchEvent(i, "Normal", "Scheduled", "Successfully assigned")))
+		err = errors.Join(err, server.Add(benchPod(i, failing)),
+			server.Add(benchEvent(i, "Normal", "Scheduled", "Successfully assigned")))
 		if i%2 == 0 {
 			for _, object := range benchWorkload(i, failing) {
 				err = errors.Join(err, server.Add(object))
@@ -123,7 +124,8 @@ func benchPod(i int, failing bool) string {
 // to a usual size with the annotation that kubectl apply writes.
 func benchWorkload(i int, failing bool) []string {
 	meta := func(padding int) string {
-		return fmt.Sprintf(`"metadata":{"name":"app-%d","namespace":"team-%d","annotations":{"kubectl.kubernetes.io/last-applied-configuration":%q}}`,
+		return fmt.Sprintf(`"metadata":{"name":"app-%d","namespace":"team-%d",
+"annotations":{"kubectl.kubernetes.io/last-applied-configuration":%q}}`,
 			i/2, i/200, strings.Repeat("x", padding))
 	}
 	labels, healthy := fmt.Sprintf(`{"app":"app-%d"}`, i/2), 2
@@ -131,10 +133,14 @@ func benchWorkload(i int, failing bool) []string {
 		healthy = 0
 	}
 	return []string{
-		fmt.Sprintf(`{"apiVersion":"apps/v1","kind":"Deployment",%s,"spec":{"replicas":2,"template":{"metadata":{"labels":%s},
-"spec":{"containers":[{"name":"app","livenessProbe":{"tcpSocket":{"port":"http"}},"readinessProbe":{"tcpSocket":{"port":"http"}}}]}}},
-"status":{"replicas":2,"updatedReplicas":2,"conditions":[{"type":"Progressing","status":"True","reason":"NewReplicaSetAvailable"}]}}`, meta(7000), labels),
-		fmt.Sprintf(`{"kind":"Service",%s,"spec":{"selector":%s,"ports":[{"port":80,"targetPort":"http"}]}}`, meta(1000), labels),
+		fmt.Sprintf(`{"apiVersion":"apps/v1","kind":"Deployment",%s,
+"spec":{"replicas":2,"template":{"metadata":{"labels":%s},
+"spec":{"containers":[{"name":"app","livenessProbe":{"tcpSocket":{"port":"http"}},
+"readinessProbe":{"tcpSocket":{"port":"http"}}}]}}},
+"status":{"replicas":2,"updatedReplicas":2,
+"conditions":[{"type":"Progressing","status":"True","reason":"NewReplicaSetAvailable"}]}}`, meta(7000), labels),
+		fmt.Sprintf(`{"kind":"Service",%s,"spec":{"selector":%s,"ports":[{"port":80,"targetPort":"http"}]}}`,
+			meta(1000), labels),
 		fmt.Sprintf(`{"kind":"PodDisruptionBudget",%s,"spec":{"minAvailable":1,"selector":{"matchLabels":%s}},
 "status":{"currentHealthy":%d,"expectedPods":2,"disruptionsAllowed":%d}}`, meta(1000), labels, healthy, healthy/2),
 	}

@@ -21,7 +21,8 @@ type plantedFault struct{ name, cause, container string }
 
 // Timeouts are long where they are not the fault, because the machine may be busy.
 var plantedFaults = []plantedFault{
-	{"slow-start", "slow-start", `args: [serve, -http, "8080", -bind, 0.0.0.0, -delay, 20s], livenessProbe: {httpGet: {port: 8080}, periodSeconds: 2, timeoutSeconds: 10}`},
+	{"slow-start", "slow-start",
+		`args: [serve, -http, "8080", -bind, 0.0.0.0, -delay, 20s], livenessProbe: {httpGet: {port: 8080}, periodSeconds: 2, timeoutSeconds: 10}`},
 	{"timeout", "timeout", `args: [serve, -http, "8080"], readinessProbe: {httpGet: {port: 8080, path: /sleep/3s}}`},
 	{"http-status", "http-status", `args: [serve, -http, "8080"], readinessProbe: {httpGet: {port: 8080, path: /status/503}, timeoutSeconds: 10}`},
 	{"not-serving", "not-serving", `args: [serve, -grpc, "8080"], readinessProbe: {grpc: {port: 8080, service: not-serving}, timeoutSeconds: 10}`},
@@ -204,7 +205,8 @@ func TestWhyFindsEachCauseInACluster(t *testing.T) {
 	}, "deploy/crash", "--kubeconfig", documented)
 
 	r = n.awaitWhy("each cause without most permissions", func(r whyResult) bool { return maps.Equal(r.causes(), passive) }, "--probe", "--kubeconfig", podsOnly)
-	for _, permission := range []string{"list services", "list deployments.apps", "get replicasets.apps", "get pods/log", "get pods/portforward"} {
+	for _, permission := range []string{"list services", "list deployments.apps", "get replicasets.apps",
+		"get pods/log", "get pods/portforward"} {
 		if !strings.Contains(r.stderr, "you may not "+permission+` in namespace "why"`) {
 			t.Errorf("no warning names %q:\n%s", permission, r.stderr)
 		}
@@ -237,8 +239,10 @@ func TestWhyFindsCausesAboveThePod(t *testing.T) {
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: cart}, data: {check: "nc -z -w5 $DB_SERVICE_HOST 8080"}}
 ` + puppetDeployment("db", server) + puppetDeployment("hooked", server+`, lifecycle: {preStop: {exec: {command: [missing]}}}`) +
-		puppetDeployment("cart", `envFrom: [{configMapRef: {name: cart}}], readinessProbe: {exec: {command: [sh, -c, 'eval $check']}, periodSeconds: 2, timeoutSeconds: 20}`) +
-		strings.NewReplacer("  replicas: 2", "  progressDeadlineSeconds: 1", "      containers:", "      schedulingGates: [{name: example.com/wait}]\n      containers:").
+		puppetDeployment("cart",
+			`envFrom: [{configMapRef: {name: cart}}], readinessProbe: {exec: {command: [sh, -c, 'eval $check']}, periodSeconds: 2, timeoutSeconds: 20}`) +
+		strings.NewReplacer("  replicas: 2", "  progressDeadlineSeconds: 1", "      containers:",
+			"      schedulingGates: [{name: example.com/wait}]\n      containers:").
 			Replace(puppetDeployment("gated", server)))
 	documented := n.kubeconfigWith("documented", documentedRules(t))
 	n.awaitRollout("deployment/cart")
@@ -246,7 +250,8 @@ func TestWhyFindsCausesAboveThePod(t *testing.T) {
 	n.kubectl("", "scale", "deployment/db", "--replicas=0")
 	n.kubectl("", "scale", "deployment/hooked", "--replicas=1")
 
-	want := []string{"db dependency-down", "gated stuck-rollout", "hooked hook-failed", "lost no-endpoints", "tight blocks-drain"}
+	want := []string{"db dependency-down", "gated stuck-rollout", "hooked hook-failed", "lost no-endpoints",
+		"tight blocks-drain"}
 	allFound := func(r whyResult) bool {
 		var got []string
 		for _, f := range r.Findings {

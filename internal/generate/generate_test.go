@@ -162,7 +162,8 @@ func TestNameFrom(t *testing.T) {
 func TestOnlyPlainValuesAreInTheDeployment(t *testing.T) {
 	app, _, err := FromCompose([]byte(`{"services": {"web": {"image": "i",
 		"command": ["serve", "-p", "CANARY1", "--db=x://u:CANARY$$2@db", "--token", "CANARY3"],
-		"environment": {"PORT": "80", "SMTP_PW": "CANARY1", "HOOK": "https://example.com/CANARY4", "ODD": "CANARY5"}}}}`), "")
+		"environment": {"PORT": "80", "SMTP_PW": "CANARY1", "HOOK": "https://example.com/CANARY4",
+				"ODD": "CANARY5"}}}}`), "")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -170,7 +171,8 @@ func TestOnlyPlainValuesAreInTheDeployment(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if deployment, _, _ := strings.Cut(string(data), "---"); strings.Contains(deployment, "CANARY") || app.Env["PORT"] != "80" {
+	if deployment, _, _ := strings.Cut(string(data), "---"); strings.Contains(deployment,
+		"CANARY") || app.Env["PORT"] != "80" {
 		t.Errorf("got:\n%s", deployment)
 	}
 	spec := specOf(t, data)

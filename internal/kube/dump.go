@@ -102,15 +102,16 @@ func (s *Snapshot) addDump(data []byte) error {
 func (s *Snapshot) addObject(object, list *yaml.Node) error {
 	apiVersion := cmp.Or(yamldoc.Text(object, "apiVersion"), yamldoc.Text(list, "apiVersion"))
 	kind := cmp.Or(yamldoc.Text(object, "kind"), strings.TrimSuffix(yamldoc.Text(list, "kind"), "List"))
-	ref := refOf(apiVersion, kind, yamldoc.Text(object, "metadata", "namespace"), yamldoc.Text(object, "metadata", "name"))
-	isPod := ref == pods.ref(ref.Namespace, ref.Name)
+	meta := yamldoc.Get(object, "metadata")
+	ref := refOf(apiVersion, kind, yamldoc.Text(meta, "namespace"), yamldoc.Text(meta, "name"))
+	isPod, isCustom := ref == pods.ref(ref.Namespace, ref.Name), strings.Contains(ref.Group, ".")
+	isLikePod := yamldoc.Get(object, "spec", "containers") != nil && yamldoc.Get(object, "status") != nil
 	switch repeated := yamldoc.Repeated(object); {
 	case kind == "":
 		return damaged(object, "this is not a Kubernetes object: it has no kind")
 	case repeated != nil:
 		return damaged(repeated[0], "%q comes twice, so two objects have run together", repeated[0].Value)
-	case !isPod && yamldoc.Get(object, "spec", "containers") != nil && yamldoc.Get(object, "status", "conditions") != nil &&
-		!strings.Contains(ref.Group, "."):
+	case isLikePod && !isPod && !isCustom:
 		return damaged(object, "this is a pod, but its kind is %q of %q", kind, apiVersion)
 	case strings.HasSuffix(kind, "List"):
 		for _, item := range yamldoc.Items(yamldoc.Get(object, "items")) {
@@ -147,7 +148,9 @@ func (s *Snapshot) addObject(object, list *yaml.Node) error {
 
 // checkWhole fails for a pod that has lost a part without which it would look healthy.
 func checkWhole(pod *corev1.Pod) error {
-	phases := []corev1.PodPhase{corev1.PodPending, corev1.PodRunning, corev1.PodSucceeded, corev1.PodFailed, corev1.PodUnknown}
+	phases := []corev1.PodPhase{
+		corev1.PodPending, corev1.PodRunning, corev1.PodSucceeded, corev1.PodFailed, corev1.PodUnknown,
+	}
 	switch {
 	case !slices.Contains(phases, pod.Status.Phase):
 		return text.Hint(errors.New("it has no status with a phase, so it is damaged or not from a cluster"),
@@ -156,7 +159,9 @@ func checkWhole(pod *corev1.Pod) error {
 		return errors.New("it has no name or no containers")
 	}
 	for _, c := range pod.Spec.Containers {
-		hasStatus := slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name == c.Name })
+		hasStatus := slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool {
+			return s.Name == c.Name
+		})
 		if pod.Status.Phase == corev1.PodRunning && !hasStatus {
 			return fmt.Errorf("it runs, and has no status of its container %q", c.Name)
 		}

@@ -29,7 +29,8 @@ func (c *Client) Read(ctx context.Context, scope Scope) (s *Snapshot, warnings [
 	s.ListErrs = append(c.listWorkloads(ctx, s, scope.Namespace), servicesErr, budgetsErr)
 	s.ListErrs = slices.DeleteFunc(s.ListErrs, func(err error) bool { return err == nil })
 
-	warnings = slices.Concat(s.ListErrs, c.readControllers(ctx, s, s.FailedToCreate()), c.ReadOwners(ctx, s, s.candidates()))
+	warnings = slices.Concat(s.ListErrs, c.readControllers(ctx, s, s.FailedToCreate()),
+		c.ReadOwners(ctx, s, s.candidates()))
 	return s, warnings, s.checkScope()
 }
 
@@ -166,7 +167,8 @@ func getEach[T any](ctx context.Context, c *Client, s *Snapshot, refs []Ref, add
 // Pod reads a pod again, and returns the server's time too. It uses a list, so that it
 // needs no further permission.
 func (c *Client) Pod(ctx context.Context, old *corev1.Pod) (pod *corev1.Pod, now time.Time, err error) {
-	r := request{resource: pods, namespace: old.Namespace, query: url.Values{"fieldSelector": {"metadata.name=" + old.Name}}}
+	byName := url.Values{"fieldSelector": {"metadata.name=" + old.Name}}
+	r := request{resource: pods, namespace: old.Namespace, query: byName}
 	now, err = list(ctx, c, r, func(found *corev1.Pod) { pod = found })
 	if err == nil && (pod == nil || pod.UID != old.UID) {
 		err = fmt.Errorf("the pod is gone: %w", ErrNotFound)

@@ -58,7 +58,8 @@ func BudgetRef(budget metav1.Object) Ref { return budgets.ref(budget.GetNamespac
 
 // Compare orders by namespace, name and kind.
 func (r Ref) Compare(other Ref) int {
-	return cmp.Or(cmp.Compare(r.Namespace, other.Namespace), cmp.Compare(r.Name, other.Name), cmp.Compare(r.Kind, other.Kind))
+	return cmp.Or(cmp.Compare(r.Namespace, other.Namespace), cmp.Compare(r.Name, other.Name),
+		cmp.Compare(r.Kind, other.Kind))
 }
 
 // String returns KIND/NAME, as kubectl takes it.

@@ -22,11 +22,14 @@ type Scope struct {
 }
 
 func (s Scope) selects(namespace string, podLabels map[string]string) bool {
-	return (s.Namespace == "" || s.Namespace == namespace) && (s.Selector == nil || s.Selector.Matches(labels.Set(podLabels)))
+	return (s.Namespace == "" || s.Namespace == namespace) &&
+		(s.Selector == nil || s.Selector.Matches(labels.Set(podLabels)))
 }
 
 func (s Scope) names(chain []Ref) bool {
-	return len(s.Targets) == 0 || slices.ContainsFunc(s.Targets, func(t Target) bool { return slices.ContainsFunc(chain, t.matches) })
+	return len(s.Targets) == 0 || slices.ContainsFunc(s.Targets, func(t Target) bool {
+		return slices.ContainsFunc(chain, t.matches)
+	})
 }
 
 // String returns, for example, `in namespace "shop" with labels app=web`.
@@ -99,7 +102,8 @@ func (s *Snapshot) checkScope() error {
 		}
 	}
 	if len(chains) == 0 {
-		return text.Hint(fmt.Errorf("there are no pods %s", s.scope), "name a namespace with -n, or look in all with -A")
+		return text.Hint(fmt.Errorf("there are no pods %s", s.scope),
+			"name a namespace with -n, or look in all with -A")
 	}
 	return nil
 }

@@ -84,9 +84,15 @@ type Snapshot struct {
 
 func newSnapshot(scope Scope) *Snapshot {
 	return &Snapshot{
-		Services: map[Ref]*corev1.Service{}, Budgets: map[Ref]*policyv1.PodDisruptionBudget{},
-		scope: scope, events: map[Ref][]Event{}, oldestEvent: map[string]time.Time{}, controllers: map[Ref]*Controller{},
-		configMaps: map[Ref]*corev1.ConfigMap{}, requested: map[Ref]bool{}, withServices: map[string]bool{},
+		Services:     map[Ref]*corev1.Service{},
+		Budgets:      map[Ref]*policyv1.PodDisruptionBudget{},
+		scope:        scope,
+		events:       map[Ref][]Event{},
+		oldestEvent:  map[string]time.Time{},
+		controllers:  map[Ref]*Controller{},
+		configMaps:   map[Ref]*corev1.ConfigMap{},
+		requested:    map[Ref]bool{},
+		withServices: map[string]bool{},
 	}
 }
 

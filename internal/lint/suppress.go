@@ -45,7 +45,8 @@ func (p *pod) checkIgnoreAnnotation() {
 	for _, entry := range (ignoreList{}).with(p.Workload) {
 		name := entry[strings.LastIndexByte(entry, '/')+1:]
 		if _, err := RuleNamed(name); err != nil && !slices.Contains(why.Causes, why.Cause(name)) {
-			p.report(unknownRule, nil, fmt.Sprintf("the annotation %s has no effect: %v", podspec.IgnoreAnnotation, err), RulesHint).subject = entry
+			message := fmt.Sprintf("the annotation %s has no effect: %v", podspec.IgnoreAnnotation, err)
+			p.report(unknownRule, nil, message, RulesHint).subject = entry
 		}
 	}
 }

@@ -104,7 +104,8 @@ func commandLines(spec *corev1.PodSpec) (lines []string) {
 
 // inVariable returns the value if its name says that it is secret, or else the credentials inside it.
 func inVariable(name, value string) []string {
-	if redact.IsSecret(name, value) && !strings.Contains(strings.TrimSpace(value), "\n") { // not a file such as auth.conf
+	isFile := strings.Contains(strings.TrimSpace(value), "\n") // such as auth.conf
+	if redact.IsSecret(name, value) && !isFile {
 		return []string{value}
 	}
 	return redact.Credentials(value)

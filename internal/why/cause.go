@@ -59,10 +59,11 @@ func (a *analysis) conclude() {
 }
 
 func (a *analysis) flaps() {
-	const hint = "each change moves its traffic to the other pods; check its log for what comes and goes, such as load or a dependency"
+	const hint = "check its log for what comes and goes, such as load or a dependency"
 	switch p := a.probe; p.symptom {
 	case timedOut:
-		a.set(Flapping, "at times the app does not answer within "+text.Seconds(a.container.check(p.kind).Timeout), hint)
+		limit := text.Seconds(a.container.check(p.kind).Timeout)
+		a.set(Flapping, "at times the app does not answer within "+limit, hint)
 	case badStatus:
 		a.set(Flapping, fmt.Sprintf("at times the app answers with status %d", p.status), hint)
 	default:
@@ -208,7 +209,8 @@ func (a *analysis) timedOut(seen failure) {
 	case r != nil && r.answeredIn > 0:
 		hint = "it answers in time now, so it is slow only at times, as under load or while it starts; or packets from the node do not reach it"
 	case !a.mayBeSlow():
-		hint = "it answered in time before, so it is frozen, or waits for a dependency or a free worker; read its log" + a.offerProbe("see whether it answers at all")
+		hint = "it answered in time before, so it is frozen, or waits for a dependency or a free worker; read its log" +
+			a.offerProbe("see whether it answers at all")
 	default:
 		hint += a.offerProbe("measure how long it takes")
 	}

@@ -42,18 +42,22 @@ func (g *group) possibleClients() (all []*trouble) {
 		}
 	}
 	for _, t := range g.young {
-		if t.container != nil && t.container.runsOnce && t.mayNeedDependency() && t.container.runningFor() >= leastStartTime {
+		if t.waitsInInit() && t.container.runningFor() >= leastStartTime {
 			all = append(all, t)
 		}
 	}
 	return all
 }
 
+func (t *trouble) waitsInInit() bool {
+	return t.Cause == NotStarted && t.container != nil && t.container.runsOnce && t.container.running()
+}
+
 func (t *trouble) mayNeedDependency() bool {
 	p := t.probe
 	switch {
 	case p == nil:
-		return t.Cause == Crash || (t.Cause == NotStarted && t.container != nil && t.container.runsOnce && t.container.running())
+		return t.Cause == Crash || t.waitsInInit()
 	case p.symptom == badStatus:
 		return p.status >= http.StatusInternalServerError
 	}
@@ -68,20 +72,26 @@ func (in *investigation) traceDependencies(ctx context.Context) (outages []*outa
 		found := in.clientsIn(ctx, g)
 		clients, byWorkload[g.workload] = append(clients, found...), append(byWorkload[g.workload], found...)
 	}
-	byService := map[*endpoints]*outage{}
+	byCause := map[kube.Ref]*outage{}
 	for _, c := range clients {
 		roots := rootsOf(c.needs, byWorkload, map[*endpoints]bool{})
 		if len(roots) == 0 {
-			c.troubles[0].addCaveat("it names %s, which has no ready endpoint; their dependencies form a cycle", title(c.needs.ref))
+			c.troubles[0].addCaveat("it names %s, which has no ready endpoint; their dependencies form a cycle",
+				title(c.needs.ref))
 		}
 		for _, root := range roots {
-			if byService[root] == nil {
-				byService[root] = &outage{endpoints: root}
-				outages = append(outages, byService[root])
+			key := root.ref
+			if root.mismatch == nil && len(root.workloads) > 0 {
+				key = root.workloads[0] // one workload may be behind several Services
 			}
-			byService[root].clients = append(byService[root].clients, c)
+			if byCause[key] == nil {
+				byCause[key] = &outage{endpoints: root}
+				outages = append(outages, byCause[key])
+			}
+			byCause[key].clients = append(byCause[key].clients, c)
 			moved := func(t *trouble) bool { return slices.Contains(c.troubles, t) }
-			c.group.troubles, c.group.young = slices.DeleteFunc(c.group.troubles, moved), slices.DeleteFunc(c.group.young, moved)
+			c.group.troubles = slices.DeleteFunc(c.group.troubles, moved)
+			c.group.young = slices.DeleteFunc(c.group.young, moved)
 			c.group.explained = len(c.group.troubles) == 0
 		}
 	}
@@ -99,7 +109,8 @@ func (in *investigation) traceDependencies(ctx context.Context) (outages []*outa
 func (o *outage) takeOwnGroup(groups []*group) {
 	for _, g := range groups {
 		// With a mismatch, the Service would be down even if its pods were healthy.
-		if o.mismatch == nil && o.own == nil && !g.explained && len(g.troubles) > 0 && slices.Contains(o.workloads, g.workload) {
+		if o.mismatch == nil && o.own == nil && !g.explained && len(g.troubles) > 0 &&
+			slices.Contains(o.workloads, g.workload) {
 			o.own, g.explained = g, true
 		}
 	}
@@ -130,7 +141,8 @@ func (in *investigation) clientsIn(ctx context.Context, g *group) (clients []*cl
 	seen := map[kube.Ref]bool{}
 	for _, m := range g.names {
 		e := in.endpointsOf(m.service)
-		if seen[m.service] || e == nil || slices.Contains(e.workloads, g.workload) || in.mutes(e.ref, nil, "", DependencyDown) {
+		if seen[m.service] || e == nil || slices.Contains(e.workloads, g.workload) ||
+			in.mutes(e.ref, nil, "", DependencyDown) {
 			continue
 		}
 		seen[m.service] = true
@@ -154,7 +166,7 @@ func (in *investigation) clientsIn(ctx context.Context, g *group) (clients []*cl
 func (in *investigation) explains(e *endpoints, g *group, t *trouble) bool {
 	switch {
 	case e.service == nil:
-		if !t.over && in.isMissed(e.ref, g) {
+		if !t.over && in.isMissed(e.ref, t) {
 			return true
 		}
 		t.addCaveat("it names the host %s, and no Service has that name", e.ref.Name)
@@ -169,34 +181,37 @@ func (in *investigation) explains(e *endpoints, g *group, t *trouble) bool {
 		// Trouble from before the outage has another cause. The app may notice before the kubelet does.
 		const lead = time.Minute
 		earliest := e.downSince(in.index).Add(-lead)
-		if t.began.Before(earliest) || (!isReady(t.pod) && condition(t.pod, corev1.PodReady).LastTransitionTime.Time.Before(earliest)) {
-			t.addCaveat("it names %s, which has no ready endpoint; but its trouble seems to be older than that", title(e.ref))
+		if t.began.Before(earliest) ||
+			(!isReady(t.pod) && condition(t.pod, corev1.PodReady).LastTransitionTime.Time.Before(earliest)) {
+			t.addCaveat("it names %s, which has no ready endpoint; but its trouble seems to be older than that",
+				title(e.ref))
 			return false
 		}
 	case !e.wasDownAt(t.began, in.index):
 		return false
 	case t.probe != nil && t.probe.effect == neverReady:
 		// It may have given up, but any other fault of a first deploy looks the same.
-		t.addCaveat("%s had no ready endpoint when it started; if the app does not try again, a restart cures it", title(e.ref))
+		t.addCaveat("%s had no ready endpoint when it started; if the app does not try again, a restart cures it",
+			title(e.ref))
 		return false
 	}
 	return true
 }
 
-// isMissed reports whether the group needs a Service that does not exist. Settings often name
-// a host that is optional, so the log must say so, or all who name it must be in trouble, and be several.
-func (in *investigation) isMissed(service kube.Ref, g *group) bool {
+// isMissed reports whether the trouble comes from a Service that does not exist. Settings often name a host
+// that is optional. So a log must say that it does not resolve, or several workloads in trouble must name it.
+func (in *investigation) isMissed(service kube.Ref, t *trouble) bool {
 	var troubled []kube.Ref
-	for _, other := range in.groups {
-		for _, m := range other.names {
-			if m.service == service && m.unresolved && other == g {
-				return !in.healthyPodNames(service)
-			} else if m.service == service {
-				troubled = append(troubled, other.workload)
+	logged := false
+	for _, g := range in.groups {
+		for _, m := range g.names {
+			if m.service == service {
+				troubled, logged = append(troubled, g.workload), logged || m.unresolved
 			}
 		}
 	}
-	return len(sortedSet(troubled)) > 1 && !in.healthyPodNames(service)
+	saysOtherwise := t.Cause == Crash && len(t.log) > 0
+	return (logged || (len(sortedSet(troubled)) > 1 && !saysOtherwise)) && !in.healthyPodNames(service)
 }
 
 // healthyPodNames reports whether a workload that is in no trouble names the Service.
@@ -235,7 +250,8 @@ func (in *investigation) outageFinding(ctx context.Context, o *outage) *Finding 
 	case o.service == nil || o.mismatch != nil: // it never worked
 		drill = "start"
 	case worst.affected().Effect == KilledByLiveness:
-		f.addCaveat("a restart cannot bring a dependency back, so the liveness probe of %s should check the app alone", worst.group.workload.Name)
+		f.addCaveat("a restart cannot bring a dependency back, so the liveness probe of %s should check the app alone",
+			worst.group.workload.Name)
 	}
 	f.Test = in.commands.test(holder(in.snapshot.Owners(t.pod)), drill)
 	if o.service == nil {
@@ -252,15 +268,17 @@ func (in *investigation) outageFinding(ctx context.Context, o *outage) *Finding 
 func (in *investigation) explainOutage(ctx context.Context, o *outage, f *Finding) {
 	f.Message = "it has no ready endpoint"
 	if !o.down() {
-		f.Message = fmt.Sprintf("it had no ready endpoint when the trouble began, and has had one for %s", age(in.snapshot.Time.Sub(o.upSince())))
-		f.Hint = "a container in back-off starts again within 5 min, and one that stays unready does not reconnect: restart it"
+		f.Message = fmt.Sprintf("it had no ready endpoint when the trouble began, and has had one for %s",
+			age(in.snapshot.Time.Sub(o.upSince())))
+		f.Hint = "wait out the back-off, which is at most 5 min; restart a pod that stays unready"
 		if f.State == Recovered {
 			f.Hint = "let the app wait for a dependency that is away, and try again"
 		}
 	}
 	switch {
 	case o.service == nil:
-		f.Message = fmt.Sprintf("the name %s does not resolve, because namespace %s has no such Service", o.ref.Name, o.ref.Namespace)
+		f.Message = fmt.Sprintf("the name %s does not resolve, because namespace %s has no such Service", o.ref.Name,
+			o.ref.Namespace)
 		f.Hint = "create the Service, or correct the name"
 	case o.mismatch != nil:
 		f.Underlying, f.Message, f.Hint = NoEndpoints, o.mismatch.Message, o.mismatch.Hint
@@ -279,7 +297,8 @@ func (in *investigation) explainOutage(ctx context.Context, o *outage, f *Findin
 		f.Message, f.Hint = f.Message+", because none of its pods is ready yet", "wait for them, and run this again"
 	case in.scaledToZero(o.workloads[0]):
 		f.Message += fmt.Sprintf(", because %s is scaled to zero", title(o.workloads[0]))
-		f.Hint = "scale it up: " + in.commands.kubectl("scale", o.workloads[0].String(), o.ref.Namespace) + " --replicas 1"
+		f.Hint = fmt.Sprintf("scale it up: %s --replicas 1",
+			in.commands.kubectl("scale", o.workloads[0].String(), o.ref.Namespace))
 	default:
 		f.Message += fmt.Sprintf(", because %s has no running pod", title(o.workloads[0]))
 		f.Hint = "see why: " + in.commands.kubectl("describe", o.workloads[0].String(), o.ref.Namespace)
@@ -335,7 +354,8 @@ func (c *client) affected() Affected {
 
 // rank is highest for the client that the outage drill should try first.
 func (c *client) rank() int {
-	return 4*oneIf(c.group.inScope) + 2*oneIf(c.affected().Effect == KilledByLiveness) + oneIf(c.troubles[0].Cause == Crash)
+	return 4*oneIf(c.group.inScope) + 2*oneIf(c.affected().Effect == KilledByLiveness) +
+		oneIf(c.troubles[0].Cause == Crash)
 }
 
 func (a Affected) same(other Affected) bool {

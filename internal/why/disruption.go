@@ -34,8 +34,9 @@ func (in *investigation) checkBudgets() {
 				first[pod] = ref
 			} else if d == nil {
 				d = &Diagnosis{
-					Message: fmt.Sprintf("budget %s covers pod %s too, and the API server evicts no pod that has two budgets", other.Name, pod.Name),
-					Hint:    "change the selectors, so that each pod has one budget",
+					Message: fmt.Sprintf("budget %s covers pod %s too, and a pod with two budgets cannot be evicted",
+						other.Name, pod.Name),
+					Hint: "change the selectors, so that each pod has one budget",
 				}
 			}
 		}
@@ -63,14 +64,17 @@ func blocksEviction(budget *policyv1.PodDisruptionBudget, pods []*corev1.Pod) *D
 	if status.DisruptionsAllowed > 0 || !allReady {
 		return nil
 	}
-	d := &Diagnosis{Message: fmt.Sprintf("it allows no eviction with %s ready, which is all of them, so a node's drain never ends", text.Count(len(pods), "pod"))}
-	if c := meta.FindStatusCondition(status.Conditions, policyv1.DisruptionAllowedCondition); c != nil && c.Reason == policyv1.SyncFailedReason {
+	d := &Diagnosis{Message: fmt.Sprintf("it allows no eviction with %s ready, which is all of them, "+
+		"so a node's drain never ends", text.Count(len(pods), "pod"))}
+	c := meta.FindStatusCondition(status.Conditions, policyv1.DisruptionAllowedCondition)
+	if c != nil && c.Reason == policyv1.SyncFailedReason {
 		d.Hint = "use minAvailable with a number: the other forms need a controller that can be scaled"
 		d.addEvidence("its controller says: %s", c.Message)
 		return d
 	}
 	// Otherwise its status lags behind the pods, or a pod is being replaced.
-	if status.ObservedGeneration < budget.Generation || int(status.CurrentHealthy) != len(pods) || status.CurrentHealthy < status.ExpectedPods {
+	if status.ObservedGeneration < budget.Generation || int(status.CurrentHealthy) != len(pods) ||
+		status.CurrentHealthy < status.ExpectedPods {
 		return nil
 	}
 	d.Hint = "set maxUnavailable: 1, or run more replicas than minAvailable"
@@ -129,16 +133,18 @@ func (in *investigation) checkHooks() {
 		// If a pod has stopped since then without that event, the hook has been mended.
 		mended := func(stop time.Time) bool { return stop.After(found.latest.Last.Add(killDelay)) }
 		i := slices.IndexFunc(pods, hasHook)
-		if i < 0 || slices.ContainsFunc(in.groups, isBroken) || slices.ContainsFunc(in.index.stops[key.workload], mended) {
+		if i < 0 || slices.ContainsFunc(in.groups, isBroken) ||
+			slices.ContainsFunc(in.index.stops[key.workload], mended) {
 			continue
 		}
 		slices.Sort(found.pods)
 		f := &Finding{
-			Workload: key.workload, Container: key.container, State: Latent, Pods: slices.Compact(found.pods), pod: pods[i],
+			Workload: key.workload, Container: key.container, State: Latent,
+			Pods: slices.Compact(found.pods), pod: pods[i],
 			Test: in.commands.test(holder(in.snapshot.Owners(pods[i])), "shutdown"),
 			Diagnosis: Diagnosis{
 				Cause:   HookFailed,
-				Message: "its preStop hook fails, so the kubelet sends the stop signal at once, and a deploy can lose requests",
+				Message: "its preStop hook fails, so it is stopped at once, and a deploy can lose requests",
 				Hint:    "run the hook's command or request in the image, and see why it fails",
 			},
 		}

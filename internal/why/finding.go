@@ -41,8 +41,9 @@ const (
 
 // Causes lists every cause.
 var Causes = []Cause{
-	SlowStart, Timeout, HTTPStatus, NotServing, ExecFailed, LoopbackOnly, WrongPort, ProtocolMismatch, UnknownPort, ExecError,
-	Crash, OOM, NotStarted, DependencyDown, StuckRollout, NoEndpoints, Flapping, HookFailed, BlocksDrain, Unknown,
+	SlowStart, Timeout, HTTPStatus, NotServing, ExecFailed, LoopbackOnly, WrongPort, ProtocolMismatch, UnknownPort,
+	ExecError, Crash, OOM, NotStarted, DependencyDown, StuckRollout, NoEndpoints, Flapping,
+	HookFailed, BlocksDrain, Unknown,
 }
 
 // A State says how urgent a finding is.

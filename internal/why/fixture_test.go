@@ -55,7 +55,8 @@ func (p testPod) String() string {
 		containers, statuses = "containers: [{name: main}], initContainers", "containerStatuses: [{name: main, state: {waiting: {reason: PodInitializing}}}], initContainerStatuses"
 	}
 	if p.app != "" {
-		p.name, p.meta = or(p.name, p.app+"-0"), fmt.Sprintf("labels: {app: %s}, %s, %s", p.app, ownedBy("apps/v1", "StatefulSet", p.app), p.meta)
+		p.name, p.meta = or(p.name, p.app+"-0"),
+			fmt.Sprintf("labels: {app: %s}, %s, %s", p.app, ownedBy("apps/v1", "StatefulSet", p.app), p.meta)
 	}
 	meta := or(p.meta, fmt.Sprintf("labels: {pod-template-hash: %s}, %s", revision, ownedBy("apps/v1", "ReplicaSet", "web-"+revision)))
 	return fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {namespace: shop, name: %s, uid: u1, creationTimestamp: @90000, %s},

@@ -87,7 +87,8 @@ func (in *investigation) findTroubles(ctx context.Context, pods []*corev1.Pod) (
 		hasFailed := func(s corev1.ContainerStatus) bool {
 			return (s.Ready && s.RestartCount > 0) || pod.Status.Phase == corev1.PodFailed
 		}
-		if len(found) == 0 && pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.ContainerStatuses, hasFailed) {
+		if len(found) == 0 && pod.DeletionTimestamp == nil &&
+			slices.ContainsFunc(pod.Status.ContainerStatuses, hasFailed) {
 			in.report.OldFailures++
 		}
 	}

@@ -3,7 +3,6 @@ package why
 import (
 	"cmp"
 	"context"
-	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -23,7 +22,7 @@ import (
 // A mention is a place where a pod names a host.
 type mention struct {
 	host, where string
-	// isAddress is true if the name has a port or is in a URL, so that it can be nothing but a host.
+	// isAddress is true if the word can be nothing but a host. Text such as "status:500" only looks like one.
 	isAddress bool
 	// unresolved is true if the log says that the name does not resolve.
 	unresolved bool
@@ -86,7 +85,8 @@ func (in *investigation) resolve(m mention, namespace string) kube.Ref {
 		candidates = append(candidates, kube.ServiceRef(parts[n-1], parts[n-2]))
 	}
 	local := kube.ServiceRef(namespace, parts[len(parts)-1])
-	if s := in.snapshot.Services[local]; len(parts) == 1 || (len(parts) == 2 && s != nil && podspec.Headless(s)) { // [POD.]SERVICE
+	isHeadless := in.snapshot.Services[local] != nil && podspec.Headless(in.snapshot.Services[local])
+	if len(parts) == 1 || (len(parts) == 2 && isHeadless) { // [POD.]SERVICE
 		candidates = append(candidates, local)
 	}
 	for _, ref := range candidates {
@@ -95,72 +95,87 @@ func (in *investigation) resolve(m mention, namespace string) kube.Ref {
 		}
 	}
 	isName := name != "localhost" && name != "" && name[0] >= 'a' && name[0] <= 'z'
-	if len(candidates) > 0 && isName && m.isAddress && (qualified || len(parts) == 1) && in.snapshot.HasServices(candidates[0].Namespace) {
+	if len(candidates) > 0 && isName && m.isAddress && (qualified || len(parts) == 1) &&
+		in.snapshot.HasServices(candidates[0].Namespace) {
 		return candidates[0]
 	}
 	return kube.Ref{}
 }
 
 func (in *investigation) specOf(pod *corev1.Pod) *podspec.Spec {
-	return &podspec.Spec{Pod: pod, Workload: &manifest.Workload{Pod: pod}, Set: &manifest.Set{ConfigMaps: in.snapshot.ConfigMaps(pod)}}
+	set := &manifest.Set{ConfigMaps: in.snapshot.ConfigMaps(pod)}
+	return &podspec.Spec{Pod: pod, Workload: &manifest.Workload{Pod: pod}, Set: set}
 }
 
 func (in *investigation) inSettings(pod *corev1.Pod) (all []mention) {
 	isAlias := func(host string) bool {
-		return slices.ContainsFunc(pod.Spec.HostAliases, func(a corev1.HostAlias) bool { return slices.Contains(a.Hostnames, host) })
+		return slices.ContainsFunc(pod.Spec.HostAliases, func(a corev1.HostAlias) bool {
+			return slices.Contains(a.Hostnames, host)
+		})
 	}
 	for _, setting := range in.specOf(pod).Settings() {
 		for _, ref := range setting.HostRefs() {
-			// An argument that is one word, such as "worker", is a subcommand.
-			if m := newMention(ref, setting.Where); !isAlias(m.host) && (m.isAddress || setting.Key != "" || setting.Text != m.host) {
+			m := newMention(ref, setting.Where)
+			const lowestPort = 80 // a lower number is more likely an image's tag
+			isWholeValue := ref.End == len(setting.Text) && (ref.Start == 0 || setting.Text[ref.Start-1] == '=')
+			m.isAddress = m.isAddress || (isWholeValue && ref.Port >= lowestPort)
+			isSubcommand := setting.Key == "" && setting.Text == m.host
+			if !isAlias(m.host) && !isSubcommand {
 				all = append(all, m)
 			}
 		}
 		for _, prefix := range podspec.ServiceVariableRefs(setting.Text) {
-			all = append(all, mention{host: strings.ToLower(strings.ReplaceAll(prefix, "_", "-")), where: setting.Where})
+			name := strings.ToLower(strings.ReplaceAll(prefix, "_", "-"))
+			all = append(all, mention{host: name, where: setting.Where})
 		}
 	}
 	return all
 }
 
 func newMention(ref podspec.HostRef, where string) mention {
-	_, notIP := netip.ParseAddr(ref.Host)
-	isAddress := ref.Port != 0 || ref.InURL || notIP == nil || strings.Contains(ref.Host, ".svc")
-	return mention{host: ref.Host, where: where, isAddress: isAddress}
+	return mention{host: ref.Host, where: where, isAddress: ref.InURL || strings.Contains(ref.Host, ".svc")}
 }
 
+// These have the words of Go, glibc, musl, BusyBox, Java, Node.js, curl, nginx and libpq.
 var (
-	// These are the words of Go, glibc, musl, BusyBox, Java, Node.js, curl, nginx and libpq.
 	failedLookup = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)no such host|server misbehaving|name or service not known|failure in name resolution|name does not resolve` +
-			`|bad address|UnknownHostException|ENOTFOUND|EAI_AGAIN|NXDOMAIN|(?:not|n't|failed to|unable to) resolve (?:host|address|')|host not found`)
+		return regexp.MustCompile(`(?i)no such host|server misbehaving|name or service not known|host not found` +
+			`|failure in name resolution|name does not resolve|bad address|UnknownHostException|ENOTFOUND` +
+			`|EAI_AGAIN|NXDOMAIN|(?:not|n't|failed to|unable to) resolve (?:host|address|')`)
 	})
 	lookedUp = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?:lookup|bad address|UnknownHostException:|ENOTFOUND|EAI_AGAIN|resolve(?: host:?)?|host name|can't find) ["']?([\w.-]+)`)
+		return regexp.MustCompile(`(?:lookup|bad address|UnknownHostException:|ENOTFOUND|EAI_AGAIN` +
+			`|resolve(?: host:?)?|host name|can't find) ["']?([\w.-]+)`)
 	})
 )
 
-// inOutput returns the addresses in the trouble's log, and in the output of its probe.
+// inOutput returns the hosts in the trouble's log, and in the output of its probe. A failed lookup
+// counts only near the end of the log, since an app may go on without that host.
 func inOutput(t *trouble) (all []mention) {
-	add := func(line, where string) {
-		const longest = 2000
-		line = text.Shorten(line, longest)
-		unresolved := failedLookup().MatchString(line)
-		for _, ref := range (podspec.Setting{Text: line}).HostRefs() {
-			if m := newMention(ref, where); m.isAddress && !strings.HasSuffix(line[:ref.Start], " on ") { // not the DNS server
-				m.unresolved = unresolved
-				all = append(all, m)
-			}
-		}
-		if m := lookedUp().FindStringSubmatch(line); m != nil && unresolved {
-			all = append(all, mention{host: strings.TrimSuffix(m[1], "."), where: where, isAddress: true, unresolved: true})
-		}
-	}
-	for _, line := range t.log {
-		add(line.Text, "the log")
+	later := 0 // lines, apart from the indented ones of a stack trace
+	for _, line := range slices.Backward(t.log) {
+		all = append(all, inLine(line.Text, "the log", later < shownLines)...)
+		later += oneIf(line.Text != "" && line.Text[0] > ' ')
 	}
 	if t.probe != nil && t.probe.symptom == commandFailed {
-		add(t.probe.output, "the probe's output")
+		all = append(all, inLine(t.probe.output, "the probe's output", true)...)
+	}
+	return all
+}
+
+func inLine(line, where string, recent bool) (all []mention) {
+	const longest = 2000
+	line = text.Shorten(line, longest)
+	unresolved := recent && failedLookup().MatchString(line)
+	if m := lookedUp().FindStringSubmatch(line); m != nil && unresolved {
+		return []mention{{host: strings.TrimSuffix(m[1], "."), where: where, isAddress: true, unresolved: true}}
+	}
+	for _, ref := range (podspec.Setting{Text: line}).HostRefs() {
+		isDNSServer := strings.HasSuffix(line[:ref.Start], " on ") // lookup db on 10.96.0.10:53
+		if m := newMention(ref, where); (m.isAddress || ref.Port != 0) && !isDNSServer {
+			m.isAddress, m.unresolved = m.isAddress || unresolved, unresolved
+			all = append(all, m)
+		}
 	}
 	return all
 }

@@ -49,7 +49,8 @@ func (a *analysis) closedPort(seen failure) {
 	}
 	switch waits := a.waitsFor(); {
 	case waits != "":
-		a.set(Unknown, fmt.Sprintf("port %d has not opened, and the app seems to wait for something that it cannot reach", port),
+		a.set(Unknown,
+			fmt.Sprintf("port %d has not opened, and the app seems to wait for something that it cannot reach", port),
 			"more time would not help; correct the address that its log names, or bring that dependency back")
 		a.addEvidence("its log says: %s", waits)
 	case p.effect == kills && (peer != nil || a.addressIsRight()):
@@ -59,7 +60,8 @@ func (a *analysis) closedPort(seen failure) {
 		}
 		a.set(SlowStart, why, "give it longer to start; if the port still does not open, check its log for what the app waits for")
 	case p.effect == kills:
-		a.set(Unknown, fmt.Sprintf("port %d refuses connections, which fits a slow start, a loopback bind and a wrong port alike", port),
+		const fits = "which fits a slow start, a loopback bind and a wrong port alike"
+		a.set(Unknown, fmt.Sprintf("port %d refuses connections, %s", port, fits),
 			"find out where the app listens, and how long it takes to start"+a.offerProbe("have Sonde do that"))
 	case r != nil && !r.closed():
 		a.set(Unknown, fmt.Sprintf("port %d was closed, but is open now", port), "it may be ready at its next probe, so run this again")
@@ -106,7 +108,8 @@ func (a *analysis) waitsFor() string {
 	const lastLines = 3
 	for _, line := range a.log[max(len(a.log)-lastLines, 0):] {
 		if failedLookup().MatchString(line.Text) ||
-			containsAny(strings.ToLower(line.Text), "connection refused", "econnrefused", "no route to host", "network is unreachable", "i/o timeout") {
+			containsAny(strings.ToLower(line.Text), "connection refused", "econnrefused", "no route to host",
+				"network is unreachable", "i/o timeout") {
 			return line.Text
 		}
 	}
@@ -240,7 +243,8 @@ const (
 )
 
 func newAddress(host, port, source string) address {
-	l := address{source: source, loopback: strings.HasPrefix(host, "127.") || strings.EqualFold(host, "localhost") || host == "[::1]"}
+	l := address{source: source}
+	l.loopback = strings.HasPrefix(host, "127.") || strings.EqualFold(host, "localhost") || host == "[::1]"
 	l.everywhere = host != "" && !l.loopback
 	if n, err := strconv.ParseUint(port, 10, 16); err == nil {
 		l.port = int(n)

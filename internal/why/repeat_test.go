@@ -47,28 +47,33 @@ func TestARewrittenProbeIsRepeatedAsTheTemplateHasIt(t *testing.T) {
 	cluster := &fakeCluster{}
 	wantFinding(t, investigate(t, Options{Cluster: cluster}, objects...), Unknown, "sidecar", "add --probe")
 	synctest.Test(t, func(t *testing.T) {
-		wantFinding(t, investigate(t, Options{Cluster: cluster, Probe: true}, objects...), SlowStart, "port 8080", `"port":8080`, "!15020")
+		wantFinding(t, investigate(t, Options{Cluster: cluster, Probe: true}, objects...), SlowStart, "port 8080",
+			`"port":8080`, "!15020")
 	})
 }
 
 func TestProbeWaitsForAContainerInBackOff(t *testing.T) {
 	const tcp = "livenessProbe: {tcpSocket: {port: 8080}}"
-	objects := in(testPod{container: tcp, state: backOff(60, 143)}, killedBy("liveness", 5, 600, 35), failed("Liveness", refusedOutput, 15, 620, 35))
+	objects := in(testPod{container: tcp, state: backOff(60, 143)}, killedBy("liveness", 5, 600, 35),
+		failed("Liveness", refusedOutput, 15, 620, 35))
 	const restart = 4 * time.Minute
 	for name, tt := range map[string]struct {
 		cluster fakeCluster
 		cause   Cause
 		phrase  string
 	}{
-		"loopback, after a while": {fakeCluster{restartsAt: restart, opensAt: restart + 9*time.Second, ports: map[int]string{8080: silent}, loopbackOnly: true}, LoopbackOnly, "!kubectl patch"},
-		"another port":            {fakeCluster{restartsAt: restart, opensAt: restart + 9*time.Second, ports: map[int]string{3000: silent}}, WrongPort, "!kubectl patch"},
-		"closed to the end":       {fakeCluster{restartsAt: restart}, SlowStart, "kubectl patch"},
-		"it never starts":         {fakeCluster{}, Unknown, "no instance could be watched"},
+		"loopback, after a while": {fakeCluster{restartsAt: restart, opensAt: restart + 9*time.Second,
+			ports: map[int]string{8080: silent}, loopbackOnly: true}, LoopbackOnly, "!kubectl patch"},
+		"another port": {fakeCluster{restartsAt: restart, opensAt: restart + 9*time.Second,
+			ports: map[int]string{3000: silent}}, WrongPort, "!kubectl patch"},
+		"closed to the end": {fakeCluster{restartsAt: restart}, SlowStart, "kubectl patch"},
+		"it never starts":   {fakeCluster{}, Unknown, "no instance could be watched"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				began, notes := time.Now(), 0
-				wantFinding(t, investigate(t, Options{Cluster: &tt.cluster, Probe: true, Waiting: func() { notes++ }}, objects...), tt.cause, tt.phrase)
+				wantFinding(t, investigate(t, Options{Cluster: &tt.cluster, Probe: true, Waiting: func() { notes++ }},
+					objects...), tt.cause, tt.phrase)
 				if took := time.Since(began); took > ProbeLimit || notes != 1 {
 					t.Errorf("it took %s, with %d notes", took, notes)
 				}
@@ -78,7 +83,8 @@ func TestProbeWaitsForAContainerInBackOff(t *testing.T) {
 }
 
 func TestProbeJudgesAYoungPodOnlyIfWaitingCannotHelp(t *testing.T) {
-	pod := testPod{container: "startupProbe: {tcpSocket: {port: 8080}, failureThreshold: 60}", state: "state: {running: {startedAt: @40}}"}
+	pod := testPod{container: "startupProbe: {tcpSocket: {port: 8080}, failureThreshold: 60}",
+		state: "state: {running: {startedAt: @40}}"}
 	synctest.Test(t, func(t *testing.T) {
 		cluster := &fakeCluster{ports: map[int]string{3000: silent}}
 		wantFinding(t, investigate(t, Options{Cluster: cluster, Probe: true}, pod), "")

@@ -55,7 +55,9 @@ type Incident struct {
 func (in *investigation) noteProbeWarnings() {
 	for key, found := range in.eventsByContainer("ProbeWarning") {
 		// The warnings of a pod that is gone, or that have stopped, say nothing about today's probe.
-		current := slices.ContainsFunc(active(in.index.pods[key.workload]), func(pod *corev1.Pod) bool { return slices.Contains(found.pods, pod.Name) })
+		current := slices.ContainsFunc(active(in.index.pods[key.workload]), func(pod *corev1.Pod) bool {
+			return slices.Contains(found.pods, pod.Name)
+		})
 		if !current || in.snapshot.Time.Sub(found.latest.Last) > 3*eventInterval {
 			continue
 		}
@@ -63,7 +65,9 @@ func (in *investigation) noteProbeWarnings() {
 		kind, _, _ := strings.Cut(strings.ToLower(found.latest.Message), " ")
 		message := fmt.Sprintf("its %s probe passes only with a warning: the kubelet does not follow its redirect, "+
 			"and passes it whatever the app's health; probe a path that answers by itself", kind)
-		i := slices.IndexFunc(in.report.Findings, func(f *Finding) bool { return f.Workload == key.workload && f.Container == key.container })
+		i := slices.IndexFunc(in.report.Findings, func(f *Finding) bool {
+			return f.Workload == key.workload && f.Container == key.container
+		})
 		if i >= 0 {
 			in.report.Findings[i].addCaveat("%s", message)
 		} else {
@@ -78,13 +82,14 @@ const together = 2 * time.Minute
 // arrange forms the incidents, and sorts the report. In a cluster of one node, sharing it means nothing.
 func (r *Report) arrange(severalNodes bool) {
 	byName := func(a, b *Finding) int {
-		return cmp.Or(a.Workload.Compare(b.Workload), cmp.Compare(a.Container, b.Container), cmp.Compare(a.Cause, b.Cause))
+		return cmp.Or(a.Workload.Compare(b.Workload), cmp.Compare(a.Container, b.Container),
+			cmp.Compare(a.Cause, b.Cause))
 	}
 	slices.SortFunc(r.Findings, func(a, b *Finding) int { return cmp.Or(a.began.Compare(b.began), byName(a, b)) })
 	if severalNodes {
-		r.formIncidents(func(f *Finding) string { return f.node }, func(f *Finding) string { return "began together on node " + f.node })
+		r.formIncidents(func(f *Finding) (string, string) { return f.node, "began together on node " + f.node })
 	}
-	r.formIncidents(func(f *Finding) string { return f.signature }, func(*Finding) string { return "began together, and fail in the same way" })
+	r.formIncidents(func(f *Finding) (string, string) { return f.signature, "began together in the same way" })
 
 	lead := func(f *Finding) *Finding {
 		if f.Incident != nil {
@@ -94,7 +99,8 @@ func (r *Report) arrange(severalNodes bool) {
 	}
 	slices.SortStableFunc(r.Findings, func(a, b *Finding) int { // stable, so each incident starts with its earliest
 		a, b = lead(a), lead(b)
-		return cmp.Or(cmp.Compare(a.State.rank(), b.State.rank()), cmp.Compare(b.Width(), a.Width()), cmp.Compare(len(b.Pods), len(a.Pods)), byName(a, b))
+		return cmp.Or(cmp.Compare(a.State.rank(), b.State.rank()), cmp.Compare(b.Width(), a.Width()),
+			cmp.Compare(len(b.Pods), len(a.Pods)), byName(a, b))
 	})
 	r.Starting = sortedSet(r.Starting)
 	slices.SortFunc(r.Caveats, func(a, b Caveat) int {
@@ -103,20 +109,21 @@ func (r *Report) arrange(severalNodes bool) {
 }
 
 // formIncidents joins the findings, which are in the order of their beginning, by a key that is not empty.
-func (r *Report) formIncidents(key, shared func(*Finding) string) {
+func (r *Report) formIncidents(keyOf func(*Finding) (key, shared string)) {
 	type bucket struct {
 		key   string
 		state State
 	}
 	open := map[bucket]*Incident{}
 	for _, f := range r.Findings {
-		b := bucket{key(f), f.State}
+		key, shared := keyOf(f)
+		b := bucket{key, f.State}
 		if b.key == "" || f.Incident != nil || f.began.IsZero() {
 			continue
 		}
 		incident := open[b]
 		if incident == nil || f.began.Sub(incident.Findings[0].began) > together {
-			open[b] = &Incident{Shared: shared(f), Findings: []*Finding{f}}
+			open[b] = &Incident{Shared: shared, Findings: []*Finding{f}}
 			continue
 		}
 		incident.Findings = append(incident.Findings, f)
@@ -128,7 +135,8 @@ func (r *Report) formIncidents(key, shared func(*Finding) string) {
 // from its start does not count, since its own spec is the likelier cause.
 func commonNode(troubles []*trouble) (node string) {
 	for _, t := range troubles {
-		if t.pod == nil || t.onset().Sub(t.pod.CreationTimestamp.Time) < together || (node != "" && node != t.pod.Spec.NodeName) {
+		if t.pod == nil || t.onset().Sub(t.pod.CreationTimestamp.Time) < together ||
+			(node != "" && node != t.pod.Spec.NodeName) {
 			return ""
 		}
 		node = t.pod.Spec.NodeName

@@ -85,7 +85,8 @@ func (c *container) restartedOnPurpose(end *corev1.ContainerStateTerminated) boo
 			!e.Last.Before(end.StartedAt.Time) && !e.First.After(end.FinishedAt.Time)
 	})
 	hasRule := slices.ContainsFunc(c.spec.RestartPolicyRules, func(r corev1.ContainerRestartRule) bool {
-		return r.ExitCodes != nil && r.ExitCodes.Operator == corev1.ContainerRestartRuleOnExitCodesOpIn && slices.Contains(r.ExitCodes.Values, end.ExitCode)
+		return r.ExitCodes != nil && r.ExitCodes.Operator == corev1.ContainerRestartRuleOnExitCodesOpIn &&
+			slices.Contains(r.ExitCodes.Values, end.ExitCode)
 	})
 	return stopped != nil || (c.status.Ready && (hasRule || end.Reason == byRestartRule))
 }
@@ -296,7 +297,8 @@ func kinds() []health.Kind {
 func (c *container) exited(end *corev1.ContainerStateTerminated) *trouble {
 	var suspects []health.Kind
 	for _, kind := range []health.Kind{health.Startup, health.Liveness} {
-		if c.endedAtBudget(kind, end) || (c.couldKill(kind, end) && (end.ExitCode > 128 || end.ExitCode == 0) && kind == health.Liveness) {
+		if c.endedAtBudget(kind, end) ||
+			(c.couldKill(kind, end) && (end.ExitCode > 128 || end.ExitCode == 0) && kind == health.Liveness) {
 			suspects = append(suspects, kind)
 		}
 	}
@@ -309,13 +311,15 @@ func (c *container) exited(end *corev1.ContainerStateTerminated) *trouble {
 		t := &trouble{container: c, probe: p}
 		t.addCaveat("no event records a kill; " + eventsAreLost)
 		return t
-	case stoppedBySignal(end) && c.spec.Lifecycle != nil && c.spec.Lifecycle.PostStart != nil && !c.hasAllEvents(end) && lifetime(end) < stuckAfter:
+	case stoppedBySignal(end) && c.spec.Lifecycle != nil && c.spec.Lifecycle.PostStart != nil && !c.hasAllEvents(end) &&
+		lifetime(end) < stuckAfter:
 		t := newTrouble(c.pod, Unknown, fmt.Sprintf("it ends with exit code %d after %s, and Sonde cannot tell why", end.ExitCode, age(lifetime(end))),
 			"the kubelet kills a container whose postStart hook fails, so check that hook, and read its log")
 		t.addCaveat(eventsAreLost)
 		return t
 	case stoppedBySignal(end) && c.restartsToResize() && !c.hasAllEvents(end):
-		t := newTrouble(c.pod, Unknown, fmt.Sprintf("it ended with exit code %d, and may have been restarted for a resize", end.ExitCode),
+		t := newTrouble(c.pod, Unknown,
+			fmt.Sprintf("it ended with exit code %d, and may have been restarted for a resize", end.ExitCode),
 			"if nobody changed its resources, read its log")
 		t.addCaveat(eventsAreLost)
 		return t
@@ -340,7 +344,9 @@ func (c *container) exited(end *corev1.ContainerStateTerminated) *trouble {
 }
 
 func (c *container) restartsToResize() bool {
-	return slices.ContainsFunc(c.spec.ResizePolicy, func(p corev1.ContainerResizePolicy) bool { return p.RestartPolicy == corev1.RestartContainer })
+	return slices.ContainsFunc(c.spec.ResizePolicy, func(p corev1.ContainerResizePolicy) bool {
+		return p.RestartPolicy == corev1.RestartContainer
+	})
 }
 
 // hasAllEvents reports whether a kill of the instance would have left an event that is still there.

@@ -26,7 +26,8 @@ func (in *investigation) stuckRollout(ref kube.Ref) string {
 	}
 	if in.overdue(ref) {
 		since := c.Condition(string(appsv1.DeploymentProgressing)).LastTransitionTime.Time
-		return fmt.Sprintf("its rollout passed its deadline %s ago, with %d of %d pods updated", age(in.snapshot.Time.Sub(since)), updated, wanted)
+		return fmt.Sprintf("its rollout passed its deadline %s ago, with %d of %d pods updated",
+			age(in.snapshot.Time.Sub(since)), updated, wanted)
 	}
 	var unfinished bool
 	switch partition := c.Spec.UpdateStrategy.RollingUpdate.Partition; ref.Kind {
@@ -34,7 +35,8 @@ func (in *investigation) stuckRollout(ref kube.Ref) string {
 		updated, wanted = c.Status.UpdatedNumberScheduled, c.Status.DesiredNumberScheduled
 		unfinished = updated < wanted
 	case "StatefulSet":
-		unfinished = c.Status.CurrentRevision != c.Status.UpdateRevision && (partition == 0 || updated < wanted-partition)
+		unfinished = c.Status.CurrentRevision != c.Status.UpdateRevision &&
+			(partition == 0 || updated < wanted-partition)
 	}
 	if !unfinished || c.Spec.UpdateStrategy.Type != string(appsv1.RollingUpdateStatefulSetStrategyType) {
 		return ""
@@ -86,7 +88,8 @@ func (in *investigation) checkRollouts() {
 			Hint: "look for scheduling gates, a long minReadySeconds, or pods that cannot be created: " +
 				in.commands.kubectl("describe", ref.String(), ref.Namespace),
 		}}
-		if failure := in.snapshot.Controller(ref).Condition(string(appsv1.DeploymentReplicaFailure)); failure.Message != "" {
+		failure := in.snapshot.Controller(ref).Condition(string(appsv1.DeploymentReplicaFailure))
+		if failure.Message != "" {
 			f.addEvidence("its controller says: %s", failure.Message)
 		}
 		f.quote(nil, nil)
@@ -98,11 +101,14 @@ func (in *investigation) checkRollouts() {
 // the broken pod to turn ready before it replaces it: "Forced rollback" in the StatefulSet's documentation.
 func (in *investigation) hintAtOldRevision(ref kube.Ref, f *Finding) {
 	c := in.snapshot.Controller(ref)
-	if ref.Kind != "StatefulSet" || f.pod == nil || f.pod.DeletionTimestamp != nil || isReady(f.pod) || c.Status.UpdateRevision == "" {
+	if ref.Kind != "StatefulSet" || f.pod == nil || f.pod.DeletionTimestamp != nil || isReady(f.pod) ||
+		c.Status.UpdateRevision == "" {
 		return
 	}
-	if revision := f.pod.Labels[appsv1.StatefulSetRevisionLabel]; revision != "" && revision != c.Status.UpdateRevision {
-		f.addEvidence("pod %s is of an earlier template, and a StatefulSet does not replace a pod that is unready", f.pod.Name)
+	revision := f.pod.Labels[appsv1.StatefulSetRevisionLabel]
+	if revision != "" && revision != c.Status.UpdateRevision {
+		f.addEvidence("pod %s is of an earlier template, and a StatefulSet does not replace a pod that is unready",
+			f.pod.Name)
 		f.Hint += "; if the template is right now, delete the pod"
 	}
 }

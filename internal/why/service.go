@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -123,11 +122,12 @@ func (e *endpoints) checkPorts() {
 	var declared []string
 	for _, c := range podspec.Containers(&e.pods[0].Spec) {
 		for _, port := range c.Ports {
-			declared = append(declared, strings.TrimSuffix(fmt.Sprintf("%d (%s)", port.ContainerPort, port.Name), " ()"))
+			declared = append(declared,
+				strings.TrimSuffix(fmt.Sprintf("%d (%s)", port.ContainerPort, port.Name), " ()"))
 		}
 	}
 	fail := func(format string, args ...any) {
-		e.mismatch = &Diagnosis{Cause: NoEndpoints, Message: fmt.Sprintf(format, args...), Hint: "set its targetPort to the port on which the app listens"}
+		e.mismatch = wrongTargetPort(fmt.Sprintf(format, args...))
 		if declared != nil {
 			e.mismatch.addEvidence("pod %s declares only port %s", e.pods[0].Name, text.List(declared))
 		}
@@ -147,6 +147,11 @@ func (e *endpoints) checkPorts() {
 	}
 }
 
+func wrongTargetPort(message string) *Diagnosis {
+	const hint = "set its targetPort to the port on which the app listens"
+	return &Diagnosis{Cause: NoEndpoints, Message: message, Hint: hint}
+}
+
 // unknownTargetPort returns the first TCP target port, if no pod's spec names any of them. Otherwise it returns 0.
 func (e *endpoints) unknownTargetPort() (first int) {
 	for _, port := range slices.Backward(podspec.TCPPorts(e.service)) {
@@ -163,7 +168,8 @@ func namesPort(pod *corev1.Pod, port int) bool {
 	return slices.ContainsFunc(podspec.Containers(&pod.Spec), func(spec *corev1.Container) bool {
 		c := &container{pod: pod, spec: spec}
 		probes := func(kind health.Kind) bool { return c.port(kind) == port }
-		return slices.Contains(podspec.DeclaredPorts(spec), port) || slices.ContainsFunc(kinds(), probes) || c.mentions(port)
+		return slices.Contains(podspec.DeclaredPorts(spec), port) || slices.ContainsFunc(kinds(), probes) ||
+			c.mentions(port)
 	})
 }
 
@@ -182,10 +188,7 @@ func (in *investigation) testPort(ctx context.Context, e *endpoints) {
 	case err != nil && e.mismatch != nil:
 		in.couldNot(e.mismatch, "test the port", err)
 	case refused:
-		tested := &Diagnosis{
-			Cause: NoEndpoints, Message: "it sends requests to port " + strconv.Itoa(port) + ", which refuses connections",
-			Hint: "set its targetPort to the port on which the app listens",
-		}
+		tested := wrongTargetPort(fmt.Sprintf("it sends requests to port %d, which refuses connections", port))
 		if e.mismatch != nil {
 			tested.Evidence = e.mismatch.Evidence
 		}
@@ -197,8 +200,9 @@ func (in *investigation) testPort(ctx context.Context, e *endpoints) {
 }
 
 func (e *endpoints) serves(pod *corev1.Pod) bool {
-	return isReady(pod) || (e.service.Spec.PublishNotReadyAddresses && condition(pod, corev1.PodInitialized).Status == corev1.ConditionTrue &&
-		slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.State.Running != nil }))
+	running := func(s corev1.ContainerStatus) bool { return s.State.Running != nil }
+	return isReady(pod) ||
+		(e.service.Spec.PublishNotReadyAddresses && slices.ContainsFunc(pod.Status.ContainerStatuses, running))
 }
 
 func (e *endpoints) down() bool { return e.mismatch != nil || !slices.ContainsFunc(e.pods, e.serves) }
@@ -206,7 +210,8 @@ func (e *endpoints) down() bool { return e.mismatch != nil || !slices.ContainsFu
 // upSince returns when the first of the pods that are ready now became so.
 func (e *endpoints) upSince() (since time.Time) {
 	for _, pod := range e.pods {
-		if at := condition(pod, corev1.PodReady).LastTransitionTime.Time; isReady(pod) && (since.IsZero() || at.Before(since)) {
+		at := condition(pod, corev1.PodReady).LastTransitionTime.Time
+		if isReady(pod) && (since.IsZero() || at.Before(since)) {
 			since = at
 		}
 	}
@@ -220,7 +225,8 @@ func (e *endpoints) wasDownAt(at time.Time, x *index) bool {
 	stoppedLater := func(workload kube.Ref) bool {
 		return slices.ContainsFunc(x.stops[workload], at.Add(clockSlack).Before)
 	}
-	return x.snapshot.Time.Sub(at) < eventTimeToLive && !e.upSince().Before(at) && !slices.ContainsFunc(e.workloads, stoppedLater)
+	return x.snapshot.Time.Sub(at) < eventTimeToLive && !e.upSince().Before(at) &&
+		!slices.ContainsFunc(e.workloads, stoppedLater)
 }
 
 // downSince returns the earliest time at which a Service that is down can have gone down, or
@@ -231,11 +237,13 @@ func (e *endpoints) downSince(x *index) time.Time {
 		times = append(times, x.stops[workload]...)
 	}
 	for _, pod := range e.pods {
-		if slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.RestartCount > 0 }) {
+		restarted := func(s corev1.ContainerStatus) bool { return s.RestartCount > 0 }
+		if slices.ContainsFunc(pod.Status.ContainerStatuses, restarted) {
 			return time.Time{}
 		}
 		// A pod that has never been ready does not show that the Service was ever up.
-		if at := condition(pod, corev1.PodReady).LastTransitionTime.Time; pod.Status.Phase == corev1.PodRunning && at.Sub(pod.CreationTimestamp.Time) > leastStartTime {
+		at := condition(pod, corev1.PodReady).LastTransitionTime.Time
+		if pod.Status.Phase == corev1.PodRunning && at.Sub(pod.CreationTimestamp.Time) > leastStartTime {
 			times = append(times, at)
 		}
 	}

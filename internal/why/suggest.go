@@ -63,7 +63,8 @@ func (a *analysis) mayBeSlow() bool {
 	case p.effect == kills:
 		// A frozen app does not react to the stop signal either.
 		end := c.lastEnd()
-		return p.neverPassed && p.lasted-clockSlack <= c.budget(p.kind).Max && (end == nil || end.ExitCode != exitSIGKILL)
+		return p.neverPassed && p.lasted-clockSlack <= c.budget(p.kind).Max &&
+			(end == nil || end.ExitCode != exitSIGKILL)
 	}
 	return p.effect == neverReady
 }

@@ -74,12 +74,15 @@ func Investigate(ctx context.Context, snapshot *kube.Snapshot, options Options) 
 	in.findNames(ctx)
 
 	outages := in.traceDependencies(ctx)
-	inParallel(outages, func(o *outage) { in.add(in.outageFinding(ctx, o)) })
+	// They run side by side, so that those that wait for a container share the time limit.
+	var looks sync.WaitGroup
+	looks.Go(func() { inParallel(outages, func(o *outage) { in.add(in.outageFinding(ctx, o)) }) })
 	inParallel(in.groups, func(g *group) {
 		if g.inScope && !g.explained {
 			in.add(in.groupFinding(ctx, g))
 		}
 	})
+	looks.Wait()
 	in.checkRollouts()
 	in.checkServices(ctx, outages)
 	in.checkBudgets()
@@ -157,8 +160,10 @@ func (in *investigation) finding(ctx context.Context, g *group, troubles []*trou
 	f := &Finding{Workload: g.workload, Container: g.container, State: Failing, pod: t.pod, began: t.onset()}
 	f.Pods, f.Restarts = podsAndRestarts(troubles)
 	f.node = commonNode(troubles)
-	if other := slices.IndexFunc(troubles, func(o *trouble) bool { return o.pod != nil && o.differsFrom(t) }); other > 0 {
-		t.addCaveat("not all of these pods fail in the same way; to see another, run sonde why pod/%s", troubles[other].pod.Name)
+	other := slices.IndexFunc(troubles, func(o *trouble) bool { return o.pod != nil && o.differsFrom(t) })
+	if other > 0 {
+		t.addCaveat("not all of these pods fail in the same way; to see another, run sonde why pod/%s",
+			troubles[other].pod.Name)
 	}
 	log := in.readLog(ctx, t)
 	if t.probe != nil {

@@ -136,7 +136,8 @@ func (o *options) targets(cmd *cobra.Command, args []string) ([]*target, error) 
 	}
 	if len(command) > 0 {
 		execer := &spawn.Execer{}
-		targets = append(targets, &target{name: redact.Tail(strings.Join(command, " ")), prober: &probe.Exec{Command: command, Start: execer.Exec}, strays: execer.Strays})
+		targets = append(targets, &target{name: redact.Tail(strings.Join(command, " ")),
+			prober: &probe.Exec{Command: command, Start: execer.Exec}, strays: execer.Strays})
 	}
 	return targets, errors.Join(errs...)
 }

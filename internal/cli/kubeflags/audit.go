@@ -28,7 +28,8 @@ func AddAudit(cmd *cobra.Command) *Audit {
 func (a *Audit) Load(args []string, streams *cli.Streams) (*source.Input, error) {
 	cmd := a.flags.cmd
 	if !a.cluster {
-		return nil, refuse(cmd, "applies only with --cluster", "namespace", "all-namespaces", "selector", "context", "kubeconfig", "as", "as-group")
+		return nil, refuse(cmd, "applies only with --cluster", "namespace", "all-namespaces", "selector", "context",
+			"kubeconfig", "as", "as-group")
 	}
 	if err := refuse(cmd, "does not apply with --cluster", "values", "set", "release", "render", "exclude", "fix"); err != nil {
 		return nil, err

@@ -84,7 +84,8 @@ func (c *command) run(cmd *cobra.Command, args []string) error {
 		return err
 	}
 	c.options.Waiting = func() {
-		c.streams.Note("--probe waits up to %s for a container to start again; without it, the answer comes at once", text.Duration(why.ProbeLimit))
+		c.streams.Note("--probe waits up to %s for a container to start again; without it, the answer comes at once",
+			text.Duration(why.ProbeLimit))
 	}
 	report := why.Investigate(cmd.Context(), snapshot, c.options)
 	kubeflags.Warn(c.streams, slices.Concat([]error{snapshot.EventsErr}, warnings, report.Warnings))

@@ -154,7 +154,8 @@ func TestSixtyWorkloadsBehindOneCauseFitOnAScreen(t *testing.T) {
 	}
 	r := run(t, "")
 	r.want(t, 1, "shop/client59", `Deployment shop/web, container "app": crash`)
-	if !strings.HasPrefix(r.stdout, "2 findings in 63 pods. Worst: dependency-down at Service data/db, which affects 60 workloads.\n") ||
+	if !strings.HasPrefix(r.stdout,
+		"2 findings in 63 pods. Worst: dependency-down at Service data/db, which affects 60 workloads.\n") ||
 		strings.Count(r.stdout, "\n") > 24 {
 		t.Errorf("got:\n%s", r.stdout)
 	}
@@ -166,7 +167,8 @@ func TestSixtyWorkloadsBehindOneCauseFitOnAScreen(t *testing.T) {
 
 func TestImpersonation(t *testing.T) {
 	shop(t, 0).Handle("pods/log", func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprintln(w, time.Now().Format(time.RFC3339), r.Header.Get("Impersonate-User"), r.Header.Get("Impersonate-Group"))
+		fmt.Fprintln(w, time.Now().Format(time.RFC3339), r.Header.Get("Impersonate-User"),
+			r.Header.Get("Impersonate-Group"))
 	})
 	run(t, "", "--as", "jo", "--as-group", "ops").want(t, 1, "| jo ops", "-n shop --as jo --as-group ops -o yaml")
 }

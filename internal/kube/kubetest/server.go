@@ -137,7 +137,8 @@ func list(w http.ResponseWriter, r *http.Request, namespace string, objects []ob
 	var items []string
 	for ; at < len(objects) && len(items) < limit; at++ {
 		o := objects[at]
-		if (namespace == "" || o.Metadata.Namespace == namespace) && byLabel.Matches(labels.Set(o.Metadata.Labels)) && byField.Matches(fields.Set{"type": o.Type, "reason": o.Reason, "metadata.name": o.Metadata.Name}) {
+		if (namespace == "" || o.Metadata.Namespace == namespace) && byLabel.Matches(labels.Set(o.Metadata.Labels)) &&
+			byField.Matches(fields.Set{"type": o.Type, "reason": o.Reason, "metadata.name": o.Metadata.Name}) {
 			items = append(items, string(o.data))
 		}
 	}

@@ -97,7 +97,8 @@ func (v Text) excerpt(f lint.Finding) (before, after string) {
 	if shared {
 		after = firstEntry(after)
 	}
-	if strings.HasPrefix(before, "…") || redact.Tail(before+" ") != before+" " || (shared && strings.Contains(before, ",")) {
+	if strings.HasPrefix(before, "…") || redact.Tail(before+" ") != before+" " ||
+		(shared && strings.Contains(before, ",")) {
 		if before = "…"; slices.Contains(f.Field, manifest.Step{Key: "command"}) && f.Field[len(f.Field)-1].InList {
 			return "", "" // this argument may be the value of the flag before it
 		}
@@ -109,7 +110,9 @@ func (v Text) excerpt(f lint.Finding) (before, after string) {
 // of it. Any other line may hold unrelated values too, as a file of JSON on one line does.
 func startsWithProbe(line string, field manifest.Path) bool {
 	key, _, _ := strings.Cut(strings.TrimLeft(line, " \t-"), ":")
-	i := slices.IndexFunc(field, func(s manifest.Step) bool { return strings.HasSuffix(s.Key, "Probe") || s.Key == "lifecycle" })
+	i := slices.IndexFunc(field, func(s manifest.Step) bool {
+		return strings.HasSuffix(s.Key, "Probe") || s.Key == "lifecycle"
+	})
 	return i >= 0 && slices.Contains(field[i:], manifest.Step{Key: strings.Trim(key, `"`)})
 }
 

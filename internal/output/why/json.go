@@ -83,13 +83,15 @@ func WriteJSON(w io.Writer, r *why.Report) error {
 			incidents[f.Incident] = len(incidents)
 		}
 		out := jsonFinding{
-			jsonWorkload: newWorkload(f.Workload), Container: f.Container, Pods: neverNull(f.Pods), Restarts: f.Restarts,
+			jsonWorkload: newWorkload(f.Workload), Container: f.Container,
+			Pods: neverNull(f.Pods), Restarts: f.Restarts,
 			Cause: f.Cause, State: f.State, Underlying: f.Underlying, Incident: incidents[f.Incident],
 			Message: f.Message, Hint: f.Hint, Evidence: neverNull(f.Evidence), Caveats: neverNull(f.Caveats),
 			Log: neverNull(f.Log), Suggestion: newSuggestion(f.Suggestion), Test: f.Test,
 		}
 		for _, a := range f.Affected {
-			out.Affected = append(out.Affected, jsonAffected{newWorkload(a.Workload), a.Container, a.Pods, a.Restarts, a.Effect, a.Recovered})
+			out.Affected = append(out.Affected,
+				jsonAffected{newWorkload(a.Workload), a.Container, a.Pods, a.Restarts, a.Effect, a.Recovered})
 		}
 		doc.Findings = append(doc.Findings, out)
 	}

@@ -47,6 +47,13 @@ func WriteText(w io.Writer, r *why.Report) error {
 	return t.Flush()
 }
 
+// firstIs introduces the first finding in the summary.
+var firstIs = map[why.State]string{
+	why.Failing:   "Worst",
+	why.Latent:    "Nothing fails now. At risk",
+	why.Recovered: "All have recovered. Widest",
+}
+
 func (t terminal) summary(r *why.Report) {
 	pods := text.Count(r.Pods, "pod")
 	switch {
@@ -58,10 +65,11 @@ func (t terminal) summary(r *why.Report) {
 		} else if f.Width() > 1 {
 			worst += fmt.Sprintf(", which affects %d workloads", f.Width())
 		}
-		label := map[why.State]string{why.Failing: "Worst", why.Latent: "Nothing fails now. At risk", why.Recovered: "All have recovered. Widest"}[f.State]
-		fmt.Fprintln(t, t.paint.Bold(text.Clean(fmt.Sprintf("%s in %s. %s: %s.", text.Count(len(r.Findings), "finding"), pods, label, worst))))
+		line := fmt.Sprintf("%s in %s. %s: %s.", text.Count(len(r.Findings), "finding"), pods, firstIs[f.State], worst)
+		fmt.Fprintln(t, t.paint.Bold(text.Clean(line)))
 	case r.Incomplete:
-		fmt.Fprintf(t, "No finding in %s. But some troubles do not show without events, Services, budgets and workloads.\n", pods)
+		fmt.Fprintf(t,
+			"No finding in %s. But some troubles do not show without events, Services, budgets and workloads.\n", pods)
 	default:
 		fmt.Fprintln(t, t.paint.Good("No finding in "+pods+"."))
 	}
@@ -85,7 +93,8 @@ func (t terminal) finding(f *why.Finding) {
 	t.paragraphs("affects", t.paint.Dim, affected(f)...)
 	t.paragraphs("likewise", t.paint.Dim, incident(f)...)
 	if len(f.Pods) > 0 {
-		t.paragraphs("pods", t.paint.Dim, fmt.Sprintf("%s (%s)", text.ShortList(f.Pods, maxNamed), text.Count(f.Restarts, "restart")))
+		t.paragraphs("pods", t.paint.Dim,
+			fmt.Sprintf("%s (%s)", text.ShortList(f.Pods, maxNamed), text.Count(f.Restarts, "restart")))
 	}
 	t.paragraphs("evidence", t.paint.Dim, f.Evidence...)
 	t.lines("log", t.paint.Dim, "| ", f.Log)
@@ -145,7 +154,8 @@ func incident(f *why.Finding) (lines []string) {
 	for _, other := range f.Incident.Findings[1:] {
 		byCause[other.Cause] = append(byCause[other.Cause], shortName(other.Workload, f.Workload))
 	}
-	lines = append(lines, fmt.Sprintf("%d findings %s; to see another, name its workload", f.Width(), f.Incident.Shared))
+	lines = append(lines,
+		fmt.Sprintf("%d findings %s; to see another, name its workload", f.Width(), f.Incident.Shared))
 	for _, cause := range slices.Sorted(maps.Keys(byCause)) {
 		lines = append(lines, fmt.Sprintf("%s: %s", cause, longList(byCause[cause])))
 	}
@@ -178,16 +188,18 @@ func (t terminal) remarks(r *why.Report) {
 		starting = append(starting, name(ref))
 	}
 	if starting != nil {
-		lines = append(lines, fmt.Sprintf("Still starting, and too young to judge: pods of %s.", text.ShortList(starting, maxNamed)))
+		lines = append(lines,
+			fmt.Sprintf("Still starting, and too young to judge: pods of %s.", text.ShortList(starting, maxNamed)))
 	}
 	if r.OldFailures > 0 {
-		lines = append(lines, fmt.Sprintf("Left out: %s that restarted or failed in the past. Raise --since to look further back.", text.Count(r.OldFailures, "pod")))
+		lines = append(lines, fmt.Sprintf("Left out: %s that restarted or failed in the past. "+
+			"Raise --since to look further back.", text.Count(r.OldFailures, "pod")))
 	}
 	if r.Muted > 0 {
 		lines = append(lines, fmt.Sprintf("Muted by sonde/ignore: %s.", text.Count(r.Muted, "trouble")))
 	}
 	if r.NoServices {
-		lines = append(lines, "The list holds no Service. If the namespace has any, save svc and pdb too, so that Sonde can follow dependencies.")
+		lines = append(lines, "The list holds no Service. To follow dependencies, save svc, pdb and cm too.")
 	}
 	if lines != nil && len(r.Findings)+len(r.Caveats) > 0 {
 		fmt.Fprintln(t)

@@ -13,8 +13,9 @@ func TestAFailureShowsNoValue(t *testing.T) {
 		t.Fatal(err)
 	}
 	release, err := Open(dir, Settings{
-		Values: []File{{"a.yaml", []byte("db: {uri: 'CANARY:a', password: CANARY.b}\nmode: required\naffinity: pattern")}},
-		Set:    []string{`smtp.login=CANARY\,c,list={a,CANARY.d}`},
+		Values: []File{{"a.yaml",
+			[]byte("db: {uri: 'CANARY:a', password: CANARY.b}\nmode: required\naffinity: pattern")}},
+		Set: []string{`smtp.login=CANARY\,c,list={a,CANARY.d}`},
 	})
 	if err != nil {
 		t.Fatal(err)

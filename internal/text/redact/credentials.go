@@ -33,9 +33,10 @@ func (p pattern) find(s string) (spans []span) {
 }
 
 var credentialPatterns = []pattern{
-	newPattern("@", `://[^/:@\s]*:([^/\s"]+)@`),                  // a password in a URL
-	newPattern("@", `://([\w-]{16,})@`),                          // a token in the place of the user
-	newPattern("@", `\w:([^/\s"]+)@(?:tcp\(|[\w.-]+:\d{1,5}\b)`), // an address with no scheme, as MySQL's driver takes it
+	newPattern("@", `://[^/:@\s]*:([^/\s"]+)@`), // a password in a URL
+	newPattern("@", `://([\w-]{16,})@`),         // a token in the place of the user
+	// an address with no scheme, as MySQL's driver takes it
+	newPattern("@", `\w:([^/\s"]+)@(?:tcp\(|[\w.-]+:\d{1,5}\b)`),
 	newPattern("earer", `\b[Bb]earer\s+([\w.~+/=-]{8,})`),
 	newPattern("eyJ", `\b(eyJ[\w-]+\.[\w-]+\.[\w-]*)`), // a JSON Web Token
 	newPattern("://hooks.", `://hooks\.[\w.]+/\w+/([\w/-]+)`),
@@ -99,7 +100,8 @@ func assignedSecret(s string, at int) (value span, ok bool) {
 }
 
 func isNameRune(r rune) bool {
-	return r == '_' || r == '-' || r == '.' || ('0' <= r && r <= '9') || ('a' <= r && r <= 'z') || ('A' <= r && r <= 'Z')
+	return r == '_' || r == '-' || r == '.' || ('0' <= r && r <= '9') || ('a' <= r && r <= 'z') ||
+		('A' <= r && r <= 'Z')
 }
 
 // endsAsSecret is stricter than IsSecretName, for places where the name may be a word of a sentence.

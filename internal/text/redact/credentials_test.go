@@ -59,13 +59,16 @@ func TestToolError(t *testing.T) {
 func TestIsPlain(t *testing.T) {
 	for want, variables := range map[bool][]string{
 		true: {
-			"PORT=8080", "DEBUG=true", "AUTH=off", "EMPTY=", "LOG_LEVEL=debug", "NODE_ENV=production", "DB_HOST=db", "HEAP=512m",
+			"PORT=8080", "DEBUG=true", "AUTH=off", "EMPTY=", "LOG_LEVEL=debug", "NODE_ENV=production", "DB_HOST=db",
+			"HEAP=512m",
 			"TZ=Europe/Oslo", "CACHE=redis:6379", "REDIS_URL=redis://cache:6379/0", "API=https://api.example.com",
 			"DATA=/var/lib/app", "PASSWORD_FILE=/run/secrets/db", "DB=jdbc:postgresql://db/shop",
 		},
 		false: {
-			"SMTP_PW=word", "JWT_SIGNING=word", "APP_SALT=1234", "STRIPE=sk_live_abc", "SEED=83749201", "GREETING=hello",
-			"HOOK_URL=https://example.com/abc", "DB_URL=postgres://u:p@db/x", "API_URL=http://api/?k=v", "API_USER=AKIA1234EXAMPLE",
+			"SMTP_PW=word", "JWT_SIGNING=word", "APP_SALT=1234", "STRIPE=sk_live_abc", "SEED=83749201",
+			"GREETING=hello",
+			"HOOK_URL=https://example.com/abc", "DB_URL=postgres://u:p@db/x", "API_URL=http://api/?k=v",
+			"API_USER=AKIA1234EXAMPLE",
 			"PASSWORD=$ABC", "PASSWORD=file:abc",
 		},
 	} {

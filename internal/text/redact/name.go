@@ -66,7 +66,8 @@ var (
 	// plainValue matches a short number with a unit, a path, a host with a port, and a URL that is only an
 	// address. A URL with a path must have a host without dots: a public webhook has its secret in its path.
 	plainValue = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`^(?:\d{1,5}(?:\.\d+)*(?i:[kmg]i?b?|ms|s|h|d|%)?|(?:/[a-z_.-]+)+/?|[a-z\d.-]*:\d{2,5}` +
+		return regexp.MustCompile(`^(?:\d{1,5}(?:\.\d+)*(?i:[kmg]i?b?|ms|s|h|d|%)?|(?:/[a-z_.-]+)+/?` +
+			`|[a-z\d.-]*:\d{2,5}` +
 			`|[a-z+:]+://[a-z\d.-]+(?::\d+)?/?|[a-z+:]+://[a-z\d_-]+(?::\d+)?/(?:[a-z_]{1,20}|\d+))$`)
 	})
 	plainSetting = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\w./,-]{1,63}$`) })
