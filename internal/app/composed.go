@@ -94,19 +94,21 @@ func (a *App) upComposed(ctx context.Context, project *compose.Project, wanted [
 // externalForwards lets Compose services reach what --dependency names. All those names
 // share one address, so a dependency is left out if an earlier one has one of its ports.
 func (a *App) externalForwards() node.Forwards {
+	dialer := &net.Dialer{Timeout: dialLimit}
 	forwards := node.Forwards{Ports: map[int]node.Backend{}}
 	for _, d := range a.options.Plan.Dependencies {
 		if d.Kind != plan.External {
 			continue
 		}
 		route := d.Routes[0]
-		if slices.ContainsFunc(slices.Collect(maps.Keys(route.Ports)), func(port int) bool { return forwards.Ports[port].Dial != nil }) {
+		taken := func(port int) bool { return forwards.Ports[port].Dial != nil }
+		if slices.ContainsFunc(slices.Collect(maps.Keys(route.Ports)), taken) {
 			a.options.Note("Compose services cannot reach " + d.Name + ", because an earlier --dependency has the same port")
 			continue
 		}
 		forwards.Hosts = append(forwards.Hosts, d.Name)
 		for port, target := range route.Ports {
-			forwards.Ports[port] = node.Backend{Address: location{}.address(target), Dial: (&net.Dialer{Timeout: dialLimit}).DialContext}
+			forwards.Ports[port] = node.Backend{Address: location{}.address(target), Dial: dialer.DialContext}
 		}
 	}
 	return forwards

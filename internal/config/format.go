@@ -95,7 +95,7 @@ var (
 		{Name: "env", typ: typePairs, Adds: true, Secret: true, doc: "Variables for every container, as NAME=VALUE."},
 		{Name: "env-file", typ: typeList, path: wholePath, Adds: true, doc: "Files of NAME=VALUE lines."},
 		{Name: "port", typ: typePairs, doc: "Aim probes at another port, as MANIFEST=ACTUAL."},
-		{Name: "feature-gates", typ: typePairs, doc: "The feature gates that the cluster changes, as GATE=true or GATE=false."},
+		{Name: "feature-gates", typ: typePairs, doc: "The cluster's feature gates, as GATE=true or GATE=false."},
 		{Name: "volume", typ: typePairs, path: pathValue, Modes: InImages, Adds: true, doc: "Fill a volume with a copy of a file or folder, as NAME=PATH."},
 		{Name: "network", typ: typeText, Modes: InImages, doc: "A network of the container engine to join."},
 		{Name: "add-host", typ: typePairs, Modes: InImages, doc: "Names for the pod's /etc/hosts, as NAME=IP."},
@@ -155,7 +155,8 @@ var (
 		{Name: keyInputs, typ: typeList, path: wholePath, doc: "The manifests, folders, charts and kustomizations to read."},
 		commandKey, versionKey,
 	}, inputKeys, podKeys, []*Key{
-		{Name: "lint", typ: typeSection, keys: slices.Concat(lintKeys, []*Key{versionKey}, policyKeys()), doc: "Flags and policy of sonde lint."},
+		{Name: "lint", typ: typeSection, keys: slices.Concat(lintKeys, []*Key{versionKey}, policyKeys()),
+			doc: "Flags and policy of sonde lint."},
 		{Name: "test", typ: typeSection, keys: slices.Concat(testKeys, reportKeys), doc: "Flags of sonde test."},
 		{Name: keyWorkloads, typ: typeNamed, each: workloadFormat, doc: "The workloads to test, by NAME, KIND/NAME or NAMESPACE/NAME, each with its own settings."},
 	})}

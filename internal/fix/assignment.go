@@ -84,7 +84,8 @@ func copyList(release *helm.Release, path manifest.Path) ([]byte, error) {
 	defaults := *release
 	defaults.Values = nil
 	list, own := release.Merged().At(path[:i]), defaults.Merged().At(path[:i])
-	if list == nil || own == nil || !bytes.Equal(edit.JSON(list.Node), edit.JSON(own.Node)) { // another -f file may hold secrets
+	// A list from another -f file is never copied, because it may hold secrets.
+	if list == nil || own == nil || !bytes.Equal(edit.JSON(list.Node), edit.JSON(own.Node)) {
 		return nil, errNoValue
 	}
 	return setValue(editable.Data, path[:i], edit.JSON(list.Node))

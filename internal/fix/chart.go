@@ -123,7 +123,8 @@ func (s *search) reachAll(ctx context.Context, f *Fix) (reached *Fix, notes []st
 }
 
 func delayNote(why string, delay setting) string {
-	return fmt.Sprintf("%s, so its livenessProbe waits %d s instead; a hang in that time is noticed later", why, delay.value)
+	return fmt.Sprintf("%s, so its livenessProbe waits %d s instead; a hang in that time is noticed later",
+		why, delay.value)
 }
 
 // withLivenessDelay returns the equivalent of a setting that adds a startup probe:

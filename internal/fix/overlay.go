@@ -43,7 +43,8 @@ func (e *Editor) writeOverlay(r *source.Rendering, f *Fix) (written Written, err
 		}
 		overlay := e.overlayThatParts(r, build, s)
 		if other, delay, ok := f.withLivenessDelay(s); ok && overlay != "" {
-			written.Note = delayNote(fmt.Sprintf("%s changes the livenessProbe of container %q, and would not change a startupProbe",
+			written.Note = delayNote(fmt.Sprintf(
+				"%s changes the livenessProbe of container %q, and would not change a startupProbe",
 				overlay, containerAt(&f.spec.Workload.Pod.Spec, s.path).Name), delay)
 			f, written.Spec = other, other.Spec()
 			build, err = e.editOverlay(r, f)

@@ -93,7 +93,8 @@ func (s *Suggestion) CheckVersion(spec *podspec.Spec, hasSleep func(container st
 		return text.Hint(fmt.Errorf("Kubernetes %s has no %s", spec.Versions.Oldest, what), //nolint:staticcheck // a name
 			"if your cluster has %s or later, say so with --kube-version", f.On)
 	}
-	if slices.ContainsFunc(s.Changes, func(c Change) bool { return c.Field == Grace }) && !spec.Accepts(kubeversion.ProbeGrace) {
+	setsGrace := slices.ContainsFunc(s.Changes, func(c Change) bool { return c.Field == Grace })
+	if setsGrace && !spec.Accepts(kubeversion.ProbeGrace) {
 		return lacks(kubeversion.ProbeGrace, "grace period for a probe")
 	}
 	sleepers := slices.Sorted(maps.Keys(s.OtherSleeps))
@@ -107,7 +108,8 @@ func (s *Suggestion) CheckVersion(spec *podspec.Spec, hasSleep func(container st
 		if found, err := hasSleep(name); err != nil {
 			return err
 		} else if !found {
-			return lacks(kubeversion.SleepHooks, fmt.Sprintf("sleep action, and the image of container %q has no sleep program", name))
+			return lacks(kubeversion.SleepHooks,
+				fmt.Sprintf("sleep action, and the image of container %q has no sleep program", name))
 		}
 	}
 	return nil

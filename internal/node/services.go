@@ -82,9 +82,13 @@ type Engine interface {
 	// networks. That network cannot be removed until leave or Close is called.
 	Join(ctx context.Context, network string, forwards Forwards) (leave func() error, err error)
 	// Copy copies files and folders of the engine's host, with their owners and modes, and
-	// returns the path of each copy on that host. The copies last until Close.
+	// returns the path of each copy on that host. The copies last until Close,
+	// and together may have MaxCopied bytes.
 	Copy(ctx context.Context, paths []string) (copies map[string]string, err error)
 }
+
+// MaxCopied is how many bytes of a Compose file's bind mounts a run copies.
+const MaxCopied = 1 << 30
 
 // Forwards are what an Engine serves to the containers on a network that it joins.
 type Forwards struct {

@@ -47,7 +47,8 @@ func (p *Plan) applyGates(spec *podspec.Spec, c *corev1.Container) (dropped []*m
 		} else if on || (!given && version.Enables(f.Feature)) {
 			continue
 		}
-		fault := spec.Errorf(at, fmt.Sprintf("if your cluster has the gate on, add --feature-gates %s=true; otherwise %s", f.Gate, f.Hint),
+		fault := spec.Errorf(at,
+			fmt.Sprintf("if your cluster has the gate on, add --feature-gates %s=true; otherwise %s", f.Gate, f.Hint),
 			"Kubernetes %s drops %s while the feature gate %s is off; %s", version, f.Text, f.Gate, f.Without)
 		if f.Drop == nil {
 			err = errors.Join(err, fault)

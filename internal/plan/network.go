@@ -33,13 +33,13 @@ func (p *Plan) isolated(spec *podspec.Spec) bool {
 var (
 	hostKey = regexp.MustCompile(`(?i)(host|hostname|server|broker|addr|address|endpoint|url|uri|dsn|node)(e?s)?$|^-h$`)
 	// ownKey matches the settings that say where the app listens, or how others call it.
-	ownKey    = regexp.MustCompile(`(?i)listen|bind|advertis|allowed|trusted|origin|cors|public|no_proxy|xmlns`)
+	ownKey    = regexp.MustCompile(`(?i)listen|bind|advertise|allowed|trusted|origin|cors|public|no_proxy|xmlns`)
 	secretKey = regexp.MustCompile(`(?i)(pass|password|pwd|secret|token|key)$`)
 	// hostName has a letter at the start of its last label, unlike a time or a version.
 	hostName = regexp.MustCompile(`^([a-z0-9][a-z0-9_-]*\.)*[a-z][a-z0-9_-]*$`)
 	// userInfoRest matches the text after a word that is part of a user or a password.
 	userInfoRest = regexp.MustCompile(`^[^\s,;"']*@`)
-	urlStart     = regexp.MustCompile(`://(/|\S*@)?$`)
+	urlStart     = regexp.MustCompile(`://(\S*@)?$`)
 )
 
 // outsideHosts returns the hosts that the pod's settings name and that nothing in the run stands for.
@@ -74,8 +74,12 @@ func namesHost(s podspec.Setting, ref podspec.HostRef) bool {
 		ownKey.MatchString(s.Key + " " + ref.Key), secretKey.MatchString(s.Key), secretKey.MatchString(ref.Key),
 		userInfoRest.MatchString(s.Text[ref.End:]):
 		return false
-	case ref.InURL && (ref.Port != 0 || urlStart.MatchString(s.Text[:ref.Start])) && !strings.HasSuffix(s.Text[:ref.Start], ":///"):
+	case strings.HasSuffix(s.Text[:ref.Start], ":///"): // a path
+		return false
+	case ref.InURL && (ref.Port != 0 || urlStart.MatchString(s.Text[:ref.Start])), hostKey.MatchString(ref.Key):
 		return true
 	}
-	return hostKey.MatchString(ref.Key) || ref.Port != 0 && (strings.Contains(ref.Host, ".") || ref.Key != "" && ref.Port >= 80)
+	// A low number after a short name is more often an image's tag than a port.
+	const lowestPort = 80
+	return ref.Port != 0 && (strings.Contains(ref.Host, ".") || ref.Key != "" && ref.Port >= lowestPort)
 }

@@ -32,7 +32,8 @@ func Config(ctx context.Context, file string) ([]byte, error) {
 	}
 	out, err := output(ctx, append(program, "--file", file, "config", "--format", "json"))
 	if err != nil {
-		return nil, text.Hint(fmt.Errorf("%s: %w", file, err), "check it with: docker compose --file %s config", shell.Quote(file))
+		return nil, text.Hint(fmt.Errorf("%s: %w", file, err),
+			"check it with: docker compose --file %s config", shell.Quote(file))
 	}
 	return out, nil
 }

@@ -108,15 +108,8 @@ func (r *run) composeApp(path string) (*generate.App, error) {
 	if images, _ := flags.GetStringArray("image"); len(images) == 1 && !strings.Contains(images[0], "=") {
 		app.Image, app.ImageComment = images[0], ""
 	}
-	var errs []error
-	given, _ := flags.GetStringArray("volume")
-	for _, v := range app.Volumes {
-		if v.Source != "" && r.command == nil && !slices.ContainsFunc(given, func(arg string) bool { return strings.HasPrefix(arg, v.Name+"=") }) {
-			errs = append(errs, flags.Set("volume", v.Name+"="+v.Source))
-		}
-	}
 	r.pod.UseCompose(path, app.Service)
-	return app, errors.Join(errs...)
+	return app, r.copyMounts(app)
 }
 
 // readManifest keeps the text of the file that holds the chosen workload.

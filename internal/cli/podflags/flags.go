@@ -65,7 +65,8 @@ func AddFlags(cmd *cobra.Command) *Flags {
 	set.StringArrayVar(&f.envFiles, "env-file", nil, "read variables from a `file` of NAME=VALUE lines (repeatable)")
 	set.StringSliceVar(&f.ports, "port", nil, "send probes to another port, as `MANIFEST=ACTUAL` (repeatable)")
 	set.StringSliceVar(&f.allowHosts, "allow-host", nil, "let probes dial this `host`, which the manifest names (repeatable)")
-	set.StringToStringVar(&f.gates, "feature-gates", nil, "act like a cluster that changes a feature gate, as `GATE=true` or GATE=false")
+	set.StringToStringVar(&f.gates, "feature-gates", nil,
+		"act like a cluster that changes a feature gate, as `GATE=true` or GATE=false")
 	f.image.add(set)
 	f.dependencies.add(set)
 	return &f

@@ -100,7 +100,8 @@ func (f *Flags) plan(ctx context.Context, in *source.Input, files []string, opti
 		return nil, err
 	}
 	if len(options.AddedHosts) > 0 && !options.AllowNetwork && !options.JoinsNetwork {
-		streams.Note("the addresses of --add-host are outside the run; to reach one, use --dependency NAME=HOST:PORT, or add --allow-network")
+		streams.Note("the addresses of --add-host are outside the run; " +
+			"to reach one, use --dependency NAME=HOST:PORT, or add --allow-network")
 	}
 	if f.together && len(p.Specs) > 1 && len(f.image.ports) > 0 {
 		return nil, text.Hint(fmt.Errorf("--publish needs a single pod, but %d would run", len(p.Specs)),

@@ -189,7 +189,9 @@ func secretData(s *corev1.Secret) map[string][]byte {
 }
 
 // keys writes the keys of a ConfigMap or a Secret. missing is set if the pod does not find that object.
-func (p *projection) keys(kind, name string, data map[string][]byte, missing *manifest.Error, items []corev1.KeyToPath, optional bool) {
+func (p *projection) keys(
+	kind, name string, data map[string][]byte, missing *manifest.Error, items []corev1.KeyToPath, optional bool,
+) {
 	supply := fmt.Sprintf("or give the volume's content with --volume %s=PATH", p.volume.name)
 	if missing != nil && !optional {
 		p.fail(p.at, missing.Hint+", "+supply, "volume %q needs %s", p.volume.name, missing.Message)

@@ -11,11 +11,9 @@ import (
 	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/client"
 
+	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/node/docker/agent/wire"
 )
-
-// maxCopied bounds what one call of Copy puts on the engine's disk.
-const maxCopied = 1 << 30
 
 // Copy implements [node.Engine]. A helper in the engine does the work, because a
 // database's folder often belongs to another user, and the copy must keep that owner.
@@ -25,7 +23,8 @@ func (n *Node) Copy(ctx context.Context, paths []string) (copies map[string]stri
 	}
 	creating, cancel := n.uninterrupted()
 	defer cancel()
-	made, err := n.engine.VolumeCreate(creating, client.VolumeCreateOptions{Name: n.uniqueName("copy"), Labels: n.labels(roleVolume)})
+	made, err := n.engine.VolumeCreate(creating,
+		client.VolumeCreateOptions{Name: n.uniqueName("copy"), Labels: n.labels(roleVolume)})
 	if err != nil {
 		return nil, n.failure(err, "create a volume")
 	}
@@ -44,13 +43,13 @@ func (n *Node) Copy(ctx context.Context, paths []string) (copies map[string]stri
 	}
 	defer n.discard(copier.id)
 	defer copier.Close()
-	copies, room := map[string]string{}, int64(maxCopied)
+	copies, room := map[string]string{}, int64(node.MaxCopied)
 	for i, source := range paths {
 		size, err := copier.Copy(ctx, strconv.Itoa(i), room)
 		if err != nil {
 			return nil, n.failure(err, "copy %s", source)
 		} else if room -= size; room < 0 {
-			return nil, fmt.Errorf("with %s, the files to copy are past the limit of %s", source, units.BytesSize(maxCopied))
+			return nil, fmt.Errorf("with %s, the files to copy are past the limit of %s", source, units.BytesSize(node.MaxCopied))
 		}
 		copies[source] = path.Join(made.Volume.Mountpoint, strconv.Itoa(i))
 	}

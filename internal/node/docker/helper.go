@@ -19,7 +19,9 @@ const (
 	helperStopped = "the engine is shutting down, or one of Sonde's containers was stopped"
 )
 
-var helperRoles = map[wire.Role]role{wire.Node: roleNode, wire.Pause: rolePause, wire.Watcher: roleWatcher, wire.Copier: roleLoader}
+var helperRoles = map[wire.Role]role{
+	wire.Node: roleNode, wire.Pause: rolePause, wire.Watcher: roleWatcher, wire.Copier: roleLoader,
+}
 
 // A helper is a container that runs the agent.
 type helper struct {

@@ -15,7 +15,8 @@ const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 
 // openImage creates a container that never runs, through which the image's files can be read.
 func (s *Sandbox) openImage(img image) (id string, err error) {
-	options := containerOptions(&container.Config{Image: img.id, Entrypoint: []string{"/"}}, &container.HostConfig{NetworkMode: "none"})
+	options := containerOptions(&container.Config{Image: img.id, Entrypoint: []string{"/"}},
+		&container.HostConfig{NetworkMode: "none"})
 	options.Platform = img.platform
 	return s.create(roleLoader, string(roleLoader), options)
 }

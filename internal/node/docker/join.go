@@ -24,7 +24,9 @@ func (n *Node) Join(ctx context.Context, name string, forwards node.Forwards) (l
 	}
 	ctx, cancel := n.uninterrupted()
 	defer cancel()
-	options := client.NetworkConnectOptions{Container: n.helper.id, EndpointConfig: &network.EndpointSettings{Aliases: forwards.Hosts}}
+	options := client.NetworkConnectOptions{
+		Container: n.helper.id, EndpointConfig: &network.EndpointSettings{Aliases: forwards.Hosts},
+	}
 	if _, err := n.engine.NetworkConnect(ctx, name, options); err != nil {
 		return nil, n.failure(err, "join network %q", name)
 	}

@@ -36,7 +36,8 @@ func (o *Output) IsLiteral(ctx context.Context, doc int, path yamldoc.Path) bool
 	line := bytes.TrimSpace(o.file.Line(found.Value.Line))
 	written := `^\s*` + regexp.QuoteMeta(string(line)) + `\s*$`
 	if found.Key != nil {
-		written += `|[{,]\s*` + regexp.QuoteMeta(found.Key.Value) + `: *["']?` + regexp.QuoteMeta(found.Value.Value) + `["']?\s*[,}]`
+		written += `|[{,]\s*` + regexp.QuoteMeta(found.Key.Value) + `: *["']?` +
+			regexp.QuoteMeta(found.Value.Value) + `["']?\s*[,}]`
 	}
 	pattern, err := regexp.Compile("(?m)" + written)
 	if err != nil || strings.Contains(found.Value.Value, "\n") {

@@ -33,7 +33,7 @@ func (r *Release) allowedPatch(v kubeversion.Version) *semver.Version {
 	written := yamldoc.Text(r.chart.metadata, "kubeVersion")
 	allowed, err := semver.NewConstraint(written)
 	for patch := uint64(0); written != "" && err == nil && patch <= maxPatch; patch++ {
-		if release := semver.New(1, uint64(v.Minor()), patch, "", ""); allowed.Check(release) { //nolint:gosec // not negative
+		if release := semver.New(1, uint64(v.Minor()), patch, "", ""); allowed.Check(release) {
 			return release
 		}
 	}

@@ -79,7 +79,8 @@ func closeTo(to netip.Prefix, priority uint32) (rules []rule) {
 		rules = append(rules, rule{priority: priority, to: to, protocol: syscall.IPPROTO_UDP, toPort: dnsPort})
 		udp.table = loopbackTable
 	}
-	for _, protocol := range []uint8{syscall.IPPROTO_TCP, syscall.IPPROTO_SCTP, syscall.IPPROTO_ICMP, syscall.IPPROTO_ICMPV6} {
+	others := []uint8{syscall.IPPROTO_TCP, syscall.IPPROTO_SCTP, syscall.IPPROTO_ICMP, syscall.IPPROTO_ICMPV6}
+	for _, protocol := range others {
 		rules = append(rules, rule{priority: priority, to: to, protocol: protocol})
 	}
 	return append(rules, udp)

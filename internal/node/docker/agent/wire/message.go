@@ -55,8 +55,9 @@ const (
 
 	// Isolate leaves the pod, whose IP is that of Address, no way out but those in Isolation.
 	Isolate Op = "isolate"
-	// Allow lets an isolated pod reach Subnet, and Disallow undoes that.
-	Allow    Op = "allow"
+	// Allow lets an isolated pod reach Subnet.
+	Allow Op = "allow"
+	// Disallow undoes Allow for Subnet.
 	Disallow Op = "disallow"
 	// Refused tells whether the isolation has stopped a connection or a DNS query.
 	Refused Op = "refused"
