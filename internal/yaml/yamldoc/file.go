@@ -98,11 +98,6 @@ func Open(data []byte) (*File, error) {
 			WholeFile: true,
 		}
 	}
-	if len(f.Text) >= prescanFrom {
-		if err := f.prescan(MaxDepth, MaxAliasNodes); err != nil {
-			return nil, err
-		}
-	}
 	return f, nil
 }
 
