@@ -115,6 +115,16 @@ func (d *decoder) below(step Step, do func()) {
 	d.path = d.path[:len(d.path)-1]
 }
 
+// followsEmpty reports whether a repeated key has no value wherever it stands earlier.
+func followsEmpty(mapping, key *yaml.Node) bool {
+	for entry := range slices.Chunk(mapping.Content[:slices.Index(mapping.Content, key)], 2) {
+		if entry[0].Value == key.Value && !yamldoc.IsNull(entry[1]) {
+			return false
+		}
+	}
+	return true
+}
+
 func (d *decoder) fields(n *yaml.Node, v reflect.Value) {
 	fields := apifield.Indexes(v.Type())
 	for _, key := range yamldoc.Repeated(n) {
@@ -122,6 +132,8 @@ func (d *decoder) fields(n *yaml.Node, v reflect.Value) {
 			f := fault{cause: DuplicateKey, node: key, hint: "only the last one counts; merge them, or delete one"}
 			if len(d.faults) < maxFaults && repeatsValue(yamldoc.Resolve(n), key) {
 				f.detail, f.hint = ", with the same value", "delete one of them"
+			} else if len(d.faults) < maxFaults && followsEmpty(yamldoc.Resolve(n), key) {
+				f.detail, f.hint = ", after an empty one", "delete the empty one"
 			}
 			d.add(f)
 		})

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
@@ -53,6 +54,16 @@ func (o object) podSpecPath() Path {
 	return Path{}.Key("spec", "template", "spec")
 }
 
+var patternGroups = regexp.MustCompile(`(kyverno\.io|gatekeeper\.sh|kubewarden\.io|toolkit\.fluxcd\.io|` +
+	`^admissionregistration\.k8s\.io|^policy\.open-cluster-management\.io)/`)
+
+// describesPods reports whether the object's containers are a schema, a policy's
+// pattern, a patch or a chart's values, and not a pod.
+func (o object) describesPods() bool {
+	return o.kind == "CustomResourceDefinition" || patternGroups.MatchString(o.apiVersion) ||
+		(strings.HasPrefix(o.apiVersion, "argoproj.io/") && strings.HasPrefix(o.kind, "Application"))
+}
+
 // A site is a mapping that holds containers.
 type site struct {
 	path Path // from the object's root
@@ -70,7 +81,7 @@ func (o object) sites() []site {
 	if !yamldoc.IsNull(yamldoc.Get(spec, keyContainers)) || isPodSpec(spec) {
 		return []site{{path: path}}
 	}
-	if o.kind == "CustomResourceDefinition" {
+	if o.describesPods() {
 		return nil
 	}
 	f := finder{object: o}

@@ -145,7 +145,7 @@ func (r reader) skip(o object) {
 	if o.kind != "" {
 		s.Kind, s.Namespace, s.Name, s.Reason = o.kind, o.namespace, o.name, "no containers"
 	}
-	if key := strayProbe(o.node); key != nil && o.kind != "CustomResourceDefinition" {
+	if key := strayProbe(o.node); key != nil && !o.describesPods() {
 		s.Position, s.Probes = position(r.file, key), true
 		s.Reason = "its " + key.Value + " is not in a container, and was not judged; pass the manifest that is made from it"
 		if key.Value == "probes" {

@@ -19,6 +19,7 @@ import (
 	"github.com/sonde/sonde/internal/lint"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
+	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -74,7 +75,7 @@ type Value struct {
 // It also finds a broken link, and settings under a similar name, so that the
 // caller can refuse them.
 func Find() string {
-	top := repositoryRoot(".")
+	top := yamlfiles.RepositoryRoot(".")
 	for dir := "."; ; dir = filepath.Join(dir, "..") {
 		for _, name := range []string{FileName, "sonde.yml", ".sonde.yaml", ".sonde.yml"} {
 			path := filepath.Join(dir, name)

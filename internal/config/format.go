@@ -179,6 +179,7 @@ var commandLineOnly = map[string]string{
 	"listen":           "it opens a port on this host",
 	"publish":          "it opens a port on this host",
 	"pod-ip":           "it chooses the address that Sonde dials",
+	"fetch":            "it downloads charts with your credentials",
 	"fix":              "it edits files",
 	"write-baseline":   "it would hide every finding",
 	"cluster":          "it uses your credentials",

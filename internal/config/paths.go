@@ -3,11 +3,11 @@ package config
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 
+	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -65,7 +65,7 @@ func (f *File) inDir(script string) string {
 // resolve keeps a repository from reading or overwriting the user's other files.
 func (f *File) resolve(at manifest.Position, written string) (string, error) {
 	path := filepath.Join(f.Dir, filepath.FromSlash(written))
-	if filepath.IsAbs(written) || !contains(repositoryRoot(f.Dir), path) {
+	if filepath.IsAbs(written) || !contains(yamlfiles.RepositoryRoot(f.Dir), path) {
 		return "", &manifest.Error{
 			Position: at, Message: fmt.Sprintf("the path %q is absolute, or leads out of the repository", written),
 			Hint: "write it from the folder of this file, or give it on the command line",
@@ -75,22 +75,6 @@ func (f *File) resolve(at manifest.Position, written string) (string, error) {
 		path = "." + string(filepath.Separator) + path
 	}
 	return path, nil
-}
-
-// repositoryRoot returns the path of the nearest folder at or above dir that has
-// a .git, and dir itself if there is none.
-func repositoryRoot(dir string) string {
-	var below fs.FileInfo
-	for at := dir; ; at = filepath.Join(at, "..") {
-		info, err := os.Stat(at)
-		if err != nil || os.SameFile(info, below) {
-			return dir
-		}
-		if _, err := os.Stat(filepath.Join(at, ".git")); err == nil {
-			return at
-		}
-		below = info
-	}
 }
 
 // contains reports whether path is in dir, and not in its .git, once symbolic

@@ -4,6 +4,7 @@ package explain
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,6 +23,8 @@ type Container struct {
 	Workload *manifest.Workload
 	Spec     *corev1.Container
 	Path     manifest.Path // in the pod spec
+	// Environments are for the caller to set.
+	Environments []string
 	health.Forecast
 	// BlindTo is what the probes cannot see.
 	BlindTo []string
@@ -33,6 +36,14 @@ type Container struct {
 	// NoEffect marks the probes whose timings do not apply. Relayed marks those that
 	// go through the relay; Spec has their original handlers.
 	NoEffect, Relayed map[health.Kind]bool
+}
+
+// SameAs reports whether two containers have the same explanation.
+func (c *Container) SameAs(other *Container) bool {
+	told := func(c *Container) []any {
+		return []any{c.Forecast, c.BlindTo, c.Caveats, c.Spec.StartupProbe, c.Spec.LivenessProbe, c.Spec.ReadinessProbe}
+	}
+	return reflect.DeepEqual(told(c), told(other))
 }
 
 // Group explains each container of a group once, under the top owner's name.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/source"
@@ -93,6 +94,9 @@ func (e *Editor) Write(ctx context.Context, f *Fix) (Written, error) {
 	switch r := e.input.RenderingOf(f.spec.Workload); {
 	case r == nil:
 		written, err = e.writeManifest(f)
+	case r.Deployer != "":
+		err = text.Hint(fmt.Errorf("the pod is rendered for %s, and --fix does not edit what such an object passes on", r.Deployer),
+			"apply the patch there, or name the chart with -f and its values file, or the kustomization")
 	case r.Chart != nil:
 		written, err = e.writeValues(ctx, r, f)
 	default:

@@ -18,14 +18,16 @@ import (
 	"github.com/sonde/sonde/manifest"
 )
 
-// baselineVersion is the format that this release writes. Users store baselines,
-// so every later release must read version 1, and match its entries as this one does.
-const baselineVersion = 1
+// baselineVersion is the newest format. Version 2 adds the list unjudged, and is written
+// only with it. Users store baselines, so every later release must read both versions,
+// and match their entries as this one does.
+const baselineVersion = 2
 
-// A Baseline is a list of known findings.
+// A Baseline is a list of known findings, and of what is known not to be judged.
 type Baseline struct {
 	dir     string // that the entries' files are relative to
 	entries []baselineEntry
+	gaps    []gap
 }
 
 // An identity names a finding without its line or its message, so that it stays
@@ -73,8 +75,9 @@ func (id *identity) values() (values []string) {
 	return values
 }
 
-// EncodeBaseline returns a baseline of the unsuppressed findings, to be stored under
-// that name, and their number. It has one on each line, sorted, so that diffs are small.
+// EncodeBaseline returns a baseline of the unsuppressed findings, and of what was not
+// judged, to be stored under that name. count is the number of findings. It has one
+// entry on each line, sorted, so that diffs are small.
 func (r *Report) EncodeBaseline(name string) (data []byte, count int, err error) {
 	entries, files := slices.Clone(r.unsuppressed), relativeNames{dir: filepath.Dir(name), names: map[string]string{}}
 	for i := range entries {
@@ -85,22 +88,37 @@ func (r *Report) EncodeBaseline(name string) (data []byte, count int, err error)
 	})
 	list := &yaml.Node{Kind: yaml.SequenceNode}
 	for _, e := range entries {
-		item := &yaml.Node{Kind: yaml.MappingNode, Style: yaml.FlowStyle}
-		for _, k := range append(e.keys(), keyedText{"severity", new(e.severity.String())}) {
-			if *k.text != "" {
-				item.Content = append(item.Content, textNode(k.key), textNode(*k.text))
-			}
-		}
-		list.Content = append(list.Content, item)
+		list.Content = append(list.Content, lineNode(append(e.keys(), keyedText{"severity", new(e.severity.String())})))
+	}
+	file := struct {
+		Version  int          `yaml:"version"`
+		Findings *yaml.Node   `yaml:"findings"`
+		Unjudged []*yaml.Node `yaml:"unjudged,omitempty"`
+	}{Version: 1, Findings: list}
+	var gaps []gap
+	for _, u := range r.Coverage.Unjudged {
+		gaps = append(gaps, gap{files.of(u.File), u.Name})
+	}
+	slices.SortFunc(gaps, func(a, b gap) int { return cmp.Or(cmp.Compare(a.file, b.file), cmp.Compare(a.name, b.name)) })
+	for _, g := range gaps {
+		file.Version = baselineVersion
+		file.Unjudged = append(file.Unjudged, lineNode([]keyedText{{"file", &g.file}, {"name", &g.name}}))
 	}
 	out := bytes.NewBufferString("# Known findings of sonde lint, written by --write-baseline.\n")
 	encoder := yaml.NewEncoder(out)
 	encoder.SetIndent(2)
-	err = encoder.Encode(struct {
-		Version  int        `yaml:"version"`
-		Findings *yaml.Node `yaml:"findings"`
-	}{baselineVersion, list})
+	err = encoder.Encode(file)
 	return out.Bytes(), len(entries), err
+}
+
+func lineNode(keys []keyedText) *yaml.Node {
+	line := &yaml.Node{Kind: yaml.MappingNode, Style: yaml.FlowStyle}
+	for _, k := range keys {
+		if *k.text != "" {
+			line.Content = append(line.Content, textNode(k.key), textNode(*k.text))
+		}
+	}
+	return line
 }
 
 func textNode(s string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: s} }
@@ -132,7 +150,7 @@ func decodeBaseline(name string, data []byte) (*Baseline, error) {
 	findings := yamldoc.Get(root, "findings")
 	switch typ, _ := yamldoc.Value(findings); {
 	case version > baselineVersion:
-		return nil, fail(yamldoc.Get(root, "version"), "upgrade Sonde", "the baseline has version %d, and this release reads version %d", version, baselineVersion)
+		return nil, fail(yamldoc.Get(root, "version"), "upgrade Sonde", "the baseline has version %d, and this release reads up to version %d", version, baselineVersion)
 	case version < 1 || findings == nil || (typ != yamldoc.List && typ != yamldoc.Null):
 		return nil, fail(root, rewrite, "not a baseline: it needs a version and a list of findings")
 	}
@@ -147,6 +165,9 @@ func decodeBaseline(name string, data []byte) (*Baseline, error) {
 			return nil, fail(item, rewrite, "the entry needs a file, a workload, a rule and a severity")
 		}
 		b.entries = append(b.entries, e)
+	}
+	for _, item := range yamldoc.Items(yamldoc.Get(root, "unjudged")) {
+		b.gaps = append(b.gaps, gap{yamldoc.Text(item, "file"), yamldoc.Text(item, "name")})
 	}
 	return b, nil
 }
@@ -181,54 +202,4 @@ func (r relativeNames) of(file string) string {
 		r.names[file] = relativeTo(r.dir, file)
 	}
 	return r.names[file]
-}
-
-// A baselineMatcher lets each entry of a baseline suppress one finding. A nil
-// matcher suppresses nothing.
-type baselineMatcher struct {
-	files relativeNames
-	left  map[identity][]Severity // sorted
-}
-
-func (b *Baseline) matcher() *baselineMatcher {
-	if b == nil {
-		return nil
-	}
-	m := &baselineMatcher{relativeNames{b.dir, map[string]string{}}, map[identity][]Severity{}}
-	for _, e := range b.entries {
-		m.left[e.identity] = append(m.left[e.identity], e.severity)
-		slices.Sort(m.left[e.identity])
-	}
-	return m
-}
-
-// take uses up the finding's entry. A finding that has become more severe is new.
-func (m *baselineMatcher) take(f *Finding) bool {
-	if m == nil {
-		return false
-	}
-	id := f.baselineEntry().identity
-	id.file = m.files.of(id.file)
-	i := slices.IndexFunc(m.left[id], func(known Severity) bool { return known >= f.Severity })
-	if i >= 0 {
-		m.left[id] = slices.Delete(m.left[id], i, i+1)
-	}
-	return i >= 0
-}
-
-// stale counts the unused entries of the files that were linted.
-func (m *baselineMatcher) stale(set *manifest.Set) (n int) {
-	if m == nil {
-		return 0
-	}
-	linted := map[string]bool{}
-	for _, w := range set.Workloads {
-		linted[m.files.of(w.File)] = true
-	}
-	for id, left := range m.left {
-		if linted[id.file] {
-			n += len(left)
-		}
-	}
-	return n
 }

@@ -3,11 +3,15 @@ package lint
 
 import (
 	"cmp"
+	"runtime"
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sonde/sonde/internal/kubeversion"
 	"github.com/sonde/sonde/internal/owners"
+	"github.com/sonde/sonde/internal/source"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -24,6 +28,11 @@ type Options struct {
 	// Scope returns the objects that are deployed with a workload. If it is nil,
 	// those are the whole input.
 	Scope func(*manifest.Workload) *manifest.Set
+	// Environments names those that a workload was rendered for. It may be nil.
+	Environments func(*manifest.Workload) []string
+	// Coverage is the input's. AcceptUnjudged acts as if the baseline listed all that it can.
+	Coverage       source.Coverage
+	AcceptUnjudged bool
 	// IsPatch reports whether a file is a kustomize patch. It may be nil.
 	IsPatch func(file string) bool
 	// HideNotes leaves out the lines of notes and suppressed findings, which take
@@ -41,19 +50,26 @@ type Finding struct {
 	Rule          *Rule
 	Severity      Severity
 	Message, Hint string
+	// Environments are those that have the finding. A plain file has none.
+	Environments []string
 	// Suppression is nil unless the finding is suppressed.
 	Suppression *Suppression
 
 	// subject tells findings of one rule and field apart, such as by a Service's name.
 	subject string
 	fix     *fix
+	scope   *manifest.Set
 	// documentPath leads to the finding's place if that is outside the pod spec.
 	documentPath manifest.Path
 }
 
 // A Report is the result of a run.
 type Report struct {
-	Set        *manifest.Set
+	Set      *manifest.Set
+	Coverage source.Coverage
+	// Accepted were not judged, and are in the baseline. Errors are the Set's, without theirs.
+	Accepted   []source.Unjudged
+	Errors     []*manifest.Error
 	Containers int // that have probes
 	Probes     int
 	// Findings and Suppressed are sorted by workload, then by line.
@@ -94,20 +110,23 @@ type linter struct {
 	indexes map[*manifest.Set]*objectIndex
 	// known is what is left of the baseline.
 	known *baselineMatcher
-	// shownIn has the scope in which each finding was first reported.
-	shownIn map[repeatKey]*manifest.Set
+	// found has the findings of each workload, before repeats are merged.
+	found [][]Finding
 }
 
 // Run applies every rule to every workload.
 func Run(set *manifest.Set, options Options) *Report {
 	l := &linter{
 		Options: options, report: &Report{Set: set}, known: options.Baseline.matcher(),
-		indexes: map[*manifest.Set]*objectIndex{}, shownIn: map[repeatKey]*manifest.Set{},
+		indexes: map[*manifest.Set]*objectIndex{},
 	}
 	for _, group := range owners.Groups(set.Workloads) {
 		l.checkGroup(group)
 	}
-	l.report.Stale = l.known.stale(set)
+	l.locateGenerated()
+	l.collect()
+	l.applyCoverage()
+	l.report.Stale = l.known.stale(set, l.Coverage.Judged)
 	return l.report
 }
 
@@ -126,7 +145,7 @@ func (l *linter) checkGroup(group *owners.Group) {
 		for _, c := range p.all {
 			probes[c.Name] = max(probes[c.Name], len(c.probes))
 		}
-		first, firstSuppressed := len(l.report.Findings), len(l.report.Suppressed)
+		var kept []Finding
 		owner := group.Renamed(member)
 		for _, f := range p.findings {
 			if len(group.Members) > 1 {
@@ -135,11 +154,14 @@ func (l *linter) checkGroup(group *owners.Group) {
 					continue
 				}
 			}
-			f.Workload = owner
-			l.add(f, ignored, p.objects.set)
+			if f.Workload, f.scope = owner, p.objects.set; l.Environments != nil {
+				f.Environments = l.Environments(member)
+			}
+			if l.applyPolicy(&f, ignored) {
+				kept = append(kept, f)
+			}
 		}
-		slices.SortStableFunc(l.report.Findings[first:], byPosition)
-		slices.SortStableFunc(l.report.Suppressed[firstSuppressed:], byPosition)
+		l.found = append(l.found, kept)
 	}
 	for _, n := range probes {
 		l.report.Probes += n
@@ -151,31 +173,42 @@ func byPosition(a, b Finding) int {
 	return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Column, b.Column))
 }
 
-// add puts a finding into the report, as the policy and the baseline say.
-func (l *linter) add(f Finding, ignored ignoreList, scope *manifest.Set) {
+// applyPolicy sets the finding's severity and suppression. It returns false if its rule is off.
+func (l *linter) applyPolicy(f *Finding, ignored ignoreList) bool {
 	if severity, ok := l.Policy.Severities[f.Rule]; ok {
 		f.Severity = severity
 	}
 	if f.Severity == Off || slices.Contains(l.Disabled, f.Rule) {
-		return
+		return false
 	}
-	f.Suppression = l.suppression(&f, ignored)
-	hidden := l.HideNotes && (f.Severity == Note || f.Suppression != nil)
-	if !hidden {
-		f.locate()
+	if f.Suppression = l.suppression(f, ignored); f.Suppression == nil {
+		l.report.unsuppressed = append(l.report.unsuppressed, f.baselineEntry())
 	}
-	if f.Suppression != nil {
-		l.report.Suppressed = append(l.report.Suppressed, f)
-		return
+	if !l.hides(f) && f.Workload.Origin == nil {
+		f.locate() // now, while its document is still parsed
 	}
-	l.report.unsuppressed = append(l.report.unsuppressed, f.baselineEntry())
-	switch {
-	case l.repeats(&f, scope):
-	case hidden:
-		l.report.HiddenNotes++
-	default:
-		l.report.Findings = append(l.report.Findings, f)
+	return true
+}
+
+func (l *linter) hides(f *Finding) bool {
+	return l.HideNotes && (f.Severity == Note || f.Suppression != nil)
+}
+
+// locateGenerated works side by side, because each chart is rendered again to find a value.
+func (l *linter) locateGenerated() {
+	var group errgroup.Group
+	group.SetLimit(runtime.GOMAXPROCS(0))
+	for _, findings := range l.found {
+		group.Go(func() error {
+			for i := range findings {
+				if !l.hides(&findings[i]) {
+					findings[i].locate()
+				}
+			}
+			return nil
+		})
 	}
+	_ = group.Wait() // none fails
 }
 
 func (f *Finding) locate() {
@@ -188,23 +221,52 @@ func (f *Finding) locate() {
 	}
 }
 
+// A repeatKey is the same for a finding in two environments if one line causes both.
 type repeatKey struct {
 	manifest.Position
 	rule               *Rule
+	severity           Severity
+	suppressed         bool
 	container, message string
 }
 
-// repeats reports whether another overlay of the same base already has the finding.
-func (l *linter) repeats(f *Finding, scope *manifest.Set) bool {
-	if scope == l.report.Set {
-		return false
+func (f *Finding) repeatKey() repeatKey {
+	key := repeatKey{f.Position, f.Rule, f.Severity, f.Suppression != nil, f.Container, f.Message}
+	if f.File == "" { // it is hidden, so its line was not looked up
+		key.File = f.Workload.File
 	}
-	key := repeatKey{f.Position, f.Rule, f.Container, f.Message}
-	if f.Severity == Note { // whose own line may not have been looked up
-		key.Position = f.Workload.Position(f.Field[:min(len(f.Field), 2)])
+	return key
+}
+
+// collect puts the findings into the report. One that a line causes in several
+// environments, or in several workloads of a template, is there once.
+func (l *linter) collect() {
+	var all []*Finding
+	first := map[repeatKey]*Finding{}
+	for _, findings := range l.found {
+		slices.SortStableFunc(findings, byPosition)
+		for i := range findings {
+			f := &findings[i]
+			if earlier := first[f.repeatKey()]; earlier != nil && earlier.Workload != f.Workload {
+				earlier.Environments = slices.Concat(earlier.Environments, f.Environments)
+				continue
+			}
+			if all = append(all, f); f.Environments != nil {
+				first[f.repeatKey()] = f
+			}
+		}
 	}
-	l.shownIn[key] = cmp.Or(l.shownIn[key], scope)
-	return l.shownIn[key] != scope
+	for _, f := range all {
+		f.Environments = slices.Compact(slices.Sorted(slices.Values(f.Environments)))
+		switch {
+		case f.Suppression != nil:
+			l.report.Suppressed = append(l.report.Suppressed, *f)
+		case l.hides(f):
+			l.report.HiddenNotes++
+		default:
+			l.report.Findings = append(l.report.Findings, *f)
+		}
+	}
 }
 
 // shortField returns the field from the container, without indexes, which change

@@ -119,7 +119,7 @@ var podScenarios = []scenario{
 	{name: "a Template's required parameter", want: "note:unfilled-variable", says: "oc process",
 		input: `{kind: Template, objects: [{kind: Pod, spec: {containers: [{name: a, livenessProbe: {grpc: {port: "${{PORT}}"}}}]}}]}`},
 	{name: "a stray key", container: "imagePullPolcy: Always", want: "warning:stray-field", says: "imagePullPolicy"},
-	{name: "a repeated probe", container: live(get) + live(tcp), want: "warning:duplicate-key"},
+	{name: "a repeated probe", container: live(get) + live(tcp), want: "error:duplicate-key"},
 	{name: "an operator's override", input: "{kind: Prometheus, spec: {containers: [{name: a, startupProbe: {failureThreshold: 99}}]}}", want: "note:partial-patch"},
 	{name: "an overlay's init container", input: "{kind: Deployment, spec: {template: {spec: {initContainers: [{name: a, image: i}]}}}}", want: "note:partial-patch"},
 

@@ -50,6 +50,8 @@ func (h *handler) checkPort(at manifest.Path) {
 			name, c.Name, h.effectOfErrors()), c.portsHint(name))
 		if c.pod.operated() {
 			f.Severity, f.Hint = Warning, f.Hint+", unless the operator adds that port"
+		} else if c.pod.Kind == "Job" || c.pod.Kind == "CronJob" { // it runs to its end all the same
+			f.Severity = Warning
 		}
 		return
 	}

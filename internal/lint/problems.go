@@ -1,8 +1,8 @@
 package lint
 
 import (
+	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/sonde/sonde/manifest"
 )
@@ -35,15 +35,28 @@ func (p *pod) checkProblems() {
 		case isPatchDirective(e):
 			f := p.reportProblem(partialPatch, e, e.Field[len(e.Field)-1].Key+" makes this a patch, so what it leaves out is not judged")
 			f.Hint, f.fix = patchHint, nil
-		case e.Cause == manifest.DuplicateKey && strings.HasSuffix(e.Message, "with the same value"):
+		case e.Cause == manifest.DuplicateKey && losesNothing.MatchString(e.Message):
 			p.reportProblem(duplicateKey, e, e.Message+": some tools, such as kustomize, refuse the file").Severity = Note
 		case e.Cause == manifest.DuplicateKey:
-			p.reportProblem(duplicateKey, e, e.Message+": the earlier value is lost")
+			p.reportProblem(duplicateKey, e, e.Message+": the earlier value is lost").raiseIfHandler()
 		case e.Cause == manifest.Invalid:
 			p.reportProblem(knativeOverride, e, e.Message)
 		default:
-			p.reportProblem(strayField, e, e.Message+": kubectl rejects it, unless the cluster is newer than Sonde")
+			p.reportProblem(strayField, e, e.Message+": kubectl rejects it, unless the cluster is newer than Sonde").raiseIfHandler()
 		}
+	}
+}
+
+var (
+	losesNothing = regexp.MustCompile(`(with the same value|after an empty one)$`)
+	handlerKey   = regexp.MustCompile(`(?i)(probes?|^health_?checks?|^liveness|^readiness|^lifecycle|^preStop|^postStart)$`)
+)
+
+// raiseIfHandler makes an error of a key whose probe or hook is lost. Helm and Argo CD
+// deploy such a pod with no message.
+func (f *Finding) raiseIfHandler() {
+	if handlerKey.MatchString(f.Field.LastKey()) {
+		f.Severity = Error
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -133,7 +134,8 @@ func (p *pod) checkTargetPorts(service *corev1.Service) {
 					"only from 1.%d", service.Name, port.Port, name, sidecarPortsSince),
 				"give the Service's targetPort as a number").subject = service.Name + ":" + name
 		}
-		if name == "" || podspec.TargetPort(p.spec, port) != 0 || p.objects.isServed(servicePort{service, i}) {
+		placeholder := strings.ContainsAny(name, "${")
+		if name == "" || placeholder || podspec.TargetPort(p.spec, port) != 0 || p.objects.isServed(servicePort{service, i}) {
 			continue
 		}
 		f := p.report(unknownTargetPort, p.all[len(p.spec.InitContainers)].at,

@@ -106,6 +106,10 @@ var workloadScenarios = labelled(
 		container: "restartPolicy: Never, " +
 			"restartPolicyRules: [{action: RestartAllContainers, exitCodes: {operator: In, values: [4]}}]"},
 
+	scenario{name: "a key that replaces another", container: "tty: true, tty: false", want: "warning:duplicate-key"},
+	scenario{name: "a probe after an empty one", container: "livenessProbe: , " + live(get), want: "note:duplicate-key"},
+	scenario{name: "a hook outside lifecycle", container: "preStop: {sleep: {seconds: 5}}", want: "error:stray-field"},
+
 	scenario{name: "hidden peers", input: peers(""), want: "note:hidden-peers"},
 	scenario{name: "published peers", input: peers("publishNotReadyAddresses: true"), not: hiddenPeers},
 	scenario{name: "a zone for each pod", spec: apart(""), controller: "replicas: 3", want: "note:no-room-to-surge",

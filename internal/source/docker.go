@@ -23,6 +23,11 @@ func isFile(path string) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
+func isFolder(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
 // composeServices returns the names of the services if data is a Compose file.
 func composeServices(data []byte) (names []string) {
 	if !bytes.Contains(data, []byte("services")) {

@@ -1,192 +1,214 @@
 package source
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"crypto/sha256"
+	"encoding/json"
 	"fmt"
-	"regexp"
-	"runtime"
+	"path/filepath"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/sonde/sonde/internal/podspec/shell"
+	"github.com/sonde/sonde/internal/source/gitops"
 	"github.com/sonde/sonde/internal/source/helm"
 	"github.com/sonde/sonde/internal/source/kustomize"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/workload"
 	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 	"github.com/sonde/sonde/manifest"
 )
 
-// renderCharts renders the charts side by side, and returns those that succeeded.
-func (r *reader) renderCharts(ctx context.Context) []*helm.Output {
-	settings, ok := r.helmSettings()
-	if !ok {
+// renderUnit may return outputs along with an error. They are then a part of the whole.
+func (r *reader) renderUnit(ctx context.Context, u *unit, objects func() objectIndex) ([]*output, error) {
+	switch {
+	case u.file != nil:
+		o, err := r.parseFile(ctx, *u.file)
+		return []*output{o}, err
+	case u.source != nil:
+		return r.render(ctx, *u.source, nil)
+	}
+	sources, failure := u.deployer.Sources(gitops.Checkout{
+		Tops: r.tops(u.root.path),
+		Find: func(kind, namespace, name string) gitops.Object { return objects().find(u, kind, namespace, name) },
+	})
+	var all []*output
+	for _, s := range sources {
+		if s.Path != "" && r.excludes(s.Path) {
+			continue
+		}
+		outputs, err := r.renderOnce(ctx, s, u.deployer)
+		all, failure = append(all, outputs...), cmp.Or(failure, err)
+	}
+	return all, failure
+}
+
+// renderOnce shares the work between environments in which a deployer is the same.
+func (r *reader) renderOnce(ctx context.Context, s gitops.Source, by *gitops.Deployer) ([]*output, error) {
+	key, err := json.Marshal(s)
+	if err != nil || s.Tool == gitops.Generated {
+		return r.render(ctx, s, by)
+	}
+	sum := sha256.Sum256(fmt.Append(key, by.ID(), by.File))
+	return r.rendered.Get(sum, func() ([]*output, error) { return r.render(ctx, s, by) })
+}
+
+// render renders a source. by is nil for that of a root.
+func (r *reader) render(ctx context.Context, s gitops.Source, by *gitops.Deployer) (outputs []*output, err error) {
+	o := &output{rendering: &Rendering{}}
+	if by != nil {
+		o.rendering.Deployer = by.Kind + " " + by.Name
+	}
+	switch outputs = []*output{o}; s.Tool {
+	case gitops.Helm:
+		err = r.renderChart(ctx, o, s, by)
+	case gitops.Kustomize:
+		err = build(o, s)
+	case gitops.Generated:
+		for _, object := range s.Objects {
+			if d := gitops.AsDeployer(object); d != nil {
+				o.deployers = append(o.deployers, d)
+			}
+		}
+	case gitops.Plain, gitops.Helmfile:
+		outputs, err = r.readListed(ctx, s)
+	}
+	if by != nil && s.Path != "" && s.Tool != gitops.Plain {
+		o.used = append(o.used, yamlfiles.RealPath(s.Path))
+	}
+	o.takeDeployers()
+	for _, o := range outputs {
+		o.moveTo(s.Namespace)
+		o.Workloads = slices.DeleteFunc(o.Workloads, func(w *manifest.Workload) bool { return r.excludes(w.File) })
+		for _, w := range o.Workloads {
+			if s.KeepsReplicas && workload.Autoscaler(&o.Set, w) != nil {
+				w.Controller.Replicas = nil
+			}
+		}
+	}
+	return outputs, err
+}
+
+func (r *reader) readListed(ctx context.Context, s gitops.Source) (outputs []*output, failure error) {
+	for _, path := range slices.DeleteFunc(slices.Clone(s.Files), r.excludes) {
+		o := &output{}
+		data, err := yamlfiles.ReadFile(path)
+		if err == nil && s.Tool == gitops.Helmfile {
+			o.deployers, err = gitops.HelmfileReleases(path, data)
+		} else if err == nil {
+			o, err = r.parseFile(ctx, yamlfiles.File{Path: path, Data: data})
+		}
+		o.used = []string{yamlfiles.RealPath(path)}
+		outputs, failure = append(outputs, o), cmp.Or(failure, err)
+	}
+	return outputs, failure
+}
+
+func (r *reader) renderChart(ctx context.Context, o *output, s gitops.Source, by *gitops.Deployer) (err error) {
+	path := s.Path
+	if path == "" {
+		if path, err = r.charts.Pull(ctx, s.Remote); err != nil {
+			return err
+		}
+	}
+	for _, file := range s.Settings.Values {
+		if file.Path != "" {
+			o.used = append(o.used, yamlfiles.RealPath(file.Path))
+		}
+	}
+	release, err := r.charts.Open(ctx, path, r.settingsFor(s))
+	if err != nil {
+		return err
+	}
+	if release.IsLibrary() {
+		o.Skipped = []manifest.Skipped{{Position: manifest.Position{File: path}, Reason: libraryChart}}
 		return nil
 	}
-	outputs, errs := make([]*helm.Output, len(r.charts)), make([]error, len(r.charts))
-	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i, path := range r.charts {
-		group.Go(func() error {
-			release, err := helm.Open(path, settings)
-			if err == nil && !release.IsLibrary() {
-				outputs[i], err = release.Render(ctx)
-			}
-			errs[i] = err
-			return nil
-		})
+	if o.chart, err = release.Render(ctx); err != nil {
+		return err
 	}
-	_ = group.Wait() // each chart's error is in errs
-
-	// A missing helm or a broken values file fails every chart, and is reported once.
-	reported := map[string]bool{}
-	for i, path := range r.charts {
-		err := errs[i]
-		broken, inValues := errors.AsType[*helm.ValuesError](err)
-		if inValues || errors.Is(err, helm.ErrNoHelm) {
-			if reported[err.Error()] {
-				continue
-			}
-			reported[err.Error()] = true
-		}
-		switch {
-		case inValues:
-			r.fail(broken.Path, broken.Err)
-		case errors.Is(err, helm.ErrNoHelm):
-			r.fail(path, text.Hint(errors.New("rendering a chart needs helm, which is not on the PATH"),
-				"install Helm 3 or 4, as with: go install helm.sh/helm/v4/cmd/helm@latest (or see https://helm.sh/docs/intro/install)"))
-		case err != nil:
-			r.fail(path, err)
-		case outputs[i] == nil:
-			r.Skipped = append(r.Skipped, manifest.Skipped{Position: manifest.Position{File: path}, Reason: "a library chart"})
-		}
+	for _, dir := range o.chart.Subcharts() {
+		o.used = append(o.used, yamlfiles.RealPath(filepath.Join(dir, helm.ChartFile)))
 	}
-	return slices.DeleteFunc(outputs, func(o *helm.Output) bool { return o == nil })
-}
-
-// releaseName is Helm's rule, in chartutil.ValidateReleaseName.
-var releaseName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]{0,51}[a-z0-9])?$`)
-
-// helmSettings reads the values files. It reports whether there are charts to render with them.
-func (r *reader) helmSettings() (settings helm.Settings, ok bool) {
-	o := r.options
-	if len(r.charts) == 0 {
-		if len(o.Values)+len(o.Set)+len(o.Release) > 0 {
-			r.note("--values, --set and --release have no effect: no chart was rendered")
-		}
-		return settings, false
+	text, from := o.chart.Text, chartOrigin(ctx, o.chart)
+	if s.Path == "" {
+		from = outsideCache(from, path, by)
 	}
-	settings, ok = helm.Settings{Set: o.Set, Name: o.Release, KubeVersion: o.KubeVersion}, true
-	if o.Release != "" && !releaseName.MatchString(o.Release) {
-		r.fail("", text.Hint(fmt.Errorf("--release %q is not a name that Helm accepts", o.Release), "use at most 53 lower-case letters, digits, dashes and dots"))
-		ok = false
-	}
-	for _, path := range o.Values {
-		data, err := yamlfiles.ReadFile(path)
+	for _, edit := range s.Edits {
+		b, err := kustomize.PostRender(text, from.locate, edit)
 		if err != nil {
-			r.fail(path, text.Hint(err, "--values takes a file of Helm values"))
-			ok = false
+			return fmt.Errorf("its post-renderer fails: %w", err)
 		}
-		settings.Values = append(settings.Values, helm.File{Path: path, Data: data})
+		before := from
+		text, from = b.Text, &origin{locate: b.Position, file: func(doc int) string { return before.file(b.Declared(doc)) }}
 	}
-	return settings, ok
+	o.rendering.Chart = o.chart
+	o.parse(path, text, from)
+	return o.chart.Missing()
 }
 
-// buildKustomizations returns the builds to judge, and every file that a build read.
-// A base is judged only through its overlays, which may add what it lacks.
-func (r *reader) buildKustomizations() (builds []*kustomize.Build, used map[string]bool) {
-	used = map[string]bool{}
-	bases, failures := map[string]bool{}, map[string]error{}
-	for _, dir := range r.kustomizations {
-		if kustomize.IsComponent(dir) {
-			continue
-		}
-		build, err := kustomize.Run(dir)
-		if err != nil {
-			failures[dir] = err
-			continue
-		}
-		builds = append(builds, build)
-		for i, file := range build.Files {
-			used[file.Path] = true
-			bases[file.Path] = bases[file.Path] || i > 0 // the first is the kustomization's own file
-		}
+const libraryChart = "a library chart"
+
+// settingsFor adds the flags to a source's settings, if its chart is in the input.
+func (r *reader) settingsFor(s gitops.Source) helm.Settings {
+	settings := s.Settings
+	settings.Namespace = cmp.Or(settings.Namespace, s.Namespace, metav1.NamespaceDefault)
+	settings.KubeVersion = cmp.Or(r.options.KubeVersion, settings.KubeVersion)
+	if s.Path != "" && r.found[yamlfiles.RealPath(s.Path)] {
+		settings.Values = slices.Concat(settings.Values, r.values)
+		settings.Set = slices.Concat(settings.Set, r.options.Set)
+		settings.Name = cmp.Or(r.options.Release, settings.Name)
 	}
-	for _, dir := range r.kustomizations {
-		if err := failures[dir]; err != nil && !used[kustomize.RealPath(kustomize.FileIn(dir))] {
-			r.fail(kustomize.FileIn(dir), text.Hint(fmt.Errorf("the kustomization cannot be built: %w", err),
-				"mend it, leave it out with --exclude, or run: kustomize build %s | sonde lint -", shell.Quote(dir)))
-		}
-	}
-	return slices.DeleteFunc(builds, func(b *kustomize.Build) bool { return bases[b.Files[0].Path] && !r.named[yamlfiles.Abs(b.Dir)] }), used
+	return settings
 }
 
-func (r *reader) addChart(ctx context.Context, output *helm.Output, plain *manifest.Set) {
-	set := manifest.Parse(output.Release.Path, output.Text)
-	for _, w := range set.Workloads {
-		w.File = output.Template(w.Document)
+func chartOrigin(ctx context.Context, chart *helm.Output) *origin {
+	return &origin{
+		file:   chart.Template,
+		locate: func(doc int, path manifest.Path) manifest.Position { return chart.Position(ctx, doc, path) },
 	}
-	inTemplate := func(at manifest.Position) manifest.Position {
-		if at.Line == 0 {
-			return at
+}
+
+// outsideCache points at the deployer in place of the files of a fetched chart, which
+// the user cannot edit.
+func outsideCache(from *origin, cached string, by *gitops.Deployer) *origin {
+	return &origin{
+		file: func(int) string { return by.File },
+		locate: func(doc int, path manifest.Path) manifest.Position {
+			if at := from.locate(doc, path); !yamlfiles.Within(cached, at.File) {
+				return at
+			}
+			return by.Position()
+		},
+	}
+}
+
+func build(o *output, s gitops.Source) error {
+	options := kustomize.Options{Checkout: s.Checkout}
+	if len(s.Edits) > 0 {
+		options.Edit = &s.Edits[0]
+	}
+	b, err := kustomize.Run(s.Path, options)
+	for _, file := range b.Files {
+		// The bases of an overlay that does not build are still judged by themselves.
+		if err == nil || !kustomize.IsFileName(filepath.Base(file.Path)) {
+			o.used = append(o.used, file.Path)
 		}
-		return manifest.Position{File: output.Template(output.DocumentAt(at.Line, at.Column))}
 	}
-	locate := func(doc int, path manifest.Path) manifest.Position { return output.Position(ctx, doc, path) }
-	r.addRendering(&Rendering{Chart: output}, set, plain, inTemplate, locate)
-}
-
-func (r *reader) addBuild(build *kustomize.Build, plain *manifest.Set) {
-	set := manifest.Parse(build.Dir, build.Text)
-	for _, w := range set.Workloads {
-		w.File = build.Resource(w.Document)
+	if err != nil {
+		return text.Hint(fmt.Errorf("the kustomization cannot be built: %w", err),
+			"mend it, or run: kustomize build %s | sonde lint -", shell.Quote(s.Path))
 	}
-	inKustomization := func(manifest.Position) manifest.Position { return manifest.Position{File: kustomize.FileIn(build.Dir)} }
-	r.addRendering(&Rendering{Build: build}, set, plain, inKustomization, build.Position)
-}
-
-// A locator finds the place that set a field of a generated document.
-type locator func(doc int, path manifest.Path) manifest.Position
-
-// addRendering adds generated objects to the input. fileOf gives the user's file
-// for a position in the generated text.
-func (r *reader) addRendering(rendering *Rendering, set, plain *manifest.Set, fileOf func(manifest.Position) manifest.Position, locate locator) {
-	set.Workloads = slices.DeleteFunc(set.Workloads, func(w *manifest.Workload) bool { return r.excludes(w.File) })
-	for _, w := range set.Workloads {
-		r.renderingOf[w] = rendering
-		setOrigin(w, locate)
+	built := b.Text
+	if s.Variables != nil {
+		built = s.Variables.Substitute(built)
 	}
-	for i := range set.Skipped {
-		set.Skipped[i].Position = fileOf(set.Skipped[i].Position)
+	o.rendering.Build = b
+	o.parse(s.Path, built, &origin{b.Resource, b.Position, b.FileWith})
+	if s.Variables == nil || !s.Variables.Complete {
+		o.refuseTemplates()
 	}
-	for _, e := range set.Errors {
-		e.Position = fileOf(e.Position)
-	}
-	rendering.scope = &manifest.Set{}
-	appendObjects(rendering.scope, plain)
-	appendObjects(rendering.scope, set)
-	appendObjects(r.Set, set)
-	r.Skipped, r.Errors = append(r.Skipped, set.Skipped...), append(r.Errors, set.Errors...)
-	r.Renderings = append(r.Renderings, rendering)
-}
-
-func appendObjects(to, from *manifest.Set) {
-	to.Workloads = append(to.Workloads, from.Workloads...)
-	to.ConfigMaps = append(to.ConfigMaps, from.ConfigMaps...)
-	to.Secrets = append(to.Secrets, from.Secrets...)
-	to.Services = append(to.Services, from.Services...)
-	to.Namespaces = append(to.Namespaces, from.Namespaces...)
-	to.Claims = append(to.Claims, from.Claims...)
-	to.Budgets = append(to.Budgets, from.Budgets...)
-	to.Autoscalers = append(to.Autoscalers, from.Autoscalers...)
-}
-
-// setOrigin makes the workload's positions point into the user's files.
-func setOrigin(w *manifest.Workload, locate locator) {
-	w.DocumentOrigin = func(path manifest.Path) manifest.Position { return locate(w.Document, path) }
-	w.Origin = func(path manifest.Path) manifest.Position { return w.DocumentOrigin(w.Locate(path)) }
-	for _, e := range slices.Concat(w.Problems, w.Warnings) {
-		e.Position = w.Origin(e.Field)
-	}
+	return nil
 }

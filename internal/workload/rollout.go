@@ -36,7 +36,9 @@ func HeldClaim(set *manifest.Set, w *manifest.Workload) (claim *corev1.Persisten
 				continue
 			}
 			modes := c.Spec.AccessModes
-			oneNode := slices.Equal(modes, []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce})
+			// A volume that was made by hand is mostly NFS or a node's own disk, and is never attached.
+			oneNode := slices.Equal(modes, []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}) &&
+				c.Spec.VolumeName == "" && c.Spec.Selector == nil
 			if slices.Contains(modes, corev1.ReadWriteOncePod) || (oneNode && !staysOnOneNode(&w.Pod.Spec)) {
 				return c, i
 			}

@@ -48,7 +48,7 @@ the container. It starts no container and sends no probe.`,
 			if err != nil {
 				return err
 			}
-			return o.run(streams, in.Set)
+			return o.run(streams, in)
 		},
 	}
 	cmd.Flags().StringVar(&o.workload, "workload", "", "only the workload of this `name`")
@@ -73,11 +73,13 @@ func (o *options) load(cmd *cobra.Command, args []string, streams *cli.Streams) 
 	if _, err := o.input.KubeVersion(streams); err != nil {
 		return nil, err
 	}
+	o.input.Variants = true
 	return o.input.Load(cmd.Context(), paths, streams), nil
 }
 
-func (o *options) run(streams *cli.Streams, set *manifest.Set) error {
-	containers, rejected := o.choose(set)
+func (o *options) run(streams *cli.Streams, in *source.Input) error {
+	set := in.Set
+	containers, rejected := o.choose(in)
 	unjudged := errors.Join(input.Fault(set), text.Join(rejected))
 	if unjudged == nil && containers == nil {
 		unjudged = text.Hint(fmt.Errorf("no container matches --workload %q and --container %q", o.workload, o.container), "leave both out to see every name")
@@ -85,13 +87,17 @@ func (o *options) run(streams *cli.Streams, set *manifest.Set) error {
 	out := bufio.NewWriter(streams.Out)
 	var err error
 	if *o.format == cli.JSON {
-		err = explanation.WriteJSON(out, containers, subject.NewNotJudged(set.Skipped, slices.Concat(set.Errors, rejected)))
+		notJudged := subject.NewNotJudged(set.Skipped, slices.Concat(set.Errors, rejected))
+		err = explanation.WriteJSON(out, containers, notJudged, subject.NewCoverage(in.Coverage, nil))
 	} else {
 		view := explanation.Text{Out: out, Paint: output.Palette(streams.Out), Columns: output.Columns(streams.Out)}
 		for _, c := range containers {
 			view.Write(c)
 		}
 		subject.WriteSkipped(out, view.Paint, set, false)
+		if in.Total() > 1 {
+			fmt.Fprintln(out, subject.DescribeCoverage(in.Coverage))
+		}
 	}
 	return errors.Join(err, out.Flush(), unjudged)
 }
@@ -115,13 +121,21 @@ func (o *options) groups(set *manifest.Set) []*owners.Group {
 	return named
 }
 
-func (o *options) choose(set *manifest.Set) (containers []*explain.Container, rejected []*manifest.Error) {
-	for _, group := range o.groups(set) {
+// choose returns each container once, with the environments in which it is the same.
+func (o *options) choose(in *source.Input) (containers []*explain.Container, rejected []*manifest.Error) {
+	first := map[[4]string][]*explain.Container{}
+	for _, group := range o.groups(in.Set) {
 		found, problems := explain.Group(group)
 		rejected = append(rejected, problems...)
 		for _, c := range found {
-			if o.container == "" || c.Spec.Name == o.container {
-				containers = append(containers, c)
+			c.Environments = in.Environments(group.Members[0])
+			key := [4]string{c.Workload.File, c.Workload.Namespace, c.Workload.Name, c.Spec.Name}
+			switch i := slices.IndexFunc(first[key], c.SameAs); {
+			case o.container != "" && c.Spec.Name != o.container:
+			case i >= 0 && c.Environments != nil:
+				first[key][i].Environments = slices.Concat(first[key][i].Environments, c.Environments)
+			default:
+				containers, first[key] = append(containers, c), append(first[key], c)
 			}
 		}
 	}

@@ -33,6 +33,9 @@ func Fault(set *manifest.Set) error {
 
 // Flags are the flags that say how the input is read.
 type Flags struct {
+	// Variants and SkipOther are for the command to set. They are those of source.Options.
+	Variants, SkipOther bool
+
 	options source.Options
 	render  bool
 }
@@ -46,6 +49,7 @@ func AddFlags(cmd *cobra.Command) *Flags {
 	flags.StringVar(&f.options.Release, "release", "", "render charts with this release `name`")
 	flags.BoolVar(&f.render, "render", true, "render charts and kustomizations; --render=false reads their files as they are")
 	flags.StringArrayVar(&f.options.Exclude, "exclude", nil, "leave out the paths that match this `glob` (repeatable)")
+	flags.BoolVar(&f.options.Fetch, "fetch", false, "let helm download remote charts and dependencies into a cache")
 	flags.StringVar(&f.options.KubeVersion, "kube-version", "",
 		"judge and render for this `version` of Kubernetes (default "+kubeversion.Newest.String()+")")
 	return &f
@@ -70,6 +74,7 @@ func (f *Flags) KubeVersion(streams *cli.Streams) (kubeversion.Version, error) {
 func (f *Flags) Load(ctx context.Context, paths []string, streams *cli.Streams) *source.Input {
 	options := f.options
 	options.NoRender, options.Values = !f.render, splitAtCommas(options.Values)
+	options.Variants, options.SkipOther = f.Variants, f.SkipOther
 	in := source.Read(ctx, paths, streams.In, options)
 	for _, note := range in.Notes {
 		streams.Note("%s", note)

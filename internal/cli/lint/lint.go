@@ -24,6 +24,7 @@ import (
 	"github.com/sonde/sonde/internal/output"
 	"github.com/sonde/sonde/internal/output/findings"
 	"github.com/sonde/sonde/internal/output/outfile"
+	"github.com/sonde/sonde/internal/output/subject"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/source"
 	"github.com/sonde/sonde/internal/text"
@@ -55,16 +56,17 @@ func New(streams *cli.Streams) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "lint [PATH…]",
 		Short: "Find mistakes in probes without running anything",
-		Long: `Lint reads files, folders, standard input (-) or a cluster. It reports what the
-API server would reject, probes that can never fail or never pass, and timings
+		Long: `Lint reads files, folders, standard input (-) or a cluster, and renders what Helm,
+kustomize, Flux, Argo CD and helmfile would deploy. It reports what the API server
+would reject, probes that can never fail or never pass, and timings and rollouts
 that do harm. It starts no container and sends no probe.
 
 To suppress a rule for one workload, annotate it or its pod template:
   ` + podspec.IgnoreAnnotation + `: slow-recovery, CONTAINER/foreign-host
 Severities and exceptions for a whole repository go in sonde.yaml.
 
-Exit codes: 0 no errors, 1 errors, 2 a file could not be read or there is no
-container in the input.`,
+Exit codes: 0 no errors, 1 errors, 2 something deployable was not judged, or there
+is no container in the input.`,
 		Example: `  sonde lint deploy/
   sonde lint --fix deploy/
   sonde lint --cluster -A
@@ -91,7 +93,7 @@ container in the input.`,
 	flags.BoolVar(&o.listRules, "list-rules", false, "list the rules and exit")
 	flags.BoolVar(&o.fix, "fix", false, "edit the files where there is only one sensible fix, as for a misspelt key")
 	flags.StringVar(&o.baseline, "baseline", "", "suppress the findings that this `file` lists")
-	flags.StringVar(&o.writeBaseline, "write-baseline", "", "write the findings to this `file`, and exit 0")
+	flags.StringVar(&o.writeBaseline, "write-baseline", "", "write the findings, and what was not judged, to this `file`")
 	o.format, o.input = cli.FormatFlag(cmd, formatSARIF, formatGitHub), input.AddFlags(cmd)
 	o.audit = kubeflags.AddAudit(cmd)
 	project.AddFlag(cmd)
@@ -174,6 +176,7 @@ func (o *options) run(cmd *cobra.Command, paths []string) error {
 	if o.fix && slices.Contains(paths, "-") {
 		return text.Hint(errors.New("--fix cannot edit standard input"), "name the files")
 	}
+	o.input.Variants, o.input.SkipOther = true, o.allowEmpty
 	in, err := o.load(cmd, paths)
 	if err != nil {
 		return err
@@ -181,13 +184,17 @@ func (o *options) run(cmd *cobra.Command, paths []string) error {
 	if o.fix && o.fixFiles(in, settings) {
 		in = o.input.Load(cmd.Context(), paths, o.streams)
 	}
-	unjudged := input.Fault(in.Set)
-	if o.allowEmpty {
-		lint.SkipOtherYAML(in.Set)
-		unjudged = text.Join(in.Errors)
-	}
-	settings.Scope = in.Scope
+	settings.Scope, settings.Environments, settings.Coverage = in.Scope, in.Environments, in.Coverage
+	settings.AcceptUnjudged = o.writeBaseline != ""
 	report := lint.Run(in.Set, settings)
+	unjudged := text.Join(report.Errors)
+	if len(in.Errors) == 0 && !o.allowEmpty {
+		unjudged = input.Fault(in.Set)
+	}
+	if slices.ContainsFunc(in.Unjudged, func(u source.Unjudged) bool { return !u.Local }) && unjudged != nil {
+		unjudged = errors.Join(unjudged, text.Hint(errors.New(subject.DescribeCoverage(in.Coverage)),
+			"to go on without the rest, leave it out with --exclude, or record it with --write-baseline"))
+	}
 	if err := errors.Join(o.print(in, report, unjudged == nil), unjudged); err != nil {
 		return err
 	}
@@ -207,7 +214,11 @@ func (o *options) saveBaseline(report *lint.Report) error {
 		finishFirst(func() { err = outfile.Baseline.Write(o.writeBaseline, data) })
 	}
 	if err == nil {
-		o.streams.Note("wrote %s to %s", text.Count(count, "finding"), o.writeBaseline)
+		written := text.Count(count, "finding")
+		if n := len(report.Accepted); n > 0 {
+			written += fmt.Sprintf(", and %d not judged,", n)
+		}
+		o.streams.Note("wrote %s to %s", written, o.writeBaseline)
 	}
 	return err
 }

@@ -46,7 +46,13 @@ func (f *Flags) Plan(cmd *cobra.Command, args []string, streams *cli.Streams) (*
 	if err := errors.Join(err, versionErr); err != nil {
 		return nil, err
 	}
-	return f.plan(cmd.Context(), f.input.Load(cmd.Context(), files, streams), files, options, streams)
+	in := f.input.Load(cmd.Context(), files, streams)
+	if len(f.workloads) > 0 && len(in.Workloads) > 0 {
+		if n := in.DropUnrelated(); n > 0 {
+			streams.Note("%s of the input could not be rendered; sonde lint says why", text.Count(n, "other part"))
+		}
+	}
+	return f.plan(cmd.Context(), in, files, options, streams)
 }
 
 // PlanInput is Plan for an input that the caller has read or made.

@@ -32,10 +32,11 @@ type jsonContainer struct {
 	AttemptsPerHour map[health.Kind]float64    `json:"attemptsPerHour"`
 	BlindTo         []string                   `json:"blindTo"`
 	Caveats         []string                   `json:"caveats,omitempty"`
+	Environments    []string                   `json:"environments,omitempty"`
 }
 
 // WriteJSON writes the containers as one JSON object.
-func WriteJSON(w io.Writer, containers []*explain.Container, notJudged subject.NotJudged) error {
+func WriteJSON(w io.Writer, containers []*explain.Container, notJudged subject.NotJudged, coverage subject.Coverage) error {
 	records := make([]jsonContainer, len(containers))
 	for i, c := range containers {
 		first := map[health.Kind]*jsonRange{}
@@ -47,10 +48,12 @@ func WriteJSON(w io.Writer, containers []*explain.Container, notJudged subject.N
 			StartBudget: seconds(c.StartBudget), ReadyAfter: seconds(c.ReadyAfter), UnreadyAfter: seconds(c.UnreadyAfter),
 			KillAfter: seconds(c.KillAfter), RestartAfter: seconds(c.RestartAfter),
 			FirstProbe: first, AttemptsPerHour: c.AttemptsPerHour, BlindTo: c.BlindTo, Caveats: c.Caveats,
+			Environments: c.Environments,
 		}
 	}
 	return output.NewJSONEncoder(w).Encode(struct {
 		Containers []jsonContainer `json:"containers"`
 		subject.NotJudged
-	}{records, notJudged})
+		Coverage subject.Coverage `json:"coverage"`
+	}{records, notJudged, coverage})
 }

@@ -32,6 +32,9 @@ func (v Text) width() int {
 // Write explains one container.
 func (v Text) Write(c *explain.Container) {
 	fmt.Fprintln(v.Out, v.Paint.Bold(text.Clean(subject.Describe(c.Workload, c.Spec.Name))), v.Paint.Dim(text.Clean(c.Workload.Position(c.Path).String())))
+	if len(c.Environments) > 0 {
+		fmt.Fprintln(v.Out, " ", v.Paint.Dim(text.Clean("for "+subject.DescribeEnvironments(c.Environments))))
+	}
 	probes := probeSections(c)
 	if probes == nil {
 		v.sections(section{"No probes", "The container is ready as soon as it runs, and nothing restarts it if it hangs."})

@@ -19,11 +19,17 @@ func WriteGitHub(w io.Writer, report *lint.Report) {
 		if f.Severity == lint.Note {
 			level = "notice"
 		}
-		annotate(w, level, f.Position, f.Rule.Name, subject.Describe(f.Workload, f.Container)+": "+f.Message, f.Hint)
+		annotate(w, level, f.Position, f.Rule.Name, describe(f), f.Hint)
 	}
-	for _, e := range report.Set.Errors {
+	for _, e := range report.Errors {
 		annotate(w, "error", e.Position, "unreadable", e.Message, e.Hint)
 	}
+	// GitHub shows only ten annotations of a level, so these stay in the log.
+	for _, u := range report.Accepted {
+		line := text.Clean(u.Errors[0].Error() + "; " + u.Errors[0].Hint)
+		fmt.Fprintln(w, "not judged, in the baseline:", strings.ReplaceAll(line, "##[", "## [")) // the old form of a command
+	}
+	fmt.Fprintln(w, subject.DescribeCoverage(report.Coverage))
 	fmt.Fprintln(w, summary(report))
 }
 

@@ -14,6 +14,7 @@ type jsonFinding struct {
 	Severity     lint.Severity   `json:"severity"`
 	Message      string          `json:"message"`
 	Hint         string          `json:"hint"`
+	Environments []string        `json:"environments,omitempty"`
 	SuppressedBy lint.Suppressor `json:"suppressedBy,omitempty"`
 	Reason       string          `json:"reason,omitempty"`
 }
@@ -23,7 +24,7 @@ func jsonFindings(findings []lint.Finding) []jsonFinding {
 	for i, f := range findings {
 		records[i] = jsonFinding{
 			Subject: subject.NewSubject(f.Position, f.Workload, f.Container),
-			Rule:    f.Rule.Name, Severity: f.Severity, Message: f.Message, Hint: f.Hint,
+			Rule:    f.Rule.Name, Severity: f.Severity, Message: f.Message, Hint: f.Hint, Environments: f.Environments,
 		}
 		if f.Suppression != nil {
 			records[i].SuppressedBy, records[i].Reason = f.Suppression.By, f.Suppression.Reason
@@ -38,10 +39,12 @@ func WriteJSON(w io.Writer, report *lint.Report) error {
 		Containers int `json:"containers"`
 		Probes     int `json:"probes"`
 		subject.NotJudged
-		Findings   []jsonFinding `json:"findings"`
-		Suppressed []jsonFinding `json:"suppressed"`
+		Findings   []jsonFinding    `json:"findings"`
+		Suppressed []jsonFinding    `json:"suppressed"`
+		Coverage   subject.Coverage `json:"coverage"`
 	}{
-		report.Containers, report.Probes, subject.NewNotJudged(report.Set.Skipped, report.Set.Errors),
+		report.Containers, report.Probes, subject.NewNotJudged(report.Set.Skipped, report.Errors),
 		jsonFindings(report.Findings), jsonFindings(report.Suppressed),
+		subject.NewCoverage(report.Coverage, report.Accepted),
 	})
 }

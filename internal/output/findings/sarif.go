@@ -100,9 +100,15 @@ func WriteSARIF(w io.Writer, report *lint.Report, version string, judged bool) e
 		run.Results = append(run.Results, result)
 	}
 	invocation := sarifInvocation{Successful: judged}
-	for _, e := range report.Set.Errors {
+	for _, e := range report.Errors {
 		invocation.Notifications = append(invocation.Notifications, newSARIFReport(lint.Error, e.Position, e.Message, e.Hint))
 	}
+	for _, u := range report.Accepted {
+		e := u.Errors[0]
+		invocation.Notifications = append(invocation.Notifications, newSARIFReport(lint.Note, e.Position, e.Message, e.Hint))
+	}
+	invocation.Notifications = append(invocation.Notifications,
+		sarifReport{Level: lint.Note, Message: sarifText{subject.DescribeCoverage(report.Coverage)}})
 	run.Invocations = []sarifInvocation{invocation}
 	return output.NewJSONEncoder(w).Encode(sarifLog{"https://json.schemastore.org/sarif-2.1.0.json", "2.1.0", []sarifRun{run}})
 }
@@ -117,10 +123,9 @@ func newSARIFRule(rule *lint.Rule) sarifRule {
 }
 
 func newSARIFResult(f lint.Finding) sarifResult {
-	message := subject.Describe(f.Workload, f.Container) + ": " + f.Message
 	return sarifResult{
 		RuleID: f.Rule.Name, RuleIndex: slices.Index(lint.Rules, f.Rule),
-		sarifReport: newSARIFReport(f.Severity, f.Position, message, f.Hint),
+		sarifReport: newSARIFReport(f.Severity, f.Position, describe(f), f.Hint),
 	}
 }
 

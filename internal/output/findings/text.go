@@ -33,7 +33,7 @@ type Text struct {
 	Paint text.Palette
 	// Excerpt returns the line at a position, as manifest.Set.Excerpt does.
 	Excerpt func(at manifest.Position, width int) (before, after string)
-	// Verbose lists every skipped object.
+	// Verbose lists every skipped object, and what the baseline allows not to be judged.
 	Verbose bool
 }
 
@@ -45,6 +45,15 @@ func (v Text) Write(report *lint.Report) {
 	subject.WriteSkipped(v.Out, v.Paint, report.Set, v.Verbose)
 	if len(report.Findings) >= manyFindings {
 		v.countsByRule(report.Findings)
+	}
+	for _, u := range report.Accepted {
+		if v.Verbose {
+			fmt.Fprintln(v.Out, v.Paint.Dim("not judged"), text.Clean(u.Errors[0].Error()))
+			fmt.Fprintf(v.Out, "  %s %s\n", v.Paint.Hint("hint:"), text.Clean(u.Errors[0].Hint))
+		}
+	}
+	if report.Coverage.Total() > 0 {
+		fmt.Fprintln(v.Out, coverage(report))
 	}
 	if len(report.Set.Workloads) > 0 {
 		fmt.Fprintln(v.Out, summary(report))
@@ -82,6 +91,9 @@ func (v Text) finding(f lint.Finding) {
 		fmt.Fprintf(v.Out, "  %s %s%s\n", v.Paint.Dim(strings.Repeat(" ", len(number))+" |"), strings.Repeat(" ", text.Width(before)), v.colour(f.Severity, "^"))
 	}
 	fmt.Fprintf(v.Out, "  %s %s\n", v.Paint.Dim("in:"), text.Clean(subject.Describe(f.Workload, f.Container)))
+	if len(f.Environments) > 0 {
+		fmt.Fprintf(v.Out, "  %s %s\n", v.Paint.Dim("for:"), text.Clean(subject.DescribeEnvironments(f.Environments)))
+	}
 	fmt.Fprintf(v.Out, "  %s %s\n\n", v.Paint.Hint("hint:"), text.Clean(f.Hint))
 }
 
@@ -146,6 +158,23 @@ func (v Text) countsByRule(findings []lint.Finding) {
 	}) {
 		fmt.Fprintf(v.Out, "%6d  %s  %s\n", counts[r], v.colour(r.severity, fmt.Sprintf("%-7s", r.severity)), r.rule)
 	}
+}
+
+// describe says a finding in one sentence, for the formats that have only a message.
+func describe(f lint.Finding) string {
+	s := subject.Describe(f.Workload, f.Container) + ": " + f.Message
+	if len(f.Environments) > 0 {
+		s += " (for " + subject.DescribeEnvironments(f.Environments) + ")"
+	}
+	return s
+}
+
+func coverage(report *lint.Report) string {
+	s := subject.DescribeCoverage(report.Coverage)
+	if len(report.Accepted) > 0 {
+		s += fmt.Sprintf("; the baseline has %d of the rest (shown with --notes)", len(report.Accepted))
+	}
+	return s
 }
 
 func summary(report *lint.Report) string {

@@ -15,6 +15,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -28,6 +29,7 @@ import (
 const (
 	ChartFile  = "Chart.yaml"
 	valuesFile = "values.yaml"
+	lockFile   = "Chart.lock"
 	schemaFile = "values.schema.json"
 )
 
@@ -50,6 +52,27 @@ func IsPackageName(name string) bool {
 	return strings.HasSuffix(name, ".tgz") || strings.HasSuffix(name, ".tar.gz")
 }
 
+// Variants returns the values files that lie beside a chart, for its environments and its tests.
+func Variants(dir string) (paths []string) {
+	seen := map[string]bool{yamlfiles.RealPath(filepath.Join(dir, valuesFile)): true} // one may be a link to another
+	for _, pattern := range []string{"values-*.yaml", "values.*.yaml", "ci/*-values.yaml"} {
+		names, _ := fs.Glob(os.DirFS(dir), pattern) // the pattern is valid
+		for _, name := range names {
+			path := filepath.Join(dir, name)
+			if key := yamlfiles.RealPath(path); !seen[key] && name != "values.schema.yaml" {
+				paths, seen[key] = append(paths, path), true
+			}
+		}
+	}
+	return paths
+}
+
+// Mentions reports whether a template of the chart matches.
+func Mentions(path string, pattern *regexp.Regexp) bool {
+	c, err := load(path)
+	return err == nil && slices.ContainsFunc(slices.Collect(maps.Values(c.files)), pattern.Match)
+}
+
 // A chart holds the files of a chart or a subchart that say where values go.
 type chart struct {
 	// dir is the chart's folder. For a packed chart it leads into the archive.
@@ -62,6 +85,9 @@ type chart struct {
 	// subcharts are keyed as the values and the "# Source:" lines name them: by
 	// their alias if they have one.
 	subcharts map[string]*chart
+	// vendored are the subcharts in the charts folder, and added are the other dependencies.
+	vendored []*chart
+	added    []addition
 }
 
 // A loader reads one chart and its subcharts.
@@ -84,7 +110,8 @@ func (l *loader) open(path string, depth int) (*chart, error) {
 }
 
 func isKept(name string) bool {
-	return slices.Contains([]string{ChartFile, "requirements.yaml", valuesFile, schemaFile}, name) || strings.HasPrefix(name, "templates/")
+	return slices.Contains([]string{ChartFile, "requirements.yaml", lockFile, valuesFile, schemaFile}, name) ||
+		strings.HasPrefix(name, "templates/")
 }
 
 func (l *loader) folder(dir string, depth int) (*chart, error) {
@@ -115,6 +142,7 @@ func (l *loader) folder(dir string, depth int) (*chart, error) {
 			found = append(found, subchart)
 		}
 	}
+	c.vendored = found
 	c.link(found)
 	return c, nil
 }

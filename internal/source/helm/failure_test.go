@@ -12,9 +12,9 @@ func TestAFailureShowsNoValue(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "Chart.yaml"), []byte("name: shop\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	release, err := Open(dir, Settings{
-		Values: []File{{"a.yaml",
-			[]byte("db: {uri: 'CANARY:a', password: CANARY.b}\nmode: required\naffinity: pattern")}},
+	release, err := new(Charts).Open(t.Context(), dir, Settings{
+		Values: []File{{Path: "a.yaml",
+			Data: []byte("db: {uri: 'CANARY:a', password: CANARY.b}\nmode: required\naffinity: pattern")}},
 		Set: []string{`smtp.login=CANARY\,c,list={a,CANARY.d}`},
 	})
 	if err != nil {

@@ -3,6 +3,7 @@ package helm
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,7 +20,7 @@ type ValuesError struct {
 	Err  error
 }
 
-func (e *ValuesError) Error() string { return e.Path + ":" + e.Err.Error() }
+func (e *ValuesError) Error() string { return cmp.Or(e.Path, "its values") + ":" + e.Err.Error() }
 
 // mergeFiles returns the values files as one, for helm's standard input. They may
 // hold secrets, and a copy on the disk would stay there if Sonde were killed.

@@ -34,10 +34,11 @@ type Output struct {
 	file      *yamldoc.File
 	documents []yamldoc.Document
 	roots     map[int]*yaml.Node
-	matches   map[int]map[int]int // by document: from a line of Text to the line of its template
-	nearby    map[string]*chart   // the charts that piped text names, or nil for one that was not found
-	origins   map[field]*Value    // nil until the first trace
-	values    *Value              // that origins point into
+	matches   map[int]map[int]int    // by document: from a line of Text to the line of its template
+	nearby    map[string]*chart      // the charts that piped text names, or nil for one that was not found
+	origins   map[field]*Value       // nil until the first trace
+	values    *Value                 // that origins point into
+	markings  map[[2]string]*marking // by the key and the text of the marked values
 }
 
 func newOutput(text []byte, r *Release) (*Output, error) {
@@ -48,6 +49,7 @@ func newOutput(text []byte, r *Release) (*Output, error) {
 	return &Output{
 		Text: text, Release: r, file: file, documents: slices.Collect(file.Documents()),
 		roots: map[int]*yaml.Node{}, matches: map[int]map[int]int{}, nearby: map[string]*chart{},
+		markings: map[[2]string]*marking{},
 	}, nil
 }
 
@@ -70,8 +72,7 @@ func (o *Output) root(doc int) *yaml.Node {
 
 // source returns the path in the document's "# Source:" line, or "".
 func (o *Output) source(doc int) string {
-	start, end := o.documents[doc].Span()
-	line, _, _ := bytes.Cut(o.file.Text[start:end], []byte("\n"))
+	line, _, _ := bytes.Cut(o.text(doc), []byte("\n"))
 	if path, ok := bytes.CutPrefix(line, []byte(sourceComment)); ok {
 		return string(bytes.TrimSpace(path))
 	}
@@ -80,17 +81,6 @@ func (o *Output) source(doc int) string {
 
 // HasSource reports whether the document says which template it came from.
 func (o *Output) HasSource(doc int) bool { return o.source(doc) != "" }
-
-// DocumentAt returns the index of the document that holds a position in Text.
-func (o *Output) DocumentAt(line, column int) int {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	i, _ := slices.BinarySearchFunc(o.documents, o.file.Offset(line, column), func(d yamldoc.Document, offset int) int {
-		_, end := d.Span()
-		return end - 1 - offset
-	})
-	return min(i, len(o.documents)-1)
-}
 
 // A template is the file that a document was rendered from.
 type template struct {
@@ -181,12 +171,17 @@ func (o *Output) Template(doc int) string {
 func (o *Output) Position(ctx context.Context, doc int, path yamldoc.Path) manifest.Position {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if o.Release != nil && trace.Passes(path) {
+		if v := o.passedValue(ctx, doc, path); v != nil && !v.packed {
+			return v.place()
+		}
+	}
 	_, steps := yamldoc.Find(o.root(doc), path)
 	path = path[:steps]
 	if o.Release != nil && trace.Covers(path) {
 		for _, v := range o.sources(ctx, doc, path) {
 			if !v.packed || o.Release.chart.packed {
-				return v.position
+				return v.place()
 			}
 		}
 	}

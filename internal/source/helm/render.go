@@ -15,11 +15,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sonde/sonde/internal/podspec/shell"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
 	"github.com/sonde/sonde/internal/yaml/yamlfiles"
+	"github.com/sonde/sonde/manifest"
 )
 
 // renderLimit stops a template that never ends.
@@ -29,12 +29,16 @@ const renderLimit = 2 * time.Minute
 type File struct {
 	Path string
 	Data []byte
+	// Locate is set, in place of Path, for values that are written inside another object.
+	Locate func(yamldoc.Path) manifest.Position `json:"-"`
 }
 
 // Settings are the user's arguments to helm template.
 type Settings struct {
-	Values []File
-	Set    []string
+	Values         []File
+	Set, SetString []string
+	// Namespace is "" for that of the kubeconfig.
+	Namespace string
 	// Name is the release's name, or "" for Helm's default.
 	Name string
 	// KubeVersion is the version of Kubernetes as the user wrote it, or "".
@@ -52,15 +56,6 @@ type Release struct {
 	defaults []byte
 }
 
-// Open reads the chart at path.
-func Open(path string, settings Settings) (*Release, error) {
-	c, err := load(path)
-	if err != nil {
-		return nil, err
-	}
-	return &Release{Settings: settings, Path: path, chart: c}, nil
-}
-
 // IsLibrary reports whether the chart only holds templates for other charts.
 func (r *Release) IsLibrary() bool { return yamldoc.Text(r.chart.metadata, "type") == "library" }
 
@@ -70,7 +65,7 @@ func (r *Release) Editable() (file File, ok bool) {
 	if n := len(r.Values); n > 0 {
 		return r.Values[n-1], true
 	}
-	return File{r.chart.path(valuesFile), r.ownValues()}, !r.chart.packed
+	return File{Path: r.chart.path(valuesFile), Data: r.ownValues()}, !r.chart.packed
 }
 
 func (r *Release) ownValues() []byte {
@@ -84,7 +79,7 @@ func (r *Release) ownValues() []byte {
 func (r *Release) Edited(data []byte) *Release {
 	edited := *r
 	if n := len(r.Values); n > 0 {
-		edited.Values = append(slices.Clone(r.Values[:n-1]), File{r.Values[n-1].Path, data})
+		edited.Values = append(slices.Clone(r.Values[:n-1]), File{Path: r.Values[n-1].Path, Data: data})
 	} else {
 		edited.defaults = data
 	}
@@ -118,9 +113,9 @@ func (r *Release) render(ctx context.Context, skipSchema bool) (*Output, error) 
 func (r *Release) arguments(dir string) ([]string, error) {
 	// With an absolute path, helm never takes the chart's name for one in a repository.
 	chart := yamlfiles.Abs(r.Path)
-	if r.defaults != nil || r.hasSchema(hasExternalReference) {
+	if r.defaults != nil || r.hasSchema(hasExternalReference) || r.chart.additions() != nil {
 		copied := filepath.Join(dir, "chart")
-		if err := stage(chart, copied, r.defaults, 0); err != nil {
+		if err := errors.Join(stage(chart, copied, r.defaults, 0), r.chart.stageAdditions(copied)); err != nil {
 			return nil, err
 		}
 		chart = copied
@@ -132,6 +127,12 @@ func (r *Release) arguments(dir string) ([]string, error) {
 	}
 	for _, assignment := range r.Set {
 		args = append(args, "--set="+assignment)
+	}
+	for _, assignment := range r.SetString {
+		args = append(args, "--set-string="+assignment)
+	}
+	if r.Namespace != "" {
+		args = append(args, "--namespace="+r.Namespace)
 	}
 	return args, nil
 }
@@ -173,18 +174,18 @@ func (r *Release) run(ctx context.Context, args []string) ([]byte, error) {
 	return rendered, nil
 }
 
-var missingDependencies = regexp.MustCompile(`missing in charts/ directory: (.*)`)
-
 // failure turns what helm printed into an error of one line, with a hint.
 func (r *Release) failure(stderr string) error {
-	if m := missingDependencies.FindStringSubmatch(stderr); m != nil {
-		// "build" keeps to the lock file, but needs each repository to have been added.
-		command := "update"
-		if _, err := os.Stat(r.chart.path("Chart.lock")); err == nil {
-			command = "build"
+	var missing []string
+	for _, a := range r.chart.additions() {
+		if a.chart == nil {
+			missing = append(missing, a.name)
 		}
-		return text.Hint(fmt.Errorf("the chart's dependencies are missing: %s", strings.TrimSpace(m[1])),
-			"fetch them with: helm dependency %s %s", command, shell.Quote(r.Path))
+	}
+	// A template fails if it uses the values or the definitions of a missing chart.
+	// "execution error" comes from the chart's own required and fail.
+	if missing != nil && !strings.Contains(stderr, "execution error") {
+		return r.missing(missing)
 	}
 	// Sonde's parser gives the line, the cause and a hint.
 	if err := yamldoc.Check(r.ownValues()); err != nil {
@@ -217,7 +218,7 @@ func (r *Release) secrets() (all []string) {
 			add(path.String(), scalar.Value)
 		}
 	}
-	for _, m := range setAssignment.FindAllStringSubmatch(strings.Join(r.Set, ","), -1) {
+	for _, m := range setAssignment.FindAllStringSubmatch(strings.Join(slices.Concat(r.Set, r.SetString), ","), -1) {
 		add(m[1], strings.ReplaceAll(m[2], `\,`, ","))
 	}
 	return all

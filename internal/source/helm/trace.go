@@ -1,6 +1,7 @@
 package helm
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"regexp"
@@ -68,7 +69,7 @@ func aboutProbes(path yamldoc.Path) bool { return probeWords.MatchString(path.St
 
 // trace finds the value behind each scalar of the probes, hooks and grace periods.
 func (o *Output) trace(ctx context.Context) {
-	o.origins, o.values = map[field]*Value{}, o.Release.Merged()
+	o.origins = map[field]*Value{}
 	rendered := map[string]bool{}
 	for doc := range o.documents {
 		for _, scalar := range o.traced(doc) {
@@ -77,7 +78,7 @@ func (o *Output) trace(ctx context.Context) {
 	}
 	// Only a value that equals a rendered scalar can be its source.
 	var named, others []*Value
-	for v := range o.values.All() {
+	for v := range o.merged().All() {
 		switch {
 		case v.Node.Kind != yaml.ScalarNode || !rendered[v.Node.Value] || trace.Marker(0, v.Node) == nil:
 		case aboutProbes(v.Path):
@@ -101,6 +102,13 @@ func (o *Output) trace(ctx context.Context) {
 	}
 }
 
+func (o *Output) merged() *Value {
+	if o.values == nil {
+		o.values = o.Release.Merged()
+	}
+	return o.values
+}
+
 // isDistinctive reports whether a scalar is unlikely to be in a probe by chance.
 // It keeps markers out of counts of replicas, over which templates loop.
 func isDistinctive(scalar string) bool {
@@ -112,7 +120,7 @@ func isDistinctive(scalar string) bool {
 func (o *Output) traced(doc int) map[string]*yaml.Node {
 	scalars := map[string]*yaml.Node{}
 	// Definitions of custom resources are large, and most documents have no container.
-	if start, end := o.documents[doc].Span(); !hasImage.Match(o.file.Text[start:end]) {
+	if !hasImage.Match(o.text(doc)) {
 		return scalars
 	}
 	for path, scalar := range yamldoc.Scalars(o.root(doc)) {
@@ -128,21 +136,47 @@ var hasImage = regexp.MustCompile(`image"?: *\S`)
 // traceGroup renders the chart with markers in the group's values, and records
 // where they appear. It reports whether the chart could be rendered.
 func (o *Output) traceGroup(ctx context.Context, group []*Value) bool {
-	markers, byMarker := map[*Value]*yaml.Node{}, map[string]*Value{}
+	m := o.mark(ctx, group)
+	if m == nil {
+		return false
+	}
+	for doc, root := range m.documents {
+		before := o.traced(doc)
+		for path, scalar := range yamldoc.Scalars(root) {
+			v := m.byMarker[scalar.Value]
+			if v != nil && before[path.String()] != nil && before[path.String()].Value == v.Node.Value {
+				o.origins[field{doc, path.String()}] = v
+			}
+		}
+	}
+	return true
+}
+
+// A marking is a render with markers in place of some values.
+type marking struct {
+	byMarker map[string]*Value
+	// documents are those that changed, by their index in the output without markers.
+	documents map[int]*yaml.Node
+}
+
+// mark returns nil if the chart cannot be rendered with markers in the group's values.
+func (o *Output) mark(ctx context.Context, group []*Value) *marking {
+	m := &marking{map[string]*Value{}, map[int]*yaml.Node{}}
+	markers := map[*Value]*yaml.Node{}
 	for i, v := range group {
 		markers[v] = trace.Marker(i, v.Node)
-		byMarker[markers[v].Value] = v
+		m.byMarker[markers[v].Value] = v
 	}
 	overrides, _ := o.values.marked(markers, false)
 	data, err := json.Marshal(overrides)
 	if err != nil {
-		return false
+		return nil
 	}
 	release := *o.Release
 	release.Values = append(slices.Clone(release.Values), File{Data: data})
 	marked, err := release.render(ctx, release.hasSchema(anySchema))
 	if err != nil {
-		return false
+		return nil
 	}
 	// A marker may add or remove documents, so they are paired within each template.
 	bySource := map[string][]int{}
@@ -150,17 +184,17 @@ func (o *Output) traceGroup(ctx context.Context, group []*Value) bool {
 		bySource[marked.source(doc)] = append(bySource[marked.source(doc)], doc)
 	}
 	for doc := range o.documents {
-		same := bySource[o.source(doc)]
-		if len(same) == 0 {
-			continue
-		}
-		bySource[o.source(doc)] = same[1:]
-		before := o.traced(doc)
-		for path, scalar := range marked.traced(same[0]) {
-			if v := byMarker[scalar.Value]; v != nil && before[path] != nil && before[path].Value == v.Node.Value {
-				o.origins[field{doc, path}] = v
+		if same := bySource[o.source(doc)]; len(same) > 0 {
+			bySource[o.source(doc)] = same[1:]
+			if !bytes.Equal(o.text(doc), marked.text(same[0])) {
+				m.documents[doc] = marked.root(same[0])
 			}
 		}
 	}
-	return true
+	return m
+}
+
+func (o *Output) text(doc int) []byte {
+	start, end := o.documents[doc].Span()
+	return o.file.Text[start:end]
 }

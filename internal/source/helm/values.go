@@ -23,7 +23,8 @@ type Value struct {
 	Below []*Value
 
 	position manifest.Position
-	packed   bool // the file is in an archive
+	locate   func(yamldoc.Path) manifest.Position // that of its File
+	packed   bool                                 // the file is in an archive
 }
 
 // Merged returns the root of the release's values.
@@ -38,7 +39,7 @@ func (r *Release) Merged() *Value {
 		for _, step := range prefix {
 			v = v.entry(step.Key)
 		}
-		v.mergeFile(File{c.path(valuesFile), data}, c.packed)
+		v.mergeFile(File{Path: c.path(valuesFile), Data: data}, c.packed)
 	})
 	for _, file := range r.Values {
 		root.mergeFile(file, false)
@@ -49,18 +50,18 @@ func (r *Release) Merged() *Value {
 func (v *Value) mergeFile(file File, packed bool) {
 	for _, root := range yamldoc.Roots(file.Data) {
 		if yamldoc.IsMapping(root) {
-			v.merge(yamldoc.Pair{Value: root}, file.Path, packed)
+			v.merge(yamldoc.Pair{Value: root}, file, packed)
 		}
 	}
 }
 
 // merge merges two mappings key by key. Any other value replaces the old one.
-func (v *Value) merge(entry yamldoc.Pair, file string, packed bool) {
+func (v *Value) merge(entry yamldoc.Pair, file File, packed bool) {
 	if !yamldoc.IsMapping(v.Node) || !yamldoc.IsMapping(entry.Value) {
 		v.Below = nil
 	}
-	v.Node, v.packed = yamldoc.Resolve(entry.Value), packed
-	v.position = manifest.Position{File: file, Line: entry.Start().Line, Column: entry.Start().Column}
+	v.Node, v.packed, v.locate = yamldoc.Resolve(entry.Value), packed, file.Locate
+	v.position = manifest.Position{File: file.Path, Line: entry.Start().Line, Column: entry.Start().Column}
 	for _, pair := range yamldoc.Pairs(v.Node) {
 		v.entry(pair.Name()).merge(pair, file, packed)
 	}
@@ -68,6 +69,13 @@ func (v *Value) merge(entry yamldoc.Pair, file string, packed bool) {
 		v.Below = append(v.Below, &Value{Path: v.Path.Index(i)})
 		v.Below[i].merge(yamldoc.Pair{Value: item}, file, packed)
 	}
+}
+
+func (v *Value) place() manifest.Position {
+	if v.locate != nil {
+		return v.locate(v.Path)
+	}
+	return v.position
 }
 
 // entry returns the value of a key, which it adds as an empty mapping if needed.

@@ -26,13 +26,19 @@ type recorder struct {
 	filesys.FileSystem
 	root string
 	// known holds content to use in place of what is on the disk.
-	known map[string][]byte
+	known map[string]File
+	// allowed are the folders in which files may be read.
+	allowed []string
+	edit    *Edit
 
 	read    []File
 	refusal error
 }
 
 func (r *recorder) CleanedAbs(path string) (filesys.ConfirmedDir, string, error) {
+	if path == r.root { // that of a post-renderer does not exist
+		return filesys.ConfirmedDir(path), "", nil
+	}
 	if _, ok := r.known[path]; ok { // it may not exist yet
 		return filesys.ConfirmedDir(filepath.Dir(path)), filepath.Base(path), nil
 	}
@@ -40,24 +46,36 @@ func (r *recorder) CleanedAbs(path string) (filesys.ConfirmedDir, string, error)
 }
 
 func (r *recorder) ReadFile(path string) ([]byte, error) {
+	// A kustomization may be a link to a file that has another name or folder.
+	dir, isKustomization := filepath.Dir(path), IsFileName(filepath.Base(path))
+	path = RealPath(path)
 	data, err := r.content(path)
 	if err != nil {
 		return nil, err
 	}
-	if !slices.ContainsFunc(r.read, func(f File) bool { return f.Path == path }) {
-		r.read = append(r.read, File{path, data})
+	if isKustomization {
+		r.allowed = append(r.allowed, dir)
 	}
-	if !IsFileName(filepath.Base(path)) {
+	if !slices.ContainsFunc(r.allowed, func(dir string) bool { return yamlfiles.Within(dir, path) }) {
+		return nil, r.refuse(fmt.Errorf("%s is outside the repository, and outside the kustomization's folder", path))
+	}
+	if !slices.ContainsFunc(r.read, func(f File) bool { return f.Path == path }) {
+		r.read = append(r.read, File{path, data, r.known[path].Locate})
+	}
+	if !isKustomization {
 		return data, nil
 	}
 	var k types.Kustomization
 	if err := k.Unmarshal(data); err != nil {
 		return nil, r.refuse(err)
 	}
-	if err := r.checkLocal(filepath.Dir(path), &k); err != nil {
+	if dir == r.root && r.edit != nil {
+		r.edit.apply(&k)
+	}
+	if err := r.checkLocal(dir, &k); err != nil {
 		return nil, r.refuse(err)
 	}
-	if filepath.Dir(path) != r.root {
+	if dir != r.root {
 		return data, nil
 	}
 	// This makes kustomize say which file declares each object.
@@ -66,8 +84,8 @@ func (r *recorder) ReadFile(path string) ([]byte, error) {
 }
 
 func (r *recorder) content(path string) ([]byte, error) {
-	if data, ok := r.known[path]; ok {
-		return data, nil
+	if file, ok := r.known[path]; ok {
+		return file.Data, nil
 	}
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, fmt.Errorf("%s is not a file", path)
@@ -145,7 +163,7 @@ func (r *recorder) checkLocal(dir string, k *types.Kustomization) error {
 		for _, root := range yamldoc.Roots(data) {
 			for path, scalar := range yamldoc.Scalars(root) {
 				if isPathKey(path) && remote.MatchString(scalar.Value) {
-					return fmt.Errorf("%s is remote, and Sonde fetches nothing", redact.Tail(scalar.Value))
+					return fmt.Errorf("%s is remote, and Sonde does not fetch for kustomize", redact.Tail(scalar.Value))
 				}
 			}
 		}

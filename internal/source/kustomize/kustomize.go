@@ -55,6 +55,8 @@ func RealPath(path string) string { return yamlfiles.RealPath(path) }
 type File struct {
 	Path string // as RealPath gives it
 	Data []byte
+	// Locate is set for a file that is not on the disk.
+	Locate Locator
 }
 
 // A Build is the output of a kustomization. It is safe for concurrent use.
@@ -66,6 +68,7 @@ type Build struct {
 	// files, that is the order in which they apply.
 	Files []File
 
+	options   Options
 	realDir   string
 	resources []string // for each document of Text, the file that declares it
 
@@ -75,36 +78,50 @@ type Build struct {
 	origins map[field]Place // nil until the first trace
 }
 
-// Run builds the kustomization in dir.
-func Run(dir string) (*Build, error) { return run(dir, nil) }
+// Options change a build.
+type Options struct {
+	// Checkout is a folder in which every file may be read, as under Flux. Elsewhere
+	// kustomize's own rule holds: a file must be in or below a kustomization's folder.
+	Checkout string
+	// Edit may be nil.
+	Edit *Edit
+}
+
+// Run builds the kustomization in dir. With an error, the Build has only the Files read so far.
+func Run(dir string, options Options) (*Build, error) { return run(dir, options, nil) }
 
 // With builds the kustomization again, with some of its files replaced or added.
 func (b *Build) With(changed ...File) (*Build, error) {
-	return run(b.Dir, slices.Concat(b.Files, changed))
+	return run(b.Dir, b.options, slices.Concat(b.Files, changed))
 }
 
-func run(dir string, known []File) (*Build, error) {
-	b := &Build{Dir: dir, realDir: RealPath(dir)}
-	files := &recorder{FileSystem: filesys.MakeFsOnDisk(), root: b.realDir, known: map[string][]byte{}}
+func run(dir string, options Options, known []File) (*Build, error) {
+	b := &Build{Dir: dir, options: options, realDir: RealPath(dir)}
+	files := &recorder{FileSystem: filesys.MakeFsOnDisk(), root: b.realDir, edit: options.Edit, known: map[string]File{}}
+	if files.allowed = []string{b.realDir}; options.Checkout != "" {
+		files.allowed = append(files.allowed, RealPath(options.Checkout))
+	}
+	if options.Edit != nil {
+		known = append(options.Edit.files(b.realDir), known...)
+	}
 	for _, file := range known {
-		files.known[file.Path] = file.Data
+		files.known[file.Path] = file
 	}
 	resources, err := build(files)
-	if files.refusal != nil {
-		return nil, files.refusal // kustomize would report a missing file
+	if b.Files = files.read; files.refusal != nil {
+		return b, files.refusal // kustomize would report a missing file
 	} else if err != nil {
-		return nil, errors.New(b.shorten(err))
+		return b, errors.New(b.shorten(err))
 	}
-	b.Files = files.read
 	for _, r := range resources.Resources() {
-		file := RealPath(FileIn(dir))
+		file := b.Files[0].Path
 		if origin, _ := r.GetOrigin(); origin != nil && origin.Path != "" { // a generated object has no path
 			file = RealPath(filepath.Join(b.realDir, origin.Path))
 		}
 		b.resources = append(b.resources, file)
 	}
 	if err := resources.RemoveOriginAnnotations(); err != nil {
-		return nil, err
+		return b, err
 	}
 	b.Text, err = resources.AsYaml()
 	return b, err
@@ -124,7 +141,9 @@ func build(files *recorder) (resources resmap.ResMap, err error) {
 		}
 	}()
 	// The default options allow only the built-in plugins, and no Helm.
-	return krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(files, files.root)
+	options := krusty.MakeDefaultOptions()
+	options.LoadRestrictions = types.LoadRestrictionsNone // the recorder has its own
+	return krusty.MakeKustomizer(options).Run(files, files.root)
 }
 
 // discardWarnings hides kustomize's warnings about deprecated fields until the
@@ -139,14 +158,18 @@ func discardWarnings() (restore func()) {
 	}
 }
 
-// quotedInput matches where kustomize quotes a plugin's configuration, or a
-// generator's literals. Both may hold secrets.
-var quotedInput = regexp.MustCompile("(?s) with config: `.*`| \\[.*\\]: invalid literal source .*,")
+var (
+	quotedConfig = regexp.MustCompile("(?s) with config: `.*`")
+	missingFile  = regexp.MustCompile(`stat (\S+): no such file or directory`)
+)
 
 // shorten keeps the last cause of an error. Kustomize repeats it for each level
 // of bases, and may quote a whole patch.
 func (b *Build) shorten(err error) string {
-	message := strings.ReplaceAll(quotedInput.ReplaceAllString(err.Error(), ""), b.realDir, b.Dir)
+	message := strings.ReplaceAll(quotedConfig.ReplaceAllString(err.Error(), ""), b.realDir, b.Dir)
+	if m := missingFile.FindStringSubmatch(message); m != nil {
+		return m[1] + " does not exist"
+	}
 	if i := strings.LastIndex(message, "accumulating resources"); i > 0 {
 		message = message[i:]
 	}
@@ -176,4 +199,12 @@ func (b *Build) Content(path string) []byte {
 		return b.Files[i].Data
 	}
 	return nil
+}
+
+// FileWith returns the path of a file that the build read and that has exactly this text, or "".
+func (b *Build) FileWith(text string) string {
+	if i := slices.IndexFunc(b.Files, func(f File) bool { return string(f.Data) == text }); i >= 0 {
+		return b.Name(b.Files[i].Path)
+	}
+	return ""
 }

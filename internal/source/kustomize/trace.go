@@ -103,7 +103,7 @@ func (b *Build) trace() {
 				documents = append(documents, encode(t.root))
 			}
 		}
-		files = append(files, File{file, bytes.Join(documents, []byte("---\n"))})
+		files = append(files, File{Path: file, Data: bytes.Join(documents, []byte("---\n"))})
 	}
 	traced, err := b.With(files...)
 	if err != nil { // a JSON patch may test a value; fields are then found by their container
@@ -111,7 +111,7 @@ func (b *Build) trace() {
 	}
 	for doc, root := range yamldoc.Roots(traced.Text) {
 		for path, scalar := range yamldoc.Scalars(root) {
-			if place, ok := byMarker[scalar.Value]; ok && trace.Covers(path) {
+			if place, ok := byMarker[scalar.Value]; ok && isTraced(path) {
 				b.origins[field{doc, path.String()}] = place
 			}
 		}
@@ -123,10 +123,12 @@ func (b *Build) trace() {
 func setsTracedField(root *yaml.Node, path yamldoc.Path) bool {
 	if len(path) >= 2 && path[0].InList {
 		pointer := strings.Split(yamldoc.Text(yamldoc.At(root, path[:1]), "path"), "/")
-		return path[1].Key == "value" && (slices.ContainsFunc(pointer, trace.Follows) || trace.Covers(path))
+		return path[1].Key == "value" && isTraced(yamldoc.Path{}.Key(pointer...).Join(path[2:]))
 	}
-	return trace.Covers(path) && !strings.HasPrefix(path.LastKey(), "$") // as in $patch: replace
+	return isTraced(path) && !strings.HasPrefix(path.LastKey(), "$") // as in $patch: replace
 }
+
+func isTraced(path yamldoc.Path) bool { return trace.Covers(path) || trace.Passes(path) }
 
 func encode(root *yaml.Node) []byte {
 	data, _ := yaml.Marshal(root) // a tree that was parsed can be written
@@ -143,7 +145,7 @@ func (b *Build) Sources(doc int, path yamldoc.Path) []Place {
 }
 
 func (b *Build) sources(doc int, path yamldoc.Path) (places []Place) {
-	if !trace.Covers(path) {
+	if !isTraced(path) {
 		return nil
 	}
 	if b.origins == nil {
@@ -232,6 +234,9 @@ func (b *Build) Position(doc int, path yamldoc.Path) manifest.Position {
 
 func (b *Build) position(p Place) manifest.Position {
 	t := b.inputs[p.tree]
+	if file := b.Files[slices.IndexFunc(b.Files, func(f File) bool { return f.Path == p.File })]; file.Locate != nil {
+		return file.Locate(p.Document, p.Path)
+	}
 	found, _ := yamldoc.Find(t.root, p.Path)
 	at := manifest.Position{File: b.Name(p.File), Line: found.Start().Line, Column: found.Start().Column}
 	switch {

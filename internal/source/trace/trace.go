@@ -39,3 +39,15 @@ func Follows(key string) bool {
 func Covers(path yamldoc.Path) bool {
 	return slices.ContainsFunc(path, func(s yamldoc.Step) bool { return Follows(s.Key) })
 }
+
+// Passes reports whether the path leads to a number of replicas, or into the values
+// that a HelmRelease or an Application passes to a chart.
+func Passes(path yamldoc.Path) bool {
+	for i := 1; i < len(path); i++ {
+		switch path[i-1].Key + "." + path[i].Key {
+		case "spec.replicas", "spec.values", "helm.values", "helm.valuesObject":
+			return true
+		}
+	}
+	return false
+}

@@ -28,6 +28,9 @@ type Document struct {
 // Span returns the document's bounds in the file's Text, without a bare "---" line.
 func (d Document) Span() (start, end int) { return d.start.offset, d.end }
 
+// Line returns the line on which the document starts.
+func (d Document) Line() int { return d.start.line }
+
 func (d Document) text() []byte { return d.file.Text[d.start.offset:d.end] }
 
 // Documents yields the file's documents without parsing them. Like kubectl it

@@ -87,3 +87,30 @@ func QuotedEnd(text []byte, i int) int {
 	}
 	return len(text)
 }
+
+// JSON returns the node as kubectl would send it, with aliases expanded.
+func JSON(n *yaml.Node) []byte {
+	data, _ := json.Marshal(jsonValue(n)) // Value gives valid literals
+	return data
+}
+
+func jsonValue(n *yaml.Node) any {
+	switch typ, text := Value(n); typ {
+	case Mapping:
+		mapping := map[string]any{}
+		for _, pair := range Pairs(n) {
+			mapping[pair.Name()] = jsonValue(pair.Value)
+		}
+		return mapping
+	case List:
+		list := []any{}
+		for _, item := range Items(n) {
+			list = append(list, jsonValue(item))
+		}
+		return list
+	case String:
+		return text
+	default:
+		return json.RawMessage(text)
+	}
+}

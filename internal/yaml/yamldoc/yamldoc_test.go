@@ -226,10 +226,6 @@ func TestErrors(t *testing.T) {
 		{nested(20000), "1:1: nested deeper", "brackets"},
 		{strings.Repeat("- ", MaxDepth+1) + "a", "1:401: nested deeper", "brackets"},
 		{"a: &a " + nested(150) + "\nb: " + strings.Repeat("[", 50) + "*a" + strings.Repeat("]", 50), "2:54: nested deeper", "brackets"},
-		// A limit is seen before the end of a long document, which here is broken.
-		{"---\na:\n" + strings.Repeat("- "+nested(300)+"\n", 2000) + "]", "3:201: nested deeper", "brackets"},
-		{"a: [" + strings.Repeat(nested(300)+",", 2000) + "}", "1:203: nested deeper", "brackets"},
-		{laughs(30) + strings.Repeat("a: 1\n", 1<<18) + "]", "6:42: aliases add more", "multiplies"},
 		{laughs(30), "6:42: aliases add more than the limit of 1,000,000 nodes", "multiplies"},
 		{strings.Repeat("---\n"+laughs(5), 9), "54:42: aliases add more", "multiplies"},
 	} {

@@ -9,6 +9,7 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
@@ -83,8 +84,7 @@ func (f *Finder) walk(root string) {
 		case err != nil:
 			f.add(File{Path: path, Err: Unreadable(err)})
 		case entry.IsDir():
-			hidden := path != start && (strings.HasPrefix(entry.Name(), ".") || entry.Name() == "node_modules")
-			if hidden || f.skips(filepath.Clean(path), true) {
+			if (path != start && IsForTools(entry.Name())) || f.skips(filepath.Clean(path), true) {
 				return filepath.SkipDir
 			}
 		case isManifestName(entry.Name()) || isTemplateName(entry.Name()):
@@ -97,6 +97,15 @@ func (f *Finder) walk(root string) {
 	})
 }
 
+// deployFolders are the hidden folders in which people keep what they deploy.
+var deployFolders = regexp.MustCompile(
+	`^\.(helm|charts?|k8s|kubernetes|kustomize|manifests|deploy(ments?)?|argo(cd)?|flux|gitops|openshift)$`)
+
+// IsForTools reports whether a folder of that name holds the files of other tools.
+func IsForTools(name string) bool {
+	return name == "node_modules" || (strings.HasPrefix(name, ".") && !deployFolders.MatchString(name))
+}
+
 func isManifestName(name string) bool {
 	switch strings.ToLower(filepath.Ext(name)) {
 	case ".yaml", ".yml", ".kyaml", ".json":
@@ -106,11 +115,11 @@ func isManifestName(name string) bool {
 	return false
 }
 
-// isTemplateName matches files such as app.yaml.j2. They are read so that they
-// give an error: skipping them would look as if their probes had been checked.
+// isTemplateName matches files such as app.yaml.j2. They are read because skipping
+// a workload would look as if its probes had been checked.
 func isTemplateName(name string) bool {
 	switch ext := filepath.Ext(name); ext {
-	case ".j2", ".jinja", ".jinja2":
+	case ".j2", ".jinja", ".jinja2", ".gotmpl", ".tmpl", ".tpl", ".tftpl", ".template", ".erb", ".envsubst":
 		return isManifestName(strings.TrimSuffix(name, ext))
 	}
 	return false
@@ -149,6 +158,12 @@ func RealPath(path string) string {
 		return resolved
 	}
 	return filepath.Clean(path)
+}
+
+// Within reports whether path is dir or lies below it. It follows no link.
+func Within(dir, path string) bool {
+	rel, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(rel)
 }
 
 // Read yields each file with its Data or its Err. If the files are too large
@@ -224,4 +239,20 @@ func Unreadable(err error) *yamldoc.Error {
 		return &yamldoc.Error{Message: path.Err.Error(), Hint: "name a file or a folder that you can read, or - for standard input"}
 	}
 	return &yamldoc.Error{Message: err.Error()}
+}
+
+// RepositoryRoot returns the path of the nearest folder at or above dir that has
+// a .git, and dir itself if there is none.
+func RepositoryRoot(dir string) string {
+	var below fs.FileInfo
+	for at := dir; ; at = filepath.Join(at, "..") {
+		info, err := os.Stat(at)
+		if err != nil || os.SameFile(info, below) {
+			return dir
+		}
+		if _, err := os.Stat(filepath.Join(at, ".git")); err == nil {
+			return at
+		}
+		below = info
+	}
 }
