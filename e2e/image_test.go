@@ -245,14 +245,15 @@ stringData: {token: "sesame\n"}`)
     command: [sh, -ec]
     args:
     - |
+      exec 2>&1
       cat /bin/app.conf /all/deep/down /all/labels; echo
-      echo $(ls /etc/app) / $(ls /all/deep) / $(ls /optional) / $(cat /etc/app/keys/token) $(stat -c '%a %g' /etc/app/keys/token)
+      echo $(ls /etc/app) / $(ls /all/deep) / $(ls /optional) / $(tr s z </etc/app/keys/token) $(stat -c '%a %g' /etc/app/keys/token)
       touch /etc/app/new || touch /part/new
       find /scratch -type f
       echo changed >>/data/seed
       echo $(cat /data/seed /one)`,
 		[]string{objects, "--volume", "data=" + filepath.Dir(local), "--volume", "one=" + local},
-		"from the map", "binary", `tier="front"`, "app.conf blob keys unused / down / / sesame 440 2000",
+		"from the map", "binary", `tier="front"`, "app.conf blob keys unused / down / / zezame 440 2000",
 		"touch: /etc/app/new: Read-only file system", "/scratch/of/mine/new", "from this machine changed from this machine")
 	if content, _ := os.ReadFile(local); string(content) != "from this machine\n" {
 		t.Errorf("the user's file now holds %q", content)
