@@ -235,15 +235,16 @@ func TestWhyFindsCausesAboveThePod(t *testing.T) {
 ---
 {apiVersion: v1, kind: Service, metadata: {name: lost}, spec: {selector: {app: hookd}, ports: [{port: 8080}]}}
 ---
-{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: tight}, spec: {maxUnavailable: 0, selector: {matchLabels: {app: hooked}}}}
+{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: tight},
+ spec: {maxUnavailable: 0, selector: {matchLabels: {app: hooked}}}}
 ---
-{apiVersion: v1, kind: ConfigMap, metadata: {name: cart}, data: {check: "nc -z -w5 $DB_SERVICE_HOST 8080"}}
-` + puppetDeployment("db", server) + puppetDeployment("hooked", server+`, lifecycle: {preStop: {exec: {command: [missing]}}}`) +
-		puppetDeployment("cart",
-			`envFrom: [{configMapRef: {name: cart}}], readinessProbe: {exec: {command: [sh, -c, 'eval $check']}, periodSeconds: 2, timeoutSeconds: 20}`) +
-		strings.NewReplacer("  replicas: 2", "  progressDeadlineSeconds: 1", "      containers:",
-			"      schedulingGates: [{name: example.com/wait}]\n      containers:").
-			Replace(puppetDeployment("gated", server)))
+{apiVersion: v1, kind: ConfigMap, metadata: {name: cart}, data: {check: "wget -qO- http://$DB_SERVICE_HOST:8080/"}}`)
+	gate := strings.NewReplacer("  replicas: 2", "  progressDeadlineSeconds: 1",
+		"      containers:", "      schedulingGates: [{name: example.com/wait}]\n      containers:")
+	n.apply(puppetDeployment("db", server) + gate.Replace(puppetDeployment("gated", server)) +
+		puppetDeployment("hooked", server+`, lifecycle: {preStop: {exec: {command: [missing]}}}`) +
+		puppetDeployment("cart", `envFrom: [{configMapRef: {name: cart}}],
+        readinessProbe: {exec: {command: [sh, -c, 'eval $check']}, periodSeconds: 2, timeoutSeconds: 5}`))
 	documented := n.kubeconfigWith("documented", documentedRules(t))
 	n.awaitRollout("deployment/cart")
 	n.awaitRollout("deployment/hooked")

@@ -32,6 +32,10 @@ func (c *container) ended(cutoff time.Time) *trouble {
 		return t
 	}
 	end := c.lastEnd()
+	if waiting := c.status.State.Waiting; end == nil && waiting != nil && waiting.Reason == "CrashLoopBackOff" {
+		return newTrouble(c.pod, Unknown, "it keeps restarting, and its status does not say how it ended",
+			"run this again after its next restart")
+	}
 	if end == nil || c.endedNormally(end) || c.restartedOnPurpose(end) {
 		return nil
 	}

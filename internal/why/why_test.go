@@ -71,6 +71,7 @@ func TestRestarts(t *testing.T) {
 			says("!by itself")},
 		{"and with all events", in(testPod{container: liveness, state: backOff(3000, 0)},
 			event("Scheduled", "", 1, 3010, 3010)), Crash, says("by itself")},
+		{"a back-off with no last state", in(testPod{state: "state: {waiting: {reason: CrashLoopBackOff}}"}), Unknown, nil},
 		{"a resize", in(testPod{state: ready(30) + ", " + restarted(900, 31, 0), readySince: 30},
 			event("Killing", "Container app resize requires restart", 1, 32, 32)), "", nil},
 		{"and its event has expired",
