@@ -18,20 +18,33 @@ import (
 // what it could not read, and can do without.
 func (c *Client) Read(ctx context.Context, scope Scope) (s *Snapshot, warnings []error, err error) {
 	s = newSnapshot(scope)
-	if s.Time, err = list(ctx, c, request{resource: pods, namespace: scope.Namespace}, s.addPod); err != nil {
+	// The two fill different parts of the snapshot.
+	group, listing := errgroup.WithContext(ctx)
+	group.Go(func() (err error) {
+		if s.Time, err = list(listing, c, request{resource: pods, namespace: scope.Namespace}, s.addPod); err == nil {
+			// Events come second, so that each kill that a pod's status shows is among them.
+			s.EventsErr = c.listEvents(listing, s, scope.Namespace)
+		}
+		return err
+	})
+	group.Go(func() error {
+		s.ListErrs = c.listAbovePods(listing, s, scope.Namespace)
+		return nil
+	})
+	if err := group.Wait(); err != nil {
 		return nil, nil, err
 	}
-	// Events come second, so that each kill that a pod's status shows is among them.
-	s.EventsErr = c.listEvents(ctx, s, scope.Namespace)
-	_, servicesErr := list(ctx, c, request{resource: services, namespace: scope.Namespace}, s.addService)
-	s.withServices[scope.Namespace] = servicesErr == nil
-	_, budgetsErr := list(ctx, c, request{resource: budgets, namespace: scope.Namespace}, s.addBudget)
-	s.ListErrs = append(c.listWorkloads(ctx, s, scope.Namespace), servicesErr, budgetsErr)
-	s.ListErrs = slices.DeleteFunc(s.ListErrs, func(err error) bool { return err == nil })
-
 	warnings = slices.Concat(s.ListErrs, c.readControllers(ctx, s, s.FailedToCreate()),
 		c.ReadOwners(ctx, s, s.candidates()))
 	return s, warnings, s.checkScope()
+}
+
+func (c *Client) listAbovePods(ctx context.Context, s *Snapshot, namespace string) []error {
+	_, servicesErr := list(ctx, c, request{resource: services, namespace: namespace}, s.addService)
+	s.withServices[namespace] = servicesErr == nil
+	_, budgetsErr := list(ctx, c, request{resource: budgets, namespace: namespace}, s.addBudget)
+	errs := append(c.listWorkloads(ctx, s, namespace), servicesErr, budgetsErr)
+	return slices.DeleteFunc(errs, func(err error) bool { return err == nil })
 }
 
 // listEvents leaves out most Normal events, since healthy pods have many. Scheduled
