@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,7 +11,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/sonde/sonde/internal/kube/kubetest"
@@ -39,7 +39,8 @@ func (l *lab) whyAtScale() error {
 		row(fmt.Sprint(pods, " pods"), "%.1f s, %.1f s of CPU, %.0f MiB, %d pages and %d other requests", run.wall.Seconds(), run.cpu.Seconds(), run.peakMiB, run.pages, run.others)
 		runs = append(runs, run)
 	}
-	l.target(runs[1].wall <= 5*time.Second && runs[1].peakMiB <= 250, "10,000 pods in at most 5 s and 250 MiB")
+	l.target(runs[1].wall <= 5*time.Second && runs[1].peakMiB > 0 && runs[1].peakMiB <= 250,
+		"10,000 pods in at most 5 s and 250 MiB")
 	l.target(runs[1].others == runs[0].others, "healthy pods cost no request but the pages of their list")
 	return nil
 }
@@ -64,20 +65,22 @@ func (l *lab) runWhy(pods int) (run whyRun, err error) {
 	if err := errors.Join(err, os.WriteFile(l.path("kubeconfig"), kubetest.Kubeconfig(server.URL), 0o600)); err != nil {
 		return run, err
 	}
-	// The shell forks, so the peak is Sonde's own, and does not start at this process's size.
-	cmd := exec.CommandContext(l.ctx, "sh", "-c", `"$@"; exit $?`, "sh", l.path("sonde"), "why", "-A", "-o", "json", "--kubeconfig", l.path("kubeconfig"))
+	cmd := exec.CommandContext(l.ctx, l.path("sonde"), "why", "-A", "-o", "json", "--kubeconfig", l.path("kubeconfig"))
+	var out bytes.Buffer
+	cmd.Stdout = &out
 	began := time.Now()
-	out, err := cmd.Output()
+	if err := cmd.Start(); err != nil {
+		return run, err
+	}
+	run.peakMiB = peakUntilExit(cmd.Process.Pid)
+	err = cmd.Wait()
 	run.wall = time.Since(began)
 	var report struct{ Findings []struct{ Cause string } }
-	if json.Unmarshal(out, &report) != nil || len(report.Findings) != failingWorkloads ||
+	if json.Unmarshal(out.Bytes(), &report) != nil || len(report.Findings) != failingWorkloads ||
 		slices.ContainsFunc(report.Findings, func(f struct{ Cause string }) bool { return f.Cause != "slow-start" }) {
-		return run, fmt.Errorf("sonde why ended with %w, and did not find the slow starts: %.500s", err, out)
+		return run, fmt.Errorf("sonde why ended with %w, and did not find the slow starts: %.500s", err, &out)
 	}
 	run.cpu = cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
-	if usage, ok := cmd.ProcessState.SysUsage().(*syscall.Rusage); ok {
-		run.peakMiB = float64(usage.Maxrss) / 1024
-	}
 	for _, request := range server.Requests() {
 		if strings.Contains(request, "limit=") {
 			run.pages++
@@ -86,6 +89,18 @@ func (l *lab) runWhy(pods int) (run whyRun, err error) {
 		}
 	}
 	return run, nil
+}
+
+// peakUntilExit follows a child's peak memory in MiB. The figure that wait4 gives would
+// start at the size of this process, which holds the whole mock cluster.
+func peakUntilExit(pid int) float64 {
+	for kiB := 0; ; time.Sleep(5 * time.Millisecond) {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // an error ends the loop too
+		_, rest, _ := strings.Cut(string(status), "VmHWM:")
+		if _, err := fmt.Sscan(rest, &kiB); err != nil {
+			return float64(kiB) / 1024
+		}
+	}
 }
 
 func ago(seconds int) string {

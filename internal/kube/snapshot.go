@@ -99,7 +99,9 @@ func newSnapshot(scope Scope) *Snapshot {
 // trim drops what can make up most of an object's size, and is never used.
 func trim(meta *metav1.ObjectMeta) {
 	meta.ManagedFields = nil
-	delete(meta.Annotations, corev1.LastAppliedConfigAnnotation)
+	if delete(meta.Annotations, corev1.LastAppliedConfigAnnotation); len(meta.Annotations) == 0 {
+		meta.Annotations = nil
+	}
 }
 
 // addPod keeps only the volumes that can name a dependency, and drops other large parts that are never used.
