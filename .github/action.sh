@@ -46,10 +46,17 @@ if [[ $TEST == true ]]; then
   # The report quotes the app, and the runner must not take that text for its own commands.
   token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
   echo "::stop-commands::$token"
-  sonde test ${arguments[@]+"${arguments[@]}"} 2>&1 | tee "$report"
+  table=$(mktemp)
+  GITHUB_STEP_SUMMARY=$table sonde test -o github ${arguments[@]+"${arguments[@]}"} 2>&1 >"$report" | tee "$table.log"
   code=${PIPESTATUS[0]}
+  grep -v '^::error ' "$report"
   echo "::$token::"
+  grep '^::error ' "$report"
+  # Without a table, Sonde stopped before any drill, and its error is all that there is to show.
+  if [[ -s $table ]]; then : >"$report"; else tail -n 30 "$table.log" >"$report"; fi
   summarize "sonde test" "$code"
+  cat "$table" >>"${GITHUB_STEP_SUMMARY:-/dev/null}"
+  rm -f "$table" "$table.log"
   ((code == 0)) || status=$code
 fi
 exit "$status"

@@ -50,6 +50,15 @@ func (r reader) keep(o object) {
 		c := &corev1.PersistentVolumeClaim{ObjectMeta: meta}
 		decodeInto(&d, spec, &c.Spec)
 		r.set.Claims = append(r.set.Claims, c)
+	case "networking.k8s.io/Ingress":
+		r.set.Routes = append(r.set.Routes, ingressRoutes(o.namespace, spec)...)
+	case "gateway.networking.k8s.io/HTTPRoute", "gateway.networking.k8s.io/GRPCRoute":
+		r.set.Routes = append(r.set.Routes, gatewayRoutes(o.namespace, spec)...)
+	case "route.openshift.io/Route":
+		r.set.Routes = append(r.set.Routes, Route{
+			Host: yamldoc.Text(spec, "host"), Path: yamldoc.Text(spec, "path"), Namespace: o.namespace,
+			Service: yamldoc.Text(spec, "to", "name"), Port: yamldoc.Text(spec, "port", "targetPort"),
+		})
 	case "policy/PodDisruptionBudget":
 		b := &policyv1.PodDisruptionBudget{ObjectMeta: meta}
 		decodeInto(&d, spec, &b.Spec)

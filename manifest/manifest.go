@@ -35,6 +35,8 @@ type Set struct {
 	// Autoscalers also have the one that KEDA makes for each ScaledObject. They keep
 	// their UID, which only an object in a cluster has.
 	Autoscalers []*autoscalingv2.HorizontalPodAutoscaler
+	// Routes are the rules of the Ingresses and the like.
+	Routes []Route
 
 	sources map[string]*source
 }

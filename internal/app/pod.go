@@ -178,6 +178,24 @@ func (p *Pod) SetFault(ctx context.Context, dependencyName string, fault node.Fa
 	return nil
 }
 
+// Uses returns what this pod has done with each of [App.Dependencies].
+func (p *Pod) Uses(ctx context.Context) (map[string]node.Use, error) {
+	uses := map[string]node.Use{}
+	for _, d := range p.dependencies {
+		for _, r := range d.Routes {
+			if !slices.Contains(p.routes, r) {
+				continue
+			}
+			use, err := p.services.Use(ctx, r.ID())
+			if err != nil {
+				return nil, err
+			}
+			uses[d.Name] = uses[d.Name].Add(use)
+		}
+	}
+	return uses, nil
+}
+
 // Observe takes each event of a pod that runs together with others. Its Services
 // lead to it only while it is Ready.
 func (p *Pod) Observe(e pod.Event) {

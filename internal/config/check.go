@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
 	"github.com/sonde/sonde/manifest"
@@ -49,6 +51,10 @@ func (c *checker) value(n *yaml.Node, key *Key, name string) {
 		}
 	case typeList, typePairs:
 		c.list(n, key, name)
+	case typeRequests:
+		for _, item := range itemsOf(n) {
+			c.request(item, key)
+		}
 	default:
 		c.scalar(n, key, name)
 	}
@@ -92,6 +98,28 @@ func (c *checker) list(n *yaml.Node, key *Key, name string) {
 			c.fail(item, "add the value, or give --"+name+" on the command line", "an item of %s must be NAME=VALUE", name)
 		}
 	}
+}
+
+func (c *checker) request(n *yaml.Node, key *Key) {
+	if !yamldoc.IsMapping(n) && (!c.scalar(n, key, "an item of request") || yamldoc.Text(n) == "none") {
+		return
+	}
+	if _, err := traffic.ParseRequest(requestText(n)); err != nil {
+		c.fail(n, "write GET /orders, or {method: POST, path: /orders, body: '{}'}", "this request cannot be sent: %v", err)
+	}
+}
+
+// requestText gives an item of request as the flag takes it, which for a mapping is JSON.
+func requestText(n *yaml.Node) string {
+	if !yamldoc.IsMapping(n) {
+		return yamldoc.Text(n)
+	}
+	var fields map[string]any
+	if err := n.Decode(&fields); err != nil {
+		return "{" // which does not parse
+	}
+	encoded, _ := json.Marshal(fields) // a key that is not text leaves nothing, which does not parse either
+	return string(encoded)
 }
 
 func isList(n *yaml.Node) bool { return n != nil && yamldoc.Resolve(n).Kind == yaml.SequenceNode }

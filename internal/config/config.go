@@ -180,7 +180,7 @@ func (f *File) settings(n *yaml.Node, section *Key) (s Settings) {
 
 // values keeps text as it was written, so that the tag 1.10 does not become 1.1.
 func (f *File) values(n *yaml.Node, key *Key) (values []Value) {
-	if yamldoc.IsMapping(n) {
+	if yamldoc.IsMapping(n) && key.typ != typeRequests {
 		for _, pair := range yamldoc.Pairs(n) {
 			values = append(values, Value{position(f.Path, pair.Key), pair.Name() + "=" + yamldoc.Text(pair.Value)})
 		}
@@ -190,6 +190,8 @@ func (f *File) values(n *yaml.Node, key *Key) (values []Value) {
 		value := Value{position(f.Path, item), yamldoc.Text(item)}
 		if key.typ == typeBool {
 			_, value.Text = yamldoc.Value(item)
+		} else if key.typ == typeRequests {
+			value.Text = requestText(item)
 		}
 		values = append(values, value)
 	}

@@ -18,6 +18,7 @@ const (
 	typeDuration           // such as 30s
 	typeList               // a list of text, or one item alone
 	typePairs              // a typeList of NAME=VALUE, or a mapping
+	typeRequests           // a typeList whose items may also be mappings
 	typeWords              // a list of text, and never one item alone
 	typeSection            // a mapping with fixed keys
 	typeNamed              // a mapping with keys that the user chooses
@@ -109,9 +110,10 @@ var (
 	testKeys = []*Key{
 		{Name: "drills", typ: typeList, doc: "Run only these drills."},
 		{Name: "starts", typ: typeCount, doc: "The number of cold starts."},
-		{Name: "request", typ: typeList, doc: "What clients send, as METHOD PATH, or none."},
+		{Name: "request", typ: typeRequests, doc: "What clients send, as METHOD PATH or a mapping, or none."},
+		{Name: "header", typ: typeList, Adds: true, doc: "A header for every request, as NAME: VALUE."},
 		{Name: "clients", typ: typeCount, doc: "The number of clients on each port."},
-		{Name: "keep-alive", typ: typeBool, doc: "Let clients reuse their connections."},
+		{Name: "keep-alive", typ: typeBool, doc: "Whether all clients reuse their connections, or none. By default half do."},
 		{Name: "fault", typ: typePairs, doc: "The outages to try, as NAME=down, NAME=hang or NAME=slow:2s."},
 		{Name: "build", typ: typeText, path: shellInDir, doc: "A shell command to run first."},
 		{Name: "load", typ: typeText, path: shellInDir, doc: "A shell command that puts load on the pod."},

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"flag"
+	"maps"
 	"os"
 	"strings"
 	"testing"
@@ -62,6 +63,16 @@ func schemaOf(key *Key) (s object) {
 		s = object{"type": []string{"array", "null"}, "minItems": 1, "items": scalar}
 	case typeList:
 		s = object{"type": []string{"array", "string", "number", "null"}, "items": scalar}
+	case typeRequests:
+		text := object{"type": "string"}
+		mapping := object{"additionalProperties": false, "properties": object{
+			"method": text, "path": text, "grpc": text, "body": object{}, "stream": object{"type": "boolean"},
+			"headers": object{"type": "object", "additionalProperties": scalar}, "expect": object{"type": "integer"},
+			"port": object{"type": []string{"integer", "string"}}, "exec": object{"type": "array", "items": scalar},
+		}}
+		s = maps.Clone(mapping)
+		mapping["type"] = []string{"string", "object"}
+		s["type"], s["items"] = []string{"array", "string", "object", "null"}, mapping
 	case typePairs:
 		s = object{"type": []string{"array", "object", "string", "null"}, "items": scalar, "additionalProperties": scalar}
 		if key.Secret {

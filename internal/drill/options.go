@@ -129,8 +129,8 @@ type Progress struct {
 	Step string
 	// News is the latest from the current step.
 	News string
-	// Cause says why a probe will never pass, as soon as that is known.
-	Cause string
+	// Note is worth keeping on the screen: the requests that were found, or why a probe will never pass.
+	Note string
 	// Done is true when the drill has ended.
 	Done bool
 }

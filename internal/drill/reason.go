@@ -6,12 +6,13 @@ type Reason string
 
 // The reasons that usually go with the outcome "pass".
 const (
-	StaysReady    Reason = "StaysReady"
-	AnswersInTime Reason = "AnswersInTime"
-	HangNoticed   Reason = "HangNoticed"
-	Recovers      Reason = "Recovers"
-	ExitsInTime   Reason = "ExitsInTime"
-	NoLoss        Reason = "NoLoss"
+	StaysReady        Reason = "StaysReady"
+	AnswersInTime     Reason = "AnswersInTime"
+	HangNoticed       Reason = "HangNoticed"
+	Recovers          Reason = "Recovers"
+	ExitsInTime       Reason = "ExitsInTime"
+	ConnectionsServed Reason = "ConnectionsServed"
+	NoLoss            Reason = "NoLoss"
 )
 
 // The reasons that usually go with the outcome "fail".
@@ -39,6 +40,7 @@ const (
 	NoRecovery               Reason = "NoRecovery"
 	NeedsSIGKILL             Reason = "NeedsSIGKILL"
 	ServerAbandoned          Reason = "ServerAbandoned"
+	WorkLost                 Reason = "WorkLost"
 	RequestsLost             Reason = "RequestsLost"
 	NoPodReady               Reason = "NoPodReady"
 	UnreadyEndpoints         Reason = "UnreadyEndpoints"
@@ -52,6 +54,7 @@ const (
 	FailsUndisturbed   Reason = "FailsUndisturbed"
 	LimitReached       Reason = "LimitReached"
 	NoWorkingRequest   Reason = "NoWorkingRequest"
+	DependencyUnused   Reason = "DependencyUnused"
 	NeedsImage         Reason = "NeedsImage"
 	NeedsAPI           Reason = "NeedsAPI"
 	DependencyMissing  Reason = "DependencyMissing"
@@ -66,11 +69,12 @@ const (
 
 // The reasons that usually go with the outcome "skipped".
 const (
-	NoProbe         Reason = "NoProbe"
-	NoDependency    Reason = "NoDependency"
-	NoTraffic       Reason = "NoTraffic"
-	NotRolledOut    Reason = "NotRolledOut"
-	PlannedDowntime Reason = "PlannedDowntime"
-	Completed       Reason = "Completed"
-	Unsupported     Reason = "Unsupported"
+	NoProbe             Reason = "NoProbe"
+	NoDependency        Reason = "NoDependency"
+	NoTraffic           Reason = "NoTraffic"
+	OnlyInternalTraffic Reason = "OnlyInternalTraffic"
+	NotRolledOut        Reason = "NotRolledOut"
+	PlannedDowntime     Reason = "PlannedDowntime"
+	Completed           Reason = "Completed"
+	Unsupported         Reason = "Unsupported"
 )

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/probe"
 )
@@ -32,7 +33,11 @@ type Result struct {
 	Message string
 	// Measured is what was seen, and Computed is what the kubelet would make of it.
 	Measured, Computed string
-	Hints              []string
+	// Answers counts how the requests ended, if there was traffic.
+	Answers traffic.Tally
+	Hints   []string
+	// Settings are the lines of sonde.yaml, below the workload's name, that would get a verdict.
+	Settings []string
 	// Output holds lines of the app or the command that went wrong.
 	Output []string
 	// Measurements has counts, and times under keys that end in "Seconds".

@@ -78,7 +78,7 @@ func NewSubject(spec *podspec.Spec, options Options, env Environment) *Subject {
 	pod := &spec.Pod.Spec
 	s := &Subject{Spec: spec, Options: options.withDefaults(), Env: env, Grace: manifest.Grace(pod, nil)}
 	s.Traffic = traffic.NewPlan(spec, options.Traffic)
-	if !env.SideBySide {
+	if !env.SideBySide || s.Traffic.HasJobs() { // another pod would take the jobs from the queue
 		s.Options.Jobs = 1
 	}
 	for i, spec := range podspec.Containers(pod) {
@@ -127,7 +127,7 @@ func (s *Subject) Probed() []*Container {
 
 // Server returns the container that gets the traffic, as far as the manifest shows.
 func (s *Subject) Server() *Container {
-	if s.Traffic.Active() {
+	if len(s.Traffic.Ports) > 0 {
 		return s.OwnerOf(s.Traffic.Ports[0].Number)
 	}
 	return s.WithRole(Regular)[0]

@@ -15,6 +15,9 @@ type Fault = proxy.Fault
 // A FaultKind is a way in which a Service fails.
 type FaultKind = proxy.Kind
 
+// Use counts what a pod has done with a Service.
+type Use = proxy.Use
+
 // The kinds of fault. Package proxy describes them.
 const (
 	FaultNone = proxy.None
@@ -65,6 +68,8 @@ type Services interface {
 	SetBackend(ctx context.Context, service string, port int, backend Backend) error
 	// SetFault applies to all ports of the Service.
 	SetFault(ctx context.Context, service string, fault Fault) error
+	// Use counts over all ports of the Service.
+	Use(ctx context.Context, service string) (Use, error)
 	// NewSandbox is [Node.NewSandbox] for the pod that uses these Services. The
 	// error wraps errors.ErrUnsupported if this pod cannot reach Services here.
 	NewSandbox(ctx context.Context, spec *podspec.Spec) (Sandbox, error)

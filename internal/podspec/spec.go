@@ -5,6 +5,7 @@ package podspec
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -88,6 +89,19 @@ func (s *Spec) Invocation(c *corev1.Container, ip string) (Invocation, []*manife
 	}
 	inv.Command, inv.Args = expand(c.Command), expand(c.Args)
 	return inv, errs
+}
+
+// Variable returns a variable of the first container that has it.
+func (s *Spec) Variable(name string) (value string, ok bool) {
+	for _, c := range slices.Concat(s.Pod.Spec.Containers, s.Pod.Spec.InitContainers) {
+		inv, _ := s.Invocation(&c, "") // the plan has reported the references that do not resolve
+		for _, variable := range slices.Backward(inv.Env) {
+			if value, ok := strings.CutPrefix(variable, name+"="); ok {
+				return value, true
+			}
+		}
+	}
+	return "", false
 }
 
 // withServiceVariables resolves the environment again, with the Service variables

@@ -127,6 +127,7 @@ func appendShared(to, from *manifest.Set) {
 	to.Secrets = append(to.Secrets, from.Secrets...)
 	to.Services = append(to.Services, from.Services...)
 	to.Namespaces = append(to.Namespaces, from.Namespaces...)
+	to.Routes = append(to.Routes, from.Routes...)
 }
 
 func appendAll(to, from *manifest.Set) {

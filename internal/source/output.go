@@ -147,6 +147,9 @@ func (o *output) moveTo(namespace string) {
 		move(&w.Namespace)
 		move(&w.Pod.Namespace)
 	}
+	for i := range o.Routes {
+		move(&o.Routes[i].Namespace)
+	}
 	for i := range o.Skipped {
 		move(&o.Skipped[i].Namespace)
 	}

@@ -75,7 +75,8 @@ func apps(t *testing.T) (all []app) {
 func (a app) options(t *testing.T) (o drill.Options) {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	drills, request := flags.StringSlice("drills", nil, ""), flags.String("request", "", "")
-	flags.BoolVar(&o.Traffic.KeepAlive, "keep-alive", false, "")
+	// On the cluster, each request had a connection of its own unless the flag is there.
+	o.Traffic.KeepAlive = flags.Bool("keep-alive", false, "")
 	if err := flags.Parse(a.Args); err != nil {
 		t.Fatal(err)
 	}

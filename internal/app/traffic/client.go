@@ -1,215 +1,236 @@
 package traffic
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"io"
 	"net/http"
-	"strconv"
+	"sync"
 	"time"
 
 	"github.com/sonde/sonde/internal/wait"
 )
 
 const (
-	// maxBody is how much of an answer is read.
-	maxBody = 8 << 20
-	// closeRace is how soon after a request a reused connection may end without
-	// loss. A server may close an idle connection at any time, and HTTP clients
-	// then send the request again, if its method is idempotent.
-	closeRace = 50 * time.Millisecond
-
-	grpcHealthCheck = "/grpc.health.v1.Health/Check"
-	grpcUnavailable = "14"
+	// requestsPerSecond is the most that one client sends. A client waits for each
+	// answer, so a slow app gets fewer.
+	requestsPerSecond = 5
+	period            = time.Second / requestsPerSecond
+	// reconnectPause is the time between one client's bare connections, streams or failed jobs.
+	reconnectPause = time.Second
+	// limitedPause is the time between one client's requests once the app's rate
+	// limit is near. In a cluster the kubelet and the clients have different
+	// addresses; here they share one, and the clients must leave room for probes.
+	limitedPause = 20 * time.Second
+	// veryQuick is an answer that takes about as long as its way to the pod.
+	veryQuick = 10 * time.Millisecond
 )
 
 // A client sends one request at a time to one port.
 type client struct {
-	*Clients
-	port      *portState
-	keepAlive bool
-	// sent counts requests. It begins at the client's number, so that clients
-	// begin with different requests.
-	sent int
-	conn *http.ClientConn
+	all    *Clients
+	group  *group
+	number int
+	// reuse is true if the client keeps its connection. once is true if it ends after one request.
+	reuse, once bool
+	conn        *http.ClientConn
 	// multiplexed is true if conn is HTTP/2.
 	multiplexed bool
 }
 
+// A reply is what came of a request.
 type reply struct {
+	request Summary
 	outcome Outcome
-	status  int
+	status  Status
+	reused  bool
+	output  string
 	err     error
 	// limited is true if the app's rate limit is reached, or near.
 	limited bool
 }
 
-func (c *Clients) newClient(port *portState, number int) *client {
-	return &client{Clients: c, port: port, keepAlive: c.plan.KeepAlive, sent: number}
+func (c *Clients) newClient(g *group, number int) *client {
+	reuse := number%2 == 0
+	if choice := c.plan.Options.KeepAlive; choice != nil {
+		reuse = *choice
+	}
+	return &client{all: c, group: g, number: number, reuse: reuse}
 }
 
 func (c *client) loop() {
 	defer c.disconnect()
-	const period = time.Second / requestsPerSecond
-	// Clients take turns, and do not all send at the same moment.
-	offset := period * time.Duration(c.sent) / time.Duration(c.plan.Clients)
-	for c.ctx.Err() == nil {
+	ctx := c.all.ctx
+	// Clients begin with different requests, and do not all send at the same moment.
+	offset := period * time.Duration(c.number) / time.Duration(c.group.clients)
+	for sent := c.number/2 + c.number%2; ctx.Err() == nil; {
 		if c.conn != nil && (c.conn.Err() != nil || (c.multiplexed && c.conn.Available() == 0)) {
 			c.disconnect()
 		}
-		if is, becomes := c.endpointNow(); c.conn == nil && !is {
+		if is, becomes := c.all.endpointNow(); c.conn == nil && !is {
 			select {
 			case <-becomes:
-				wait.For(c.ctx, offset)
-			case <-c.ctx.Done():
+				wait.For(ctx, offset)
+			case <-ctx.Done():
 			}
 			continue
 		}
-		began := time.Now()
-		pause := c.send(c.begin(c.port))
-		wait.For(c.ctx, max(pause, period)-time.Since(began))
+		request, began := c.next(&sent), time.Now()
+		got := c.send(c.all.begin(c.group.port, request), request)
+		wait.For(ctx, c.pause(got, time.Since(began)))
 	}
 }
 
-// send makes one request, and returns the least time from its start to the next.
-func (c *client) send(record int) (pause time.Duration) {
-	ctx, cancel := context.WithTimeout(c.ctx, AnswerLimit)
-	defer cancel()
-	var request Request
-	var got reply
-	switch spoken, err := c.protocol(ctx); {
-	case err != nil:
-		got = reply{outcome: outcomeOf(ctx, err), err: err}
-	case spoken == plainTCP:
-		got, pause = c.connect(ctx), connectionPause
-	case spoken == plainGRPC, spoken == grpcOverTLS:
-		got = c.exchange(ctx, spoken, Request{http.MethodPost, grpcHealthCheck})
-	default:
-		request = Request{http.MethodGet, "/"}
-		if n := len(c.plan.Requests); n > 0 {
-			request = c.plan.Requests[c.sent%n]
+// next passes over a request that keeps another client busy for good, if there is another request.
+func (c *client) next(sent *int) (r Request) {
+	for range c.group.requests {
+		r = c.group.requests[*sent%len(c.group.requests)]
+		*sent++
+		if _, endless := c.group.port.endless.Load(r.summary.Label); !endless {
+			break
 		}
-		got = c.exchange(ctx, spoken, request)
 	}
-	c.sent++
-	c.finish(record, request, got)
-	if got.limited && !c.IgnoreRateLimit {
-		return limitedPause
-	}
-	return pause
+	return r
 }
 
-func (c *client) protocol(ctx context.Context) (_ protocol, err error) {
-	select {
-	case c.port.detecting <- struct{}{}:
-	case <-ctx.Done():
-		return unknown, ctx.Err()
+// pause returns the time to the next request.
+func (c *client) pause(got reply, took time.Duration) time.Duration {
+	c.all.mu.Lock()
+	defer c.all.mu.Unlock()
+	switch kind := got.request.Kind; {
+	case got.limited && !c.all.IgnoreRateLimit.Load():
+		return limitedPause - took
+	case kind == Connection || kind == Stream || kind == WebSocket || kind == Job:
+		return reconnectPause - took
+	case c.conn == nil || got.outcome != Succeeded:
+	case c.all.hurried && took >= veryQuick:
+		return 0
+	case c.multiplexed && kind == Work && time.Now().Before(c.all.burstUntil):
+		return min(took, time.Millisecond/10) + time.Microsecond
 	}
-	defer func() { <-c.port.detecting }()
-	if c.port.protocol == unknown {
-		c.port.protocol, err = c.port.detect(ctx, c.address(c.port), c.dial)
-	}
-	return c.port.protocol, err
+	return period - took
 }
 
-func (c *client) connect(ctx context.Context) reply {
-	conn, err := c.dial(ctx, "tcp", c.address(c.port))
-	if err == nil {
-		_ = conn.Close()
-	}
-	return reply{outcome: outcomeOf(ctx, err), err: err}
-}
-
-// exchange uses a ClientConn and not a Transport's pool, which would hide a broken
-// connection by sending the request again.
-func (c *client) exchange(ctx context.Context, spoken protocol, request Request) reply {
-	scheme, reused, began := "http", c.conn != nil, time.Now()
-	if spoken == httpOverTLS || spoken == grpcOverTLS {
-		scheme = "https"
-	}
-	if !reused {
-		conn, err := c.transport(spoken).NewClientConn(ctx, scheme, c.address(c.port))
-		if err != nil {
-			return reply{outcome: outcomeOf(ctx, err), err: err}
-		}
-		c.conn = conn
-		c.countOpen(1)
-	}
-	got, reusable := c.roundTrip(ctx, scheme, request)
-	if !reusable || !c.keepAlive {
-		c.disconnect()
-	}
-	if reused && got.outcome == CutOff && got.status == 0 && time.Since(began) < closeRace && request.idempotent() {
-		if is, _ := c.endpointNow(); is {
-			return c.exchange(ctx, spoken, request)
-		}
-		return reply{outcome: Answered} // by another pod
-	}
+// send makes one request, and completes its record.
+func (c *client) send(record int, r Request) reply {
+	got := c.do(c.all.ctx, r, func(open reply) { c.all.update(record, open) })
+	c.all.update(record, got)
 	return got
 }
 
-func (c *client) transport(spoken protocol) *http.Transport {
-	var protocols http.Protocols
-	protocols.SetHTTP1(spoken == plainHTTP || spoken == httpOverTLS)
-	protocols.SetHTTP2(spoken == httpOverTLS || spoken == grpcOverTLS)
-	protocols.SetUnencryptedHTTP2(spoken == h2c || spoken == plainGRPC)
-	return &http.Transport{DialContext: c.dial, TLSClientConfig: unverifiedTLS(), Protocols: &protocols, DisableCompression: true}
+// do makes the request, or what stands for it on a port that does not speak HTTP. It calls
+// opened if the answer is a stream.
+func (c *client) do(ctx context.Context, r Request, opened func(reply)) reply {
+	if r.Exec != nil {
+		return c.runJob(ctx, r)
+	}
+	limited, cancel := context.WithTimeout(ctx, AnswerLimit)
+	defer cancel()
+	spoken, err := c.all.protocolOf(limited, c.group.port)
+	switch {
+	case err != nil:
+		return reply{request: r.summary, outcome: failure(limited, err), err: err}
+	case r.GRPC != "" && spoken.scheme() == "https":
+		spoken = grpcOverTLS
+	case r.GRPC != "":
+		spoken = plainGRPC
+	case spoken.isGRPC():
+		r = healthCall
+	case spoken == plainTCP:
+		conn, err := c.all.dial(limited, "tcp", c.all.address(c.group.port))
+		if err != nil {
+			return reply{request: connection.summary, outcome: failure(limited, err), err: err}
+		}
+		_ = conn.Close()
+		return reply{request: connection.summary, outcome: Succeeded}
+	case r.Stream:
+		return c.stream(ctx, spoken, r, opened)
+	}
+	return c.exchange(ctx, spoken, r, opened)
 }
 
-func (c *client) roundTrip(ctx context.Context, scheme string, request Request) (got reply, reusable bool) {
-	var body io.Reader
-	header := http.Header{"User-Agent": {userAgent}}
-	if request.Path == grpcHealthCheck {
-		body = bytes.NewReader(make([]byte, 5)) // an empty message, in gRPC's framing
-		header.Set("Content-Type", "application/grpc")
-		header.Set("Te", "trailers")
-	}
-	req, err := http.NewRequestWithContext(ctx, request.Method, scheme+"://"+c.address(c.port)+request.Path, body)
-	if err != nil {
-		return reply{outcome: CutOff, err: err}, false
-	}
-	req.Header, req.Close = header, !c.keepAlive
-	resp, err := c.conn.RoundTrip(req)
-	if err != nil {
-		return reply{outcome: outcomeOf(ctx, err), err: err}, false
-	}
-	defer resp.Body.Close()
-	c.multiplexed = resp.ProtoMajor == 2
-	n, err := io.Copy(io.Discard, io.LimitReader(resp.Body, maxBody))
-	got = reply{outcome: Answered, status: resp.StatusCode, limited: nearRateLimit(resp)}
+func (c *client) runJob(ctx context.Context, r Request) reply {
+	limited, cancel := context.WithTimeout(ctx, JobLimit)
+	defer cancel()
+	code, output, err := c.all.target.RunJob(limited, c.number, r.Exec)
 	switch {
-	case err != nil && ctx.Err() == nil: // an answer that streams past the limit is no loss
-		got.outcome = CutOff
-	case resp.StatusCode >= 500, cmp.Or(resp.Trailer.Get("Grpc-Status"), resp.Header.Get("Grpc-Status")) == grpcUnavailable:
-		got.outcome = ServerError
+	case limited.Err() != nil:
+		return reply{request: r.summary, outcome: BadAnswer, status: noResult, output: output}
+	case err != nil:
+		return reply{request: r.summary, outcome: Refused, err: ownError{err}}
+	case code != 0:
+		return reply{request: r.summary, outcome: BadAnswer, status: exitBase + Status(code), output: output}
 	}
-	return got, err == nil && n < maxBody && !resp.Close
+	return reply{request: r.summary, outcome: Succeeded, status: exitBase}
 }
 
 func (c *client) disconnect() {
 	if c.conn != nil {
 		_ = c.conn.Close()
 		c.conn = nil
-		c.countOpen(-1)
+		c.all.countOpen(-1)
 	}
 }
 
-// A RateLimit is what an answer's headers say about the app's rate limit.
-type RateLimit struct{ Limit, Remaining int }
-
-// RateLimitOf reads the usual headers, with or without their X- prefix.
-func RateLimitOf(header http.Header) (limit RateLimit, announced bool) {
-	number := func(name string) (int, error) {
-		return strconv.Atoi(cmp.Or(header.Get("X-Ratelimit-"+name), header.Get("Ratelimit-"+name)))
+// HoldIdle opens one more connection to each port for which wanted is true, and leaves
+// it unused until the app closes it, as a pool does. On an HTTP port it first carries one
+// request. HoldIdle returns when the connections are open, or have failed to open.
+func (c *Clients) HoldIdle(wanted func(Port) bool) {
+	const limit = 3 * time.Second
+	if reuse := c.plan.Options.KeepAlive; reuse != nil && !*reuse {
+		return
 	}
-	var limitErr, remainingErr error
-	limit.Limit, limitErr = number("Limit")
-	limit.Remaining, remainingErr = number("Remaining")
-	return limit, limitErr == nil && remainingErr == nil
+	ctx, cancel := context.WithTimeout(c.ctx, limit)
+	defer cancel()
+	var opening sync.WaitGroup
+	for i, port := range c.ports {
+		if wanted(c.plan.Ports[i]) {
+			opening.Go(func() {
+				if awaitClose := c.openIdle(ctx, port); awaitClose != nil {
+					c.recordIdle(port, awaitClose)
+				}
+			})
+		}
+	}
+	opening.Wait()
 }
 
-func nearRateLimit(resp *http.Response) bool {
-	limit, announced := RateLimitOf(resp.Header)
-	return resp.StatusCode == http.StatusTooManyRequests || (announced && limit.Remaining < limit.Limit*9/10)
+// openIdle returns nil if the port keeps no connection open.
+func (c *Clients) openIdle(ctx context.Context, port *portState) (awaitClose func()) {
+	if spoken, err := c.protocolOf(ctx, port); err == nil && spoken == plainTCP {
+		conn, err := c.dial(ctx, "tcp", c.address(port))
+		if err != nil {
+			return nil
+		}
+		return func() {
+			defer conn.Close()
+			defer context.AfterFunc(c.ctx, func() { _ = conn.Close() })()
+			_, _ = io.Copy(io.Discard, conn)
+		}
+	}
+	idle := &client{all: c, group: &group{port: port}, reuse: true}
+	if idle.do(ctx, getRoot, func(reply) {}); idle.conn == nil {
+		return nil
+	}
+	c.countOpen(-1) // nothing waits for an idle connection
+	return func() {
+		defer idle.conn.Close()
+		for idle.conn.Err() == nil && idle.conn.Available() > 0 && wait.For(c.ctx, period/2) {
+			continue
+		}
+	}
+}
+
+func (c *Clients) recordIdle(port *portState, awaitClose func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	index := len(c.idle)
+	c.idle = append(c.idle, Idle{Port: port.Number, From: time.Now()})
+	c.running.Go(func() {
+		awaitClose()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.ctx.Err() == nil {
+			c.idle[index].Closed = time.Now()
+		}
+	})
 }

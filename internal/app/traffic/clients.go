@@ -7,80 +7,124 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sonde/sonde/probe"
 )
 
 const (
-	// requestsPerSecond is the most that one client sends. A client waits for each
-	// answer, so a slow app gets fewer.
-	requestsPerSecond = 5
-	// AnswerLimit is how long a client waits for an answer.
+	// AnswerLimit is how long a client waits for an answer to begin, and JobLimit for a job's result.
 	AnswerLimit = 30 * time.Second
-	// connectionPause is the time between one client's bare connections.
-	connectionPause = time.Second
-	// limitedPause is the time between one client's requests once the app's rate
-	// limit is near. In a cluster the kubelet and the clients have different
-	// addresses; here they share one, and the clients must leave room for probes.
-	limitedPause = 20 * time.Second
+	JobLimit    = 90 * time.Second
+	// With two clients, one job waits while the other is in hand, so the worker is never idle.
+	jobClients = 2
 
 	userAgent = "sonde-traffic"
 )
 
-// Clients send the traffic of a Plan to one pod.
-type Clients struct {
-	plan Plan
-	ip   string
-	dial dialFunc
-	// IgnoreRateLimit keeps the rate up, for a pod whose probes are off. Set it
-	// before the first call of SetEndpoint.
-	IgnoreRateLimit bool
+// A Target is the pod, or the Service, that gets the traffic.
+type Target struct {
+	IP   string
+	Dial probe.DialFunc
+	// RunJob runs an exec request in a pod of that client's own. It returns the exit code
+	// and the last line of output. An error is Sonde's own.
+	RunJob func(ctx context.Context, client int, argv []string) (code int, output string, err error)
+}
 
+// Clients send the traffic of a Plan to one target.
+type Clients struct {
+	// IgnoreRateLimit keeps the rate up, for a pod whose probes are off.
+	IgnoreRateLimit atomic.Bool
+
+	plan    Plan
+	target  Target
 	ctx     context.Context
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 	ports   []*portState
+	groups  []*group
 
 	mu sync.Mutex // guards the rest
 	// endpoint is closed while the pod is an endpoint of its Services.
 	endpoint   chan struct{}
 	isEndpoint bool
 	records    Records
-	// open counts the connections that clients keep alive.
+	idle       []Idle
+	// open counts the connections that clients keep alive, and the requests of --load in flight.
 	open int
-	err  error
+	// hurried is set by Hurry, and burstUntil by Burst.
+	hurried    bool
+	burstUntil time.Time
+	err        error
 }
 
 // A portState is what the clients of one port share.
 type portState struct {
 	Port
-	// detecting is held by the client that finds out the protocol. It guards Port.protocol.
-	detecting chan struct{}
+	// learning is held by the client that finds out the protocol or a gRPC message. It guards both.
+	learning chan struct{}
+	messages map[string][]byte
+	// endless holds the labels of the plain requests whose answer turned out to be a stream that is now open.
+	endless sync.Map
+}
+
+// A group is the clients of one port that send the same requests in turn.
+type group struct {
+	port     *portState
+	requests []Request
+	clients  int
 }
 
 // Start creates the clients. They send nothing until SetEndpoint(true).
-func Start(plan Plan, ip string, dial probe.DialFunc) *Clients {
-	c := &Clients{plan: plan, ip: ip, endpoint: make(chan struct{})}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
-	c.dial = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := dial.DialContext(ctx, network, address)
-		if err != nil {
-			return nil, dialError{err}
+func Start(plan Plan, target Target) *Clients {
+	c := newClients(context.Background(), plan, target)
+	for _, port := range c.ports {
+		requests := slices.Concat(port.requests, port.found)
+		plain := slices.DeleteFunc(slices.Clone(requests), func(r Request) bool { return r.Stream || r.GRPC != "" })
+		calls := slices.DeleteFunc(slices.Clone(requests), func(r Request) bool { return r.Stream || r.GRPC == "" })
+		if len(plain)+len(calls) == 0 {
+			plain = []Request{getRoot}
 		}
-		return conn, nil
+		c.groups = append(c.groups, &group{port, plain, plan.Options.Clients}, &group{port, calls, plan.Options.Clients})
+		for _, r := range requests {
+			if r.Stream {
+				c.groups = append(c.groups, &group{port, []Request{r}, 1})
+			}
+		}
 	}
-	for _, port := range plan.Ports {
-		state := &portState{Port: port, detecting: make(chan struct{}, 1)}
-		c.ports = append(c.ports, state)
-		for i := range plan.Clients {
-			c.running.Go(func() { c.newClient(state, i).loop() })
+	c.groups = append(c.groups, &group{&portState{}, plan.jobs, jobClients})
+	c.groups = slices.DeleteFunc(c.groups, func(g *group) bool { return len(g.requests) == 0 })
+	for _, g := range c.groups {
+		for i := range g.clients {
+			c.running.Go(c.newClient(g, i).loop)
 		}
 	}
 	return c
 }
 
-// SetEndpoint says whether new connections go to the pod. As with kube-proxy,
+func newClients(ctx context.Context, plan Plan, target Target) *Clients {
+	c := &Clients{plan: plan, target: target, endpoint: make(chan struct{})}
+	c.ctx, c.cancel = context.WithCancel(ctx)
+	for _, port := range plan.Ports {
+		c.ports = append(c.ports, newPortState(port))
+	}
+	return c
+}
+
+func newPortState(port Port) *portState {
+	return &portState{Port: port, learning: make(chan struct{}, 1), messages: map[string][]byte{}}
+}
+
+func (c *Clients) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := c.target.Dial.DialContext(ctx, network, address)
+	if err != nil {
+		return nil, dialError{err}
+	}
+	return conn, nil
+}
+
+// SetEndpoint says whether new connections and jobs go to the pod. As with kube-proxy,
 // connections that are open stay with the pod.
 func (c *Clients) SetEndpoint(is bool) {
 	c.mu.Lock()
@@ -94,21 +138,40 @@ func (c *Clients) SetEndpoint(is bool) {
 	c.isEndpoint = is
 }
 
-// SendExtra sends each request once more to each port, at once and on a new
-// connection, even if all clients are waiting for answers.
+// SendExtra sends each request that has an end once more to each port, at once and on a
+// new connection, even if all clients are waiting for answers or the pod is no endpoint.
 func (c *Clients) SendExtra() {
-	for _, port := range c.ports {
-		for i := range max(len(c.plan.Requests), 1) {
-			extra := c.newClient(port, i)
-			extra.keepAlive = false
-			record := c.begin(port)
-			c.running.Go(func() { extra.send(record) })
+	for _, g := range c.groups {
+		for i, r := range g.requests {
+			if _, endless := g.port.endless.Load(r.summary.Label); !r.Stream && !endless && r.Exec == nil {
+				extra := c.newClient(g, i)
+				extra.reuse, extra.once = false, true
+				record := c.begin(g.port, r)
+				c.running.Go(func() { extra.send(record, r) })
+			}
 		}
 	}
 }
 
-// Records returns the requests so far, with those in flight.
-func (c *Clients) Records() Records {
+// Hurry keeps a request in flight on each open connection, as a busy client does: the
+// next one follows as soon as an answer has come that was not very quick.
+func (c *Clients) Hurry() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.hurried = true
+}
+
+// Burst lets the clients on HTTP/2 connections send with no pause for a moment, so that
+// even very quick calls are in flight. On HTTP/1.1 that would provoke the race
+// between a request and the close of an idle connection, which no server can avoid.
+func (c *Clients) Burst() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.burstUntil = time.Now().Add(2 * period)
+}
+
+// Records returns the requests so far, with those in flight, and the idle connections.
+func (c *Clients) Records() (Records, []Idle) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	records := slices.Clone(c.records)
@@ -117,14 +180,14 @@ func (c *Clients) Records() Records {
 			records[i].Elapsed = time.Since(r.Began)
 		}
 	}
-	return records
+	return records, slices.Clone(c.idle)
 }
 
-// Idle reports whether no request is in flight and no connection is open.
-func (c *Clients) Idle() bool {
+// Quiet reports whether no request is in flight, and no client that sends has a connection.
+func (c *Clients) Quiet() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.open == 0 && !slices.ContainsFunc(c.records, func(r Record) bool { return r.Outcome == InFlight })
+	return c.open == 0 && !c.records.Any(func(r Record) bool { return r.Outcome == InFlight })
 }
 
 // Err returns the first trouble on Sonde's own side, after which the records
@@ -148,23 +211,30 @@ func (c *Clients) endpointNow() (is bool, becomes <-chan struct{}) {
 }
 
 // begin returns the index of a new record.
-func (c *Clients) begin(port *portState) int {
+func (c *Clients) begin(port *portState, r Request) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.records = append(c.records, Record{Port: port.Number, Began: time.Now()})
+	c.records = append(c.records, Record{Port: port.Number, Request: r.summary, Began: time.Now()})
 	return len(c.records) - 1
 }
 
-func (c *Clients) finish(index int, request Request, reply reply) {
+// update puts what is known of a request into its record.
+func (c *Clients) update(index int, got reply) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if errors.Is(reply.err, probe.ErrLocal) && c.err == nil {
-		c.err = reply.err
+	if _, own := errors.AsType[ownError](got.err); (own || errors.Is(got.err, probe.ErrLocal)) && c.err == nil {
+		c.err = got.err
 	}
 	if r := &c.records[index]; c.ctx.Err() == nil {
-		r.Request, r.Elapsed, r.Outcome, r.Status = request, time.Since(r.Began), reply.outcome, reply.status
+		r.Request, r.Elapsed, r.Outcome = got.request, time.Since(r.Began), got.outcome
+		r.Status, r.Reused, r.Output = got.status, got.reused, got.output
 	}
 }
+
+// An ownError is trouble with a request that is not the app's doing.
+type ownError struct{ error }
+
+func (e ownError) Unwrap() error { return e.error }
 
 func (c *Clients) countOpen(delta int) {
 	c.mu.Lock()
@@ -173,5 +243,27 @@ func (c *Clients) countOpen(delta int) {
 }
 
 func (c *Clients) address(port *portState) string {
-	return net.JoinHostPort(c.ip, strconv.Itoa(port.Number))
+	return net.JoinHostPort(c.target.IP, strconv.Itoa(port.Number))
+}
+
+// learn runs f while no other client of the port does.
+func (p *portState) learn(ctx context.Context, f func() error) error {
+	select {
+	case p.learning <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() { <-p.learning }()
+	return f()
+}
+
+func (c *Clients) protocolOf(ctx context.Context, port *portState) (spoken protocol, err error) {
+	err = port.learn(ctx, func() (err error) {
+		if port.protocol == unknown {
+			port.protocol, err = port.detect(ctx, c.address(port), c.dial)
+		}
+		spoken = port.protocol
+		return err
+	})
+	return spoken, err
 }

@@ -6,16 +6,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net/url"
-	"regexp"
+	"maps"
+	"net/http"
 	"slices"
 	"strconv"
-	"strings"
-
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/manifest"
 )
 
 // DefaultClients is the number of clients on each port.
@@ -25,152 +23,159 @@ const DefaultClients = 4
 type Options struct {
 	// None turns traffic off.
 	None bool
-	// Requests replace GET / on the ports that speak HTTP.
+	// Requests replace those that Sonde would find.
 	Requests []Request
+	// Headers go with every request.
+	Headers map[string]string
 	// Clients is the number of clients on each port; 0 means DefaultClients.
 	Clients int
-	// KeepAlive makes each client reuse its connection.
-	KeepAlive bool
-}
-
-// A Request is an HTTP request with no body.
-type Request struct{ Method, Path string }
-
-func (r Request) String() string { return r.Method + " " + r.Path }
-
-// idempotent follows section 9.2.2 of RFC 9110. A health call changes nothing either.
-func (r Request) idempotent() bool {
-	return r.Path == grpcHealthCheck || slices.Contains([]string{"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"}, r.Method)
-}
-
-var methodName = regexp.MustCompile(`^[A-Za-z]+$`)
-
-// ParseRequest reads "METHOD PATH".
-func ParseRequest(s string) (Request, error) {
-	words := strings.Fields(s)
-	if len(words) != 2 || !methodName.MatchString(words[0]) || !strings.HasPrefix(words[1], "/") {
-		return Request{}, errors.New("want a method, a space, and a path that begins with /")
-	}
-	if _, err := url.ParseRequestURI(words[1]); err != nil {
-		return Request{}, errors.New("the path is not valid in a URL")
-	}
-	return Request{strings.ToUpper(words[0]), words[1]}, nil
-}
-
-// A Port is a port of the pod that gets traffic.
-type Port struct {
-	Number int
-	// Service sends traffic to the port. It is nil if only --request does.
-	Service *corev1.Service
-
-	protocol protocol
-	// likelyHTTP is true if the port's name or number suggests HTTP.
-	likelyHTTP bool
+	// KeepAlive says whether clients reuse their connections. With nil, half of them do.
+	KeepAlive *bool
 }
 
 // A Plan is the traffic that one pod gets.
 type Plan struct {
-	Options
+	Options Options
+	// Ports has the one that matters most first.
 	Ports []Port
 	// Undeclared describes each Service port whose targetPort is a name that no
 	// container declares. Such a port has no endpoints.
 	Undeclared []string
+	// Err says what is wrong with the user's requests, or is nil.
+	Err error
+
+	// mainPort stands in for a Service where the input has none.
+	mainPort Port
+	jobs     []Request
+	headers  http.Header
 }
 
 // NewPlan finds the ports to which the Services in the input send traffic. With
 // requests and no Service, it takes the pod's main port.
 func NewPlan(spec *podspec.Spec, options Options) Plan {
-	p := Plan{Options: options}
-	p.Clients = cmp.Or(p.Clients, DefaultClients)
-	if p.None {
+	options.Clients = cmp.Or(options.Clients, DefaultClients)
+	p := Plan{Options: options, headers: http.Header{}}
+	p.mainPort = Port{Number: MainPort(&spec.Pod.Spec), likelyHTTP: true}
+	p.mainPort.identify(&spec.Pod.Spec)
+	if options.None {
 		return p
 	}
-	running := runningPorts(spec)
-	for _, service := range spec.Services() {
-		for _, port := range service.Spec.Ports {
-			if cmp.Or(port.Protocol, corev1.ProtocolTCP) != corev1.ProtocolTCP {
-				continue
-			}
-			target := podspec.TargetPort(&spec.Workload.Pod.Spec, port)
-			if target == 0 {
-				p.Undeclared = append(p.Undeclared, fmt.Sprintf("Service %q sends port %d to a port named %q, which no container declares", service.Name, port.Port, port.TargetPort.StrVal))
-			} else if number := running(target); number != 0 {
-				p.add(&spec.Pod.Spec, Port{Number: number, Service: service}, port)
-			}
-		}
+	p.Ports, p.Undeclared = findPorts(spec)
+	expand := expander(spec, &p.Err)
+	for name, value := range options.Headers {
+		p.headers.Set(name, expand(value))
 	}
-	if main := MainPort(&spec.Pod.Spec); len(p.Ports) == 0 && len(p.Requests) > 0 && main != 0 {
-		p.add(&spec.Pod.Spec, Port{Number: main, likelyHTTP: true}, corev1.ServicePort{})
+	for _, r := range options.Requests {
+		if r = r.summarized(); r.Exec != nil {
+			p.jobs = append(p.jobs, r) // the runtime expands a command
+			continue
+		}
+		r.Path, r.Body, r.Headers = expand(r.Path), Body(expand(string(r.Body))), maps.Clone(r.Headers)
+		for name, value := range r.Headers {
+			r.Headers[name] = expand(value)
+		}
+		if len(options.Headers) > 0 {
+			r.summary.PlainPath = ""
+		}
+		if len(p.Ports) == 0 && p.mainPort.Number != 0 {
+			p.Ports = []Port{p.mainPort}
+		}
+		p.assign(r)
 	}
 	return p
 }
 
-func (p *Plan) add(pod *corev1.PodSpec, port Port, servicePort corev1.ServicePort) {
-	if slices.ContainsFunc(p.Ports, func(known Port) bool { return known.Number == port.Number }) {
-		return
-	}
-	port.identify(pod, servicePort)
-	p.Ports = append(p.Ports, port)
-}
-
-// runningPorts returns a function from a port in the manifest to the port in the
-// pod that runs: --port may have changed it. The function returns 0 for a port
-// that may belong to a container that was left out.
-func runningPorts(spec *podspec.Spec) func(int) int {
-	known, skipped := map[int]int{}, false
-	for _, original := range podspec.Containers(&spec.Workload.Pod.Spec) {
-		running := podspec.Container(&spec.Pod.Spec, original.Name)
-		if running == nil {
-			skipped = skipped || slices.ContainsFunc(spec.Workload.Pod.Spec.Containers, func(c corev1.Container) bool { return c.Name == original.Name }) || original.RestartPolicy != nil
-			continue
-		}
-		for i, declared := range original.Ports[:min(len(original.Ports), len(running.Ports))] {
-			known[int(declared.ContainerPort)] = int(running.Ports[i].ContainerPort)
-		}
-		for _, before := range podspec.Handlers(original) {
-			for _, after := range podspec.Handlers(running) {
-				if before.Name() == after.Name() && before.Port(original) != 0 && after.Port(running) != 0 {
-					known[before.Port(original)] = after.Port(running)
+// expander returns a function that fills in $(NAME) from the containers' environments.
+func expander(spec *podspec.Spec, errs *error) func(string) string {
+	values := map[string]string{}
+	return func(s string) string {
+		return manifest.Expand(s, func(name string) (string, bool) {
+			if _, known := values[name]; !known {
+				var ok bool
+				if values[name], ok = spec.Variable(name); !ok {
+					*errs = errors.Join(*errs, text.Hint(
+						fmt.Errorf("a request names $(%s), and %s has no such variable", name, spec.Workload.Name),
+						"the variables are those of the manifest and of --env; write $$(%s) to send that text itself", name))
 				}
 			}
-		}
-	}
-	return func(port int) int {
-		if number, ok := known[port]; ok || skipped {
-			return number
-		}
-		return port
+			return values[name], true
+		})
 	}
 }
 
-// MainPort returns the first port that the pod declares or probes, or 0. The
-// ports of sidecars come last.
-func MainPort(spec *corev1.PodSpec) int {
-	for _, c := range slices.Concat(spec.Containers, spec.InitContainers) {
-		if declared := podspec.DeclaredPorts(&c); len(declared) > 0 {
-			return declared[0]
-		}
-		for _, h := range podspec.Handlers(&c) {
-			if port := h.Port(&c); port != 0 {
-				return port
+// assign gives the request to the port that it names, or else to those that suit it best.
+func (p *Plan) assign(r Request) {
+	suits := []func(*Port) bool{
+		func(port *Port) bool { return !port.Internal && port.protocol != plainTCP && !port.SpeaksGRPC() },
+		func(port *Port) bool { return !port.SpeaksGRPC() },
+		func(*Port) bool { return true },
+	}
+	switch {
+	case r.Port != nil:
+		suits = []func(*Port) bool{func(port *Port) bool { return slices.Contains(port.names, r.Port.String()) }}
+	case r.GRPC != "":
+		suits = []func(*Port) bool{(*Port).SpeaksGRPC, func(port *Port) bool { return port == &p.Ports[0] }}
+	}
+	for _, suits := range suits {
+		assigned := false
+		for i := range p.Ports {
+			if port := &p.Ports[i]; suits(port) {
+				port.requests, assigned = append(port.requests, r), true
 			}
 		}
+		if assigned {
+			return
+		}
 	}
-	return 0
+	if r.Port != nil {
+		p.Err = errors.Join(p.Err, text.Hint(fmt.Errorf("the request %s names the port %s, which gets no traffic",
+			r.summary.Label, r.Port),
+			"give a name or a number from the Service or the container; the traffic is %s", p))
+	}
 }
 
-// Active reports whether there is any traffic.
-func (p Plan) Active() bool { return len(p.Ports) > 0 }
+// SpeaksGRPC reports whether a probe or a name says that the port is for gRPC.
+func (p *Port) SpeaksGRPC() bool { return p.protocol.isGRPC() || p.named(grpcNames) }
 
-// EachAnswered reports whether every kind of request has had an answer that is no server error.
-func (p Plan) EachAnswered(records Records) bool {
-	for _, port := range p.Ports {
-		kinds := map[Request]bool{}
-		for _, r := range records.To(port.Number).With(Answered) {
-			kinds[r.Request] = true
+// Active reports whether there is any traffic.
+func (p Plan) Active() bool { return len(p.Ports) > 0 || p.HasJobs() }
+
+// HasJobs reports whether there is an exec request.
+func (p Plan) HasJobs() bool { return len(p.jobs) > 0 }
+
+// OnlyInternal reports whether all the traffic is for metrics or from peers.
+func (p Plan) OnlyInternal() bool {
+	return len(p.Ports) > 0 && p.Ports[0].Internal && len(p.Options.Requests) == 0
+}
+
+// Needs reports whether it is a fault if the port is dead: a route leads to it, the user
+// sent requests to it, or a Service with a cluster IP has no other port that is alive.
+// Charts often list ports that only some settings open.
+func (p Plan) Needs(port Port, dead func(port int) bool) bool {
+	if port.Routes != nil || slices.ContainsFunc(port.requests, func(r Request) bool { return r.Port != nil }) {
+		return true
+	}
+	for _, service := range port.Services {
+		alive := func(other Port) bool { return slices.Contains(other.Services, service) && !dead(other.Number) }
+		if !podspec.Headless(service) && !slices.ContainsFunc(p.Ports, alive) {
+			return true
 		}
-		if len(kinds) == 0 || (!kinds[Request{}] && slices.ContainsFunc(p.Requests, func(r Request) bool { return !kinds[r] })) {
-			return false
+	}
+	return port.Services == nil
+}
+
+// EachWorks reports whether every request that should work has done so on some port.
+func (p Plan) EachWorks(records Records) bool {
+	for _, port := range append(slices.Clip(p.Ports), Port{requests: p.jobs}) {
+		// A port that turned out not to speak HTTP gets none of its requests.
+		if records.To(port.Number).Any(func(r Record) bool { return r.Request.Kind >= HealthCall }) {
+			continue
+		}
+		for _, request := range slices.Concat(port.requests, port.found) {
+			worked := func(r Record) bool { return r.Request.Label == request.summary.Label && r.Worked() }
+			if request.summary.Kind != AnyAnswer && !request.Stream && !records.Any(worked) {
+				return false
+			}
 		}
 	}
 	return true
@@ -178,10 +183,7 @@ func (p Plan) EachAnswered(records Records) bool {
 
 // String describes the traffic: "4 clients on port 8080, each up to 5 requests a second".
 func (p Plan) String() string {
-	if !p.Active() {
-		return "no traffic"
-	}
-	var numbers []string
+	var numbers, parts []string
 	for _, port := range p.Ports {
 		numbers = append(numbers, strconv.Itoa(port.Number))
 	}
@@ -189,9 +191,16 @@ func (p Plan) String() string {
 	if len(numbers) > 1 {
 		where = "each of ports "
 	}
-	s := fmt.Sprintf("%s on %s%s, each up to %d requests a second", text.Count(p.Clients, "client"), where, text.List(numbers), requestsPerSecond)
-	if p.KeepAlive {
-		s += ", with keep-alive"
+	reuse := ", half of them with keep-alive"
+	if p.Options.KeepAlive != nil {
+		reuse = map[bool]string{true: ", with keep-alive"}[*p.Options.KeepAlive]
 	}
-	return s
+	if numbers != nil {
+		parts = append(parts, fmt.Sprintf("%s on %s%s, each up to %d requests a second%s",
+			text.Count(p.Options.Clients, "client"), where, text.List(numbers), requestsPerSecond, reuse))
+	}
+	if p.HasJobs() {
+		parts = append(parts, fmt.Sprintf("%d jobs at a time", jobClients))
+	}
+	return cmp.Or(text.List(parts), "no traffic")
 }

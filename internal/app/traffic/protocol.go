@@ -3,6 +3,7 @@ package traffic
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -32,46 +34,65 @@ const (
 )
 
 var (
-	httpPorts = []int{80, 443, 3000, 5000, 8000, 8080, 8443}
-	httpNames = []string{"http", "https", "web", "api", "ui", "metrics", "kubernetes.io/ws"}
+	httpNames = []string{
+		"http", "https", "web", "api", "ui", "metrics", "kubernetes.io/ws", "kubernetes.io/wss",
+		"80", "443", "3000", "5000", "8000", "8080", "8443",
+	}
 	// Some of these servers log an HTTP request as an attack, so they never get one.
-	otherPorts = []int{22, 25, 53, 389, 1433, 1883, 2181, 3306, 4222, 4369, 5432, 5672, 6379, 9042, 9092, 11211, 26379, 27017}
-	otherNames = []string{"tcp", "redis", "postgres", "postgresql", "mysql", "mongo", "mongodb", "amqp", "mqtt", "kafka", "memcache", "smtp", "ssh"}
+	otherNames = []string{
+		"tcp", "redis", "postgres", "postgresql", "mysql", "mongo", "mongodb", "amqp", "mqtt", "kafka", "memcache",
+		"smtp", "ssh", "22", "25", "53", "389", "1433", "1883", "2181", "3306", "4222", "4369", "5432", "5672", "6379",
+		"9042", "9092", "11211", "26379", "27017",
+	}
 )
 
 // identify takes the protocol from a probe on the port, or else from the port's
-// names and numbers, if these leave no doubt.
-func (p *Port) identify(pod *corev1.PodSpec, service corev1.ServicePort) {
-	names := []string{service.Name}
-	if service.AppProtocol != nil {
-		names = append(names, *service.AppProtocol)
+// names and numbers, if these leave no doubt. It also collects the port's hosts.
+func (p *Port) identify(pod *corev1.PodSpec) {
+	p.names = append(p.names, strconv.Itoa(p.Number))
+	for _, route := range p.Routes {
+		if route.Host != "" {
+			p.hosts = append(p.hosts, strings.Replace(route.Host, "*", "www", 1))
+		}
 	}
 	for _, c := range podspec.Containers(pod) {
 		for _, h := range podspec.Handlers(c) {
-			if h.Host() == "" && h.Port(c) == p.Number && p.protocol == unknown {
-				p.protocol = protocolOf(h)
+			if h.Host() == "" && h.Port(c) == p.Number {
+				p.protocol = cmp.Or(p.protocol, protocolOf(h))
+				p.learnFrom(h.HTTPGet)
 			}
 		}
 		for _, declared := range c.Ports {
 			if int(declared.ContainerPort) == p.Number {
-				names = append(names, declared.Name)
+				p.names = append(p.names, declared.Name)
 			}
 		}
 	}
-	// By Istio's convention, a name such as http-admin begins with the protocol.
-	named := func(words []string) bool {
-		return slices.ContainsFunc(names, func(name string) bool {
-			prefix, _, _ := strings.Cut(strings.ToLower(name), "-")
-			return slices.Contains(words, prefix)
-		})
-	}
-	numbered := func(numbers []int) bool {
-		return slices.Contains(numbers, p.Number) || slices.Contains(numbers, int(service.Port))
-	}
-	p.likelyHTTP = p.likelyHTTP || named(httpNames) || numbered(httpPorts)
-	if p.protocol == unknown && !p.likelyHTTP && (named(otherNames) || numbered(otherPorts)) {
+	p.likelyHTTP = p.likelyHTTP || p.named(httpNames) || p.Routes != nil
+	if p.protocol == unknown && !p.likelyHTTP && p.named(otherNames) {
 		p.protocol = plainTCP
 	}
+}
+
+func (p *Port) learnFrom(get *corev1.HTTPGetAction) {
+	if get == nil {
+		return
+	}
+	p.probePaths = append(p.probePaths, get.Path)
+	for _, header := range get.HTTPHeaders {
+		if strings.EqualFold(header.Name, "Host") {
+			p.hosts = append(p.hosts, header.Value)
+		}
+	}
+}
+
+func (p protocol) isGRPC() bool { return p == plainGRPC || p == grpcOverTLS }
+
+func (p protocol) scheme() string {
+	if p == httpOverTLS || p == grpcOverTLS {
+		return "https"
+	}
+	return "http"
 }
 
 func protocolOf(h podspec.Handler) protocol {
@@ -126,13 +147,15 @@ func (p *Port) firstBytes(ctx context.Context, address string, dial dialFunc) ([
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	// A server that closes early shows in the read.
-	_, _ = fmt.Fprintf(conn, "GET / HTTP/1.1\r\nHost: %s\r\nUser-Agent: %s\r\nConnection: close\r\n\r\n", address, userAgent)
+	host := append(slices.Clip(p.hosts), address)[0]
+	_, _ = fmt.Fprintf(conn, "GET / HTTP/1.1\r\nHost: %s\r\nUser-Agent: %s\r\nConnection: close\r\n\r\n", host, userAgent)
 	reader, statusLine := bufio.NewReader(conn), len("HTTP/1.1 200")
 	if !p.likelyHTTP {
 		_ = conn.SetReadDeadline(time.Now().Add(firstAnswerWait))
 	}
 	reply, err := reader.Peek(statusLine)
-	if half, ok := conn.(interface{ CloseWrite() error }); ok && len(reply) == 0 && errors.Is(err, os.ErrDeadlineExceeded) {
+	if half, ok := conn.(interface{ CloseWrite() error }); ok && len(reply) == 0 &&
+		errors.Is(err, os.ErrDeadlineExceeded) {
 		// A live server that only reads, such as a log collector, closes when its input ends.
 		_, _ = half.CloseWrite(), conn.SetReadDeadline(time.Time{})
 		reply, _ = reader.Peek(statusLine)
@@ -170,7 +193,8 @@ func (p *Port) detectTLS(ctx context.Context, address string, dial dialFunc) pro
 }
 
 func unverifiedTLS() *tls.Config {
-	return &tls.Config{InsecureSkipVerify: true} //nolint:gosec // the certificate is for the Service's name, and clients dial the pod's address
+	//nolint:gosec // the certificate is for the Service's name, and clients dial the pod's address
+	return &tls.Config{InsecureSkipVerify: true}
 }
 
 type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)

@@ -27,7 +27,7 @@ import (
 type Place interface {
 	Environment() drill.Environment
 	// NewSandbox returns one with empty volumes.
-	NewSandbox(ctx context.Context) (Sandbox, error)
+	NewSandbox(context.Context, *podspec.Spec) (Sandbox, error)
 	// DependencyTrouble returns an error if a dependency was itself unready or
 	// restarted after that time.
 	DependencyTrouble(since time.Time) error
@@ -40,6 +40,8 @@ type Sandbox struct {
 	Node node.Sandbox
 	// SetFault changes how this pod alone sees a dependency.
 	SetFault func(ctx context.Context, dependency string, fault node.Fault) error
+	// Uses returns what this pod has done with each dependency.
+	Uses func(context.Context) (map[string]node.Use, error)
 	// Close closes Node, and the way to the dependencies.
 	Close func() error
 }
@@ -103,8 +105,8 @@ func (p inApp) Missing() *record.Missing {
 	return missing
 }
 
-func (p inApp) NewSandbox(ctx context.Context) (Sandbox, error) {
-	spec := *p.spec
+func (p inApp) NewSandbox(ctx context.Context, of *podspec.Spec) (Sandbox, error) {
+	spec := *of
 	if !hasFixedName(p.spec) { // a controller gives each pod a name of its own, which is also its host name
 		const longestStem, suffixLength = 57, 5
 		spec.Pod = spec.Pod.DeepCopy()
@@ -114,7 +116,7 @@ func (p inApp) NewSandbox(ctx context.Context) (Sandbox, error) {
 	if err != nil {
 		return Sandbox{}, err
 	}
-	return Sandbox{Node: pod.Sandbox, SetFault: pod.SetFault, Close: pod.Close}, nil
+	return Sandbox{Node: pod.Sandbox, SetFault: pod.SetFault, Uses: pod.Uses, Close: pod.Close}, nil
 }
 
 func (p inApp) DependencyTrouble(since time.Time) error {

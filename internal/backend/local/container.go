@@ -50,7 +50,7 @@ type instance struct {
 func newContainer(p *runningPod, spec *corev1.Container) *container {
 	c := &container{pod: p, spec: spec}
 	c.checks = manifest.Checks(spec, manifest.Target{
-		IP: p.IP(), HostNetwork: p.backend.spec.Pod.Spec.HostNetwork, Dial: p.sandbox.Node.Dial,
+		IP: p.sandbox.Node.IP(), HostNetwork: p.backend.spec.Pod.Spec.HostNetwork, Dial: p.sandbox.Node.Dial,
 		Exec: func(ctx context.Context, argv []string, stdout, stderr io.Writer) (func() (int, error), error) {
 			return c.current.Load().Exec(ctx, argv, stdout, stderr)
 		},

@@ -45,6 +45,8 @@ type runningPod struct {
 	// running ends when the runner has returned. work is what must end before the sandbox does.
 	running context.Context
 	work    sync.WaitGroup
+	// jobSandboxes has a Sandbox for the number of each client that has run a job.
+	jobSandboxes sync.Map
 
 	mu   sync.Mutex // guards the rest, and the fields of the containers that say so
 	seen record.Pod
@@ -57,7 +59,7 @@ type runningPod struct {
 
 // Deploy implements [scenario.Backend].
 func (b *Backend) Deploy(ctx context.Context, d scenario.Deployment) (scenario.Pod, error) {
-	sandbox, err := b.place.NewSandbox(ctx)
+	sandbox, err := b.place.NewSandbox(ctx, b.spec)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +82,7 @@ func (b *Backend) Deploy(ctx context.Context, d scenario.Deployment) (scenario.P
 		p.diagnoser = pods.NewDiagnoser(b.spec, sandbox.Node)
 	}
 	d.Pod.Spec.ActiveDeadlineSeconds = nil // a scenario lasts as long as it needs
-	p.clients = traffic.Start(d.Traffic, sandbox.Node.IP(), sandbox.Node.Dial)
+	p.clients = traffic.Start(d.Traffic, p.Target())
 	p.runner = &pod.Runner{Pod: d.Pod, Runtime: runtime{sandbox.Node, p}, OnEvent: p.observe, Output: p.output}
 	var wanted context.Context
 	wanted, p.delete = context.WithCancel(context.Background())
@@ -116,7 +118,10 @@ func (p *runningPod) fail(err error) {
 	p.err = cmp.Or(p.err, err)
 }
 
-func (p *runningPod) IP() string                { return p.sandbox.Node.IP() }
+func (p *runningPod) Target() traffic.Target {
+	return traffic.Target{IP: p.sandbox.Node.IP(), Dial: p.sandbox.Node.Dial, RunJob: p.runJob}
+}
+
 func (p *runningPod) Clients() *traffic.Clients { return p.clients }
 
 func (p *runningPod) Record() (record.Pod, error) {
@@ -124,7 +129,8 @@ func (p *runningPod) Record() (record.Pod, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	seen := p.seen
-	seen.Until, seen.Ended, seen.Requests = time.Now(), ended, p.clients.Records()
+	seen.Requests, seen.Idle = p.clients.Records()
+	seen.Until, seen.Ended = time.Now(), ended
 	// The pod's phase says Succeeded only a moment later.
 	seen.Completed = !slices.ContainsFunc(p.regular(), func(c *container) bool { return !c.completed })
 	seen.Containers = map[string]record.Container{}
@@ -162,6 +168,10 @@ func (p *runningPod) Zombies(ctx context.Context, container string) (int, error)
 
 func (p *runningPod) SetFault(ctx context.Context, dependency string, fault node.Fault) error {
 	return p.sandbox.SetFault(ctx, dependency, fault)
+}
+
+func (p *runningPod) Uses(ctx context.Context) (map[string]node.Use, error) {
+	return p.sandbox.Uses(ctx)
 }
 
 func (p *runningPod) Freeze(ctx context.Context, container string) error {
@@ -208,7 +218,7 @@ func (p *runningPod) Close(seen *record.Pod) error {
 		name := c.spec.Name
 		c.retired.Store(true)
 		last[name] = record.Container{
-			Output:   c.output.LastLines(record.ShownLines, p.backend.redactor),
+			Output:   c.output.Excerpt(record.ShownLines, p.backend.redactor),
 			ExitHint: p.diagnoser.Exit(name).Hint, HookHint: p.diagnoser.Hook(name).Hint,
 		}
 	}
@@ -225,7 +235,7 @@ func (p *runningPod) Close(seen *record.Pod) error {
 		last[name] = c
 	}
 	seen.Containers = last
-	return p.sandbox.Close()
+	return errors.Join(p.sandbox.Close(), p.closeJobSandboxes())
 }
 
 func (p *runningPod) stopOnHost() {

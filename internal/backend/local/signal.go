@@ -51,7 +51,7 @@ func (i *instance) looks() bool {
 
 func (i *instance) Stop() {
 	i.container.note(func(c *record.Container) { c.Stop = record.Stop{Signal: unix.SignalName(i.stopSignal())} })
-	if !i.looks() {
+	if i.container.pod.clients.Burst(); !i.looks() {
 		i.Instance.Stop()
 		return
 	}
@@ -63,7 +63,8 @@ func (i *instance) Kill() {
 	if i.looks() {
 		all := i.processes()
 		handled := len(all) > 0 && i.stopSignal() != 0 && all[0].Handles(i.stopSignal())
-		i.container.note(func(c *record.Container) { c.Stop.HandledLater = handled })
+		listeners := i.container.pod.Listeners(i.alive)
+		i.container.note(func(c *record.Container) { c.Stop.HandledLater, c.Stop.Listeners = handled, listeners })
 	}
 	i.Instance.Kill()
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/config"
 	"github.com/sonde/sonde/internal/text"
@@ -143,6 +144,10 @@ func (p *project) set(cmd *cobra.Command, flag config.Flag) (shown []string, err
 		value := flag.Values[i].Text
 		if name, _, _ := strings.Cut(value, "="); flag.Secret {
 			value = name + "=…"
+		} else if request, err := traffic.ParseRequest(value); flag.Name == "request" && err == nil {
+			value = request.String()
+		} else if name, _, _ := strings.Cut(value, ":"); flag.Name == "header" {
+			value = name
 		}
 		shown = append(shown, "--"+flag.Name+"="+quote(redact.Tail(value)))
 	}

@@ -5,6 +5,7 @@ package test
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -26,15 +27,18 @@ import (
 // maxClients keeps the traffic modest. --load is for more.
 const maxClients = 256
 
+const formatGitHub cli.Format = "github"
+
 type flags struct {
 	drill.Options
 	pod *podflags.Flags
 
-	drills, requests, faults []string
-	build                    string
-	fixing                   bool
-	junit, html              string
-	format                   *cli.Format
+	drills, requests, headers, faults []string
+	keepAlive                         bool
+	build                             string
+	fixing                            bool
+	junit, html                       string
+	format                            *cli.Format
 }
 
 type durationFlag struct {
@@ -62,9 +66,10 @@ func addFlags(cmd *cobra.Command) *flags {
 	set.StringSliceVar(&f.drills, "drills", nil, "run only these drills, by `NAME`: "+strings.Join(drillNames(), ", "))
 	set.IntVar(&f.Starts, "starts", 0, "the number of timed cold starts (default: 3, or 1 if an exec probe waits over 20s)")
 	set.IntVar(&f.Jobs, "jobs", 0, fmt.Sprintf("run up to this many pods side by side, from images (default: %d, or 1 with --load)", drill.DefaultJobs))
-	set.StringArrayVar(&f.requests, "request", nil, "what clients send in place of GET /, as `'METHOD PATH'`, or none for no traffic (repeatable)")
+	set.StringArrayVar(&f.requests, "request", nil, "what clients send in place of the requests that Sonde finds, as `'METHOD PATH'` or a mapping, or none for no traffic (repeatable)")
+	set.StringArrayVar(&f.headers, "header", nil, "a header for every request, as `'NAME: VALUE'`; $(NAME) is a variable of the container (repeatable)")
 	set.IntVar(&f.Traffic.Clients, "clients", traffic.DefaultClients, "the number of clients on each port")
-	set.BoolVar(&f.Traffic.KeepAlive, "keep-alive", false, "let clients reuse their connections")
+	set.BoolVar(&f.keepAlive, "keep-alive", false, "let all clients reuse their connections, or with =false none (default: half of them)")
 	f.EndpointLag = set.Duration("endpoint-lag", drill.DefaultEndpointLag, "how long new requests still reach a pod after its deletion")
 	set.StringArrayVar(&f.faults, "fault", nil, "the outage to try, as `NAME=down|hang|slow:2s` (repeatable)")
 	set.StringVar(&f.build, "build", "", "run this shell `command` first, outside the clock")
@@ -81,7 +86,7 @@ func addFlags(cmd *cobra.Command) *flags {
 	_ = cmd.RegisterFlagCompletionFunc("drills", cobra.FixedCompletions(drillNames(), cobra.ShellCompDirectiveNoFileComp))
 	cli.AddDiagnoseFlag(cmd)
 	project.AddFlag(cmd)
-	f.format = cli.FormatFlag(cmd)
+	f.format = cli.FormatFlag(cmd, formatGitHub)
 	return f
 }
 
@@ -96,6 +101,9 @@ func drillNames() (names []string) {
 func (f *flags) check(cmd *cobra.Command, args []string) error {
 	_, command := cli.SplitAtDash(cmd, args)
 	f.Compiles = compiles(command)
+	if cmd.Flags().Changed("keep-alive") {
+		f.Traffic.KeepAlive = &f.keepAlive
+	}
 	errs := []error{
 		f.parseDrills(cmd), f.parseRequests(), f.parseFaults(), f.checkNumbers(cmd),
 		outfile.JUnit.Check(f.junit), outfile.HTML.Check(f.html),
@@ -155,6 +163,14 @@ func (f *flags) parseRequests() error {
 		}
 		f.Traffic.Requests = append(f.Traffic.Requests, request)
 	}
+	f.Traffic.Headers = map[string]string{}
+	for i, line := range f.headers {
+		name, value, err := traffic.ParseHeader(line)
+		if err != nil {
+			return text.Hint(fmt.Errorf("--header number %d: %w", i+1, err), "for example: --header 'Authorization: Bearer $(API_TOKEN)'")
+		}
+		f.Traffic.Headers[http.CanonicalHeaderKey(name)] = value
+	}
 	if f.Traffic.None && len(f.Traffic.Requests) > 0 {
 		return text.Hint(errors.New("--request none goes with no other --request"), "leave out one or the other")
 	}
@@ -193,7 +209,7 @@ func (f *flags) idleFlags(cmd *cobra.Command, hasTraffic, sideBySide bool) (note
 			}
 		}
 	}
-	idle(!hasTraffic, "there is no traffic", "clients", "keep-alive", "endpoint-lag")
+	idle(!hasTraffic, "there is no traffic", "clients", "keep-alive", "header", "endpoint-lag")
 	idle(!hasTraffic && !f.Traffic.None, "the pod declares and probes no port", "request")
 	idle(!sideBySide && f.Jobs > 1, "pods share one address here, so they run one at a time", "jobs")
 	idle(f.Load == "", "there is no --load", "load-for")

@@ -32,7 +32,7 @@ type progress struct {
 	// workload is "" if only one is tested.
 	workload string
 	steps    []*step
-	causes   []string // that have been shown
+	notes    []string // that have been shown
 	logged   time.Time
 	drawn    bool
 }
@@ -70,10 +70,10 @@ func (p *progress) tell(news drill.Progress) {
 	switch i := slices.IndexFunc(p.steps, ofDrill); {
 	case news.Done:
 		p.steps = slices.DeleteFunc(p.steps, ofDrill)
-	case news.Cause != "" && !slices.Contains(p.causes, news.Cause):
-		p.causes = append(p.causes, news.Cause)
+	case news.Note != "" && !slices.Contains(p.notes, news.Note):
+		p.notes = append(p.notes, news.Note)
 		p.eraseLocked()
-		p.streams.Note("%s", news.Cause)
+		p.streams.Note("%s", news.Note)
 	case news.Step != "":
 		next := &step{drill: news.Drill, what: news.Step, since: time.Now()}
 		p.steps = append(slices.DeleteFunc(p.steps, ofDrill), next)

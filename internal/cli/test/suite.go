@@ -62,7 +62,11 @@ func (s *suite) add(cmd *cobra.Command, args []string, f *flags) error {
 	}
 	for _, spec := range plan.Specs {
 		probed := slices.ContainsFunc(podspec.Containers(&spec.Pod.Spec), podspec.HasProbes)
-		if !probed && !traffic.NewPlan(spec, f.Traffic).Active() && !slices.Contains(f.Drills, drill.Shutdown) && !slices.Contains(f.Drills, drill.Start) {
+		planned := traffic.NewPlan(spec, f.Traffic)
+		if planned.Err != nil {
+			return planned.Err
+		}
+		if !probed && !planned.Active() && !slices.Contains(f.Drills, drill.Shutdown) && !slices.Contains(f.Drills, drill.Start) {
 			return spec.Errorf(manifest.Path{}.Key("containers"), "sonde init writes probes for it; --drills start,shutdown needs none", "the pod has no probe to test")
 		}
 	}

@@ -49,6 +49,9 @@ func (w *workload) test(ctx context.Context) error {
 	if err != nil && !w.opened.Load() {
 		return err
 	}
+	if len(w.group.plan.Specs) == 1 { // otherwise that is known only after the last workload
+		unjudgeSkippedByName(results, w.group.Drills)
+	}
 	w.report = &report.Report{Spec: w.spec, Where: w.group.plan.Where(), Results: results}
 	s.reports.Reports = append(s.reports.Reports, w.report)
 	s.tested, w.group.reports.Reports = append(s.tested, w), append(w.group.reports.Reports, w.report)

@@ -28,6 +28,7 @@ func Hang(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Result {
 		r.Hint(poll.Cause.Hint)
 	case started(s, all.Starts, r, health.Liveness) && all.Freezes[c.Name] != nil && steady(all.Freezes[c.Name].Pod, r):
 		judgeFreeze(s, all.Freezes[c.Name], c, r)
+		underTraffic(r, all.Freezes[c.Name].Pod)
 	}
 	if r.Outcome == drill.Pass && liveness.Spec.TerminationGracePeriodSeconds == nil {
 		suggestProbeGrace(s, all, c, r)
@@ -60,6 +61,7 @@ func judgeFreeze(s *drill.Subject, f *record.Freeze, c *drill.Container, r *dril
 		r.Conclude(drill.Unjudged, drill.LimitReached,
 			"no liveness attempt ended in the %s for which container %q was frozen", text.Seconds(frozen), c.Name)
 		r.Hint("raise --hang-for past the probe's period and timeout")
+		r.Settings = []string{"test:", fmt.Sprint("  hang-for: ", 2*(p.Check.Period+p.Check.Timeout))}
 	case last.Errored():
 		onlyErrors(r, last)
 	case last.Failed():
@@ -122,6 +124,7 @@ func unnoticed(s *drill.Subject, p *drill.Probe, after time.Duration, r *drill.R
 			"%s did not notice within %s that the container was frozen, and may notice later", p.ID, text.Seconds(after))
 		r.Hint("give --hang-for the time within which it must notice; for a heartbeat, " +
 			"that is past the age which the command allows")
+		r.Settings = []string{"test:", "  hang-for: 10m"}
 	}
 }
 

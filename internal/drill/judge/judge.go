@@ -201,6 +201,11 @@ func excuseMissing(s *drill.Subject, all *record.Set, r *drill.Result) {
 func takeBack(r *drill.Result, reason drill.Reason, cause, hint string) {
 	r.Conclude(drill.Unjudged, reason, "%s, so the app cannot be blamed for this: %s", cause, r.Message)
 	r.Suggestion, r.Hints, r.Computed = nil, nil, ""
+	r.Settings = map[drill.Reason][]string{
+		drill.OutsideHost:       {"dependency: [NAME=HOST:PORT]"},
+		drill.DependencyMissing: {"dependency: [NAME=HOST:PORT]"},
+		drill.NeedsAPI:          {"env: {NAME: VALUE}"},
+	}[reason]
 	r.Hint(hint)
 }
 

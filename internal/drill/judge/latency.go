@@ -39,6 +39,7 @@ func Latency(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Resul
 		excuse(r, all.Starts[0].Pod)
 		return r
 	}
+	defer underTraffic(r, w.Pod)
 	count := describeLatency(s, all, c, r)
 	for _, p := range c.PeriodicProbes() {
 		first := all.Starts.Settled(w.Pod, p.ID)
@@ -56,12 +57,12 @@ func Latency(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Resul
 	}
 	switch trouble := watchTrouble(s, w); {
 	case !r.Open():
-		if excuse(r, all.Retiming.Pod); w.LoadFailure != nil {
-			r.Hint(w.LoadFailure.Error())
+		if excuse(r, all.Retiming.Pod); w.Pod.LoadFailure != nil {
+			r.Hint(w.Pod.LoadFailure.Error())
 		}
-	case w.LoadFailure != nil:
-		r.Conclude(drill.Unjudged, drill.CommandFailed, "%s", w.LoadFailure)
-		r.Output = w.LoadFailure.Output
+	case w.Pod.LoadFailure != nil:
+		r.Conclude(drill.Unjudged, drill.CommandFailed, "%s", w.Pod.LoadFailure)
+		r.Output = w.Pod.LoadFailure.Output
 	case trouble != nil && !s.Options.Selects(drill.Start): // no other drill would tell of it
 		r.Fail(trouble.reason, "while its probes were timed, %s", trouble.message)
 		excuse(r, w.Pod)

@@ -26,10 +26,33 @@ func (j rollout) afterDeletion() record.Events { return j.life.Pod.Events.Since(
 func (j rollout) explainLeaving(lost traffic.Records) {
 	s, life, c, r := j.subject, j.life, j.container, j.result
 	lag, slowest, sleeps := *s.Options.EndpointLag, life.Pod.Requests.Slowest(), j.signalDelay(c)
-	killed := j.afterDeletion().First(c.Name, pod.Killed)
-	bySIGKILL := func(q traffic.Record) bool { return killed != nil && !q.End().Before(killed.Time) }
-	early := lost.Where(func(q traffic.Record) bool { return !q.Began.After(life.RemovedAt) && !bySIGKILL(q) })
-	late := lost.Where(func(q traffic.Record) bool { return q.Began.After(life.RemovedAt) })
+	signalled := life.Signalled(c)
+	exitsAtOnce := lost.Any(func(q traffic.Record) bool { return q.Reused && q.Outcome == traffic.CutOff })
+	// A sleep can save only a request that came on a new connection, while the pod was still an endpoint.
+	var early traffic.Records
+	outlastsGrace := false
+	for _, q := range lost {
+		switch killed := life.Pod.CutBySIGKILL(q); {
+		case q.Request.Kind == traffic.Job:
+			r.Hint(dropsJob)
+		case q.IsStream() && q.Worked() && killed:
+			r.Hint(endStreams)
+		case q.IsStream() && q.Worked():
+			r.Hint("on the stop signal, send each WebSocket a close frame, so that its client knows to connect again")
+		case killed && q.Began.Sub(signalled) > time.Second/2 && q.Began.After(life.RemovedAt):
+			r.Hint(closeConnections)
+		case killed:
+			outlastsGrace, slowest = true, max(slowest, q.Elapsed)
+		case q.Outcome == traffic.BadAnswer && q.End().After(signalled) && (q.Began.Before(signalled) || sleeps > lag):
+			r.Hint("requests that are in flight at the stop signal get an error: " +
+				"make the app finish them first, and only then close its database pool and other clients")
+		case exitsAtOnce && q.Outcome == traffic.CutOff:
+			r.Hint("the app exits with requests in flight on connections that stay open, and no sleep moves those: " +
+				"on the stop signal, make it finish the requests first, as GracefulStop or Shutdown does, and only then exit")
+		default:
+			early = append(early, q)
+		}
+	}
 	if len(early) > 0 {
 		wanted, cutOff := lag+sleepMargin, len(early.With(traffic.CutOff)) > 0 && slowest > sleepMargin/2
 		if cutOff {
@@ -37,7 +60,7 @@ func (j rollout) explainLeaving(lost traffic.Records) {
 		}
 		own := early.Where(func(q traffic.Record) bool { return s.OwnerOf(q.Port) == c })
 		// A server that still ran may have lost its backend, or its proxy to a database.
-		others := j.stoppedEarly(early, wanted, len(own) > 0 && own.FirstEnd().Sub(life.DeletedAt) < sleeps)
+		others := j.stoppedEarly(early, wanted, len(own) > 0 && own.FirstEnd().Before(signalled))
 		if len(own) > 0 && (sleeps < wanted || len(others) == 0) {
 			if cutOff {
 				r.Hint("the app exits with requests in flight: on the stop signal, make it finish them first; " +
@@ -48,12 +71,7 @@ func (j rollout) explainLeaving(lost traffic.Records) {
 		j.explainOtherStops(others, wanted)
 		sleeps = max(sleeps, wanted)
 	}
-	if len(late) > 0 || (s.Traffic.KeepAlive && len(early.With(traffic.CutOff)) > 0) {
-		r.Hint("connections that are open stay with the pod, and no sleep moves them: " +
-			"on the stop signal, make the app finish the requests in flight and close each connection before it exits")
-	}
-	needed := max(sleeps, lag) + max(2*slowest, 2*sleepMargin)
-	if cutByKill := slices.ContainsFunc(lost, bySIGKILL) && len(late) == 0; (cutByKill || r.Suggestion.AddsSleep()) &&
+	if needed := max(sleeps, lag) + max(2*slowest, 2*sleepMargin); (outlastsGrace || r.Suggestion.AddsSleep()) &&
 		needed > s.Grace {
 		r.Suggest(&fix.Suggestion{
 			Summary: fmt.Sprintf("raise terminationGracePeriodSeconds from %d to %d", fix.WholeSeconds(s.Grace),

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/drill/record"
+	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/pod"
 )
@@ -26,14 +28,16 @@ const (
 func Outage(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Result {
 	r := drill.NewResult(drill.Outage, c)
 	switch {
-	case skipUnprobed(r, c):
 	case s.Options.OutageBegin == "" && len(s.Env.Dependencies) == 0:
 		r.Conclude(drill.Skipped, drill.NoDependency,
 			"no dependency runs here: name one with --with or --dependency, or give --outage-begin and --outage-end")
-	case len(c.PeriodicProbes()) == 0:
-		r.Conclude(drill.Skipped, drill.NoProbe, "container %q has no liveness or readiness probe", c.Name)
 	case started(s, all.Starts, r, health.Liveness, health.Readiness) && all.Outages != nil:
 		outages{s, all.Outages, c, r}.judge()
+		var pods []*record.Pod
+		for _, o := range all.Outages.Each {
+			pods = append(pods, o.Pod)
+		}
+		underTraffic(r, pods...)
 	}
 	return r
 }
@@ -60,7 +64,7 @@ func (j outages) judge() {
 		j.blame(harmed)
 		return
 	}
-	noticed, turnedUnready := false, false
+	turnedUnready := false
 	for _, o := range j.all.Each {
 		switch failure := cmp.Or(o.BeginFailure, o.EndFailure); {
 		case !steady(o.Pod, r):
@@ -73,9 +77,7 @@ func (j outages) judge() {
 			r.Conclude(drill.Skipped, drill.Completed, "the pod completed its work during the outage")
 			return
 		case !o.Loss.Cold:
-			failed := o.Pod.Requests.Since(o.From).Where(traffic.Record.Failed)
-			noticed = noticed || o.Pod.Attempts.Since(o.From).Any(record.Attempt.NotPassed) ||
-				(len(failed) > 0 && len(j.all.Working(o)) > 0)
+			j.servesWhileUnready(o)
 			turnedUnready = turnedUnready || o.Pod.Events.Since(o.From).First("", pod.NotReady) != nil
 		case o.Pod.Events.End() != nil && owns(s, c, o.Pod.Events.End().Container):
 			r.Hintf("%s, %s; it recovered, but in a long outage the kubelet's back-off delays that by up to five minutes, "+
@@ -83,17 +85,69 @@ func (j outages) judge() {
 		}
 	}
 	r.Measure("all %s", s.Under())
-	switch {
-	case turnedUnready:
-		r.Conclude(drill.Pass, drill.Recovers,
-			"container %q is not restarted in an outage, and the pod is Ready again afterwards", c.Name)
-	case noticed:
-		r.Conclude(drill.Pass, drill.Recovers, "container %q is not restarted in an outage, and the pod stays Ready", c.Name)
-	default:
-		r.Conclude(drill.Pass, drill.Recovers,
-			"nothing noticed the outage: no probe and no request failed, so this shows little about container %q", c.Name)
-		r.Hint("give --request with a path that uses the dependency, or raise --outage-for; " +
-			"with your own commands, check --outage-begin")
+	stays := "stays Ready"
+	if turnedUnready {
+		stays = "is Ready again afterwards"
+	}
+	r.Conclude(drill.Pass, drill.Recovers, "container %q is not restarted in an outage, and the pod %s", c.Name, stays)
+	if untried := j.untried(); untried != nil {
+		r.Conclude(drill.Unjudged, drill.DependencyUnused, "nothing shows that the app recovers: %s",
+			strings.Join(untried, "; "))
+		if s.Options.OutageBegin != "" {
+			r.Hint("name a request that uses the dependency; if there is one, check --outage-begin, or raise --outage-for")
+		} else {
+			r.Hint("name a request that uses the dependency, or name the outages that matter with --fault")
+		}
+		r.Hint(s.Env.StartHint)
+		r.Settings = requestSettings(s)
+	}
+}
+
+// untried says how the outages gave no evidence, for each dependency for which that is so.
+func (j outages) untried() (reasons []string) {
+	warm := slices.DeleteFunc(slices.Clone(j.all.Each), func(o *record.Outage) bool { return o.Loss.Cold })
+	for _, o := range warm {
+		failed := o.Pod.Attempts.Since(o.From).Any(record.Attempt.NotPassed) ||
+			o.Pod.Requests.Since(o.From).Any(func(q traffic.Record) bool { return q.Failed() && j.all.Working(o).Any(q.Same) })
+		if len(o.Loss.Dependencies) == 0 && !failed { // those connections do not pass through Sonde
+			reasons = append(reasons, "no probe and no request failed after --outage-begin")
+		}
+	}
+	for _, name := range j.subject.Env.Dependencies {
+		of := slices.DeleteFunc(slices.Clone(warm),
+			func(o *record.Outage) bool { return !slices.Contains(o.Loss.Dependencies, name) })
+		shown := slices.ContainsFunc(of,
+			func(o *record.Outage) bool { return o.Before(name).Total() > 0 && o.UsedAgain(name) })
+		silent := slices.IndexFunc(of, func(o *record.Outage) bool { return o.MustUseAgain(name) && !o.UsedAgain(name) })
+		switch {
+		case len(of) == 0, shown && silent < 0:
+		case silent >= 0 && of[silent].Before(name).Open > 0:
+			reasons = append(reasons, fmt.Sprintf("the app held a connection to %q, "+
+				"and did not use it again after the outage (%s), "+
+				"so it may be a consumer that died quietly, or an idle pool", name, of[silent].Loss))
+		case silent >= 0 || of[0].Before(name).Total() > 0:
+			reasons = append(reasons, fmt.Sprintf("the app used %q before the outage, and not after it", name))
+		default:
+			reasons = append(reasons, fmt.Sprintf("the app never used %q", name))
+		}
+	}
+	return reasons
+}
+
+// servesWhileUnready tells of a pod that left its Service although all its requests still worked.
+func (j outages) servesWhileUnready(o *record.Outage) {
+	unready := o.Pod.Events.Since(o.From).First("", pod.NotReady)
+	if unready == nil {
+		return
+	}
+	tried := o.Pod.Requests.Since(unready.Time).Where(func(q traffic.Record) bool {
+		return q.IsWork() &&
+			q.Began.Before(o.To)
+	})
+	broken := func(q traffic.Record) bool { return !q.Worked() || q.End().After(o.To.Add(time.Second)) }
+	if len(tried) > 0 && !tried.Any(broken) && o.Loss.Fault.Kind == node.FaultDown {
+		j.result.Hintf("%s, every pod leaves its Service, although the requests that were tried still work; "+
+			"if the app is of use without that dependency, take it out of the readiness probe", o.Loss)
 	}
 }
 
@@ -250,5 +304,6 @@ func (j outages) describe(o *record.Outage) {
 		}
 		parts = append(parts, part)
 	}
-	r.Measure("%s for %s, %s", o.Loss, text.Seconds(length.Round(time.Second/10)), text.List(parts))
+	r.Measure("%s for %s, %s", o.Loss, text.Seconds(length.Round(time.Second/10)),
+		cmp.Or(text.List(parts), "with no probe"))
 }

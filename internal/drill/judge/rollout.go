@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -18,7 +17,6 @@ import (
 	"github.com/sonde/sonde/internal/drill/record"
 	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/internal/text"
-	"github.com/sonde/sonde/internal/text/redact"
 )
 
 // Rollout judges whether a deploy loses requests.
@@ -32,8 +30,9 @@ func Rollout(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Resul
 	}
 	if s.Traffic.Active() {
 		rollout{s, all.Rollout, c, r}.judge()
+		underTraffic(r, all.Rollout.Pod)
 	}
-	judgeStrategy(s, r)
+	judgeStrategy(s, all.Rollout, r)
 	return r
 }
 
@@ -46,11 +45,14 @@ func skipRollout(s *drill.Subject, r *drill.Result) {
 		skip(drill.NotRolledOut, "a %s is not rolled out", w.Kind)
 	case w.Knative():
 		skip(drill.Unsupported, "Knative drains a pod through its own proxy, which does not run here")
-	case s.Traffic.None:
+	case s.Traffic.Options.None:
 		skip(drill.NoTraffic, "it needs traffic, which --request none turns off")
 	case !s.Traffic.Active() && len(s.Traffic.Undeclared) == 0:
 		skip(drill.NoTraffic, "no Service in the input sends traffic to the pod: add the Service, or give --request 'GET /'")
 	case s.Options.Names(drill.Rollout):
+	case s.Traffic.OnlyInternal():
+		skip(drill.OnlyInternalTraffic,
+			"its Services carry only metrics or the traffic between peers; name rollout in --drills to run it anyway")
 	case downtime != "":
 		skip(drill.PlannedDowntime, "%s, so downtime is by design; name rollout in --drills to run it anyway", downtime)
 	case w.Kind == "Pod":
@@ -73,12 +75,12 @@ func (j rollout) judge() {
 		j.neverDeleted()
 		return
 	}
-	all, lost := life.Pod.Requests, life.Lost()
-	served := lost.Where(func(q traffic.Record) bool { return !life.Dead(q.Port) })
+	all, lost := life.Pod.Requests, life.Lost(s)
+	served := lost.Where(func(q traffic.Record) bool { return !life.Pod.Dead(q.Port) })
 	arriving := served.Where(func(q traffic.Record) bool { return q.End().Before(life.DeletedAt) })
 	leaving := served.Where(func(q traffic.Record) bool { return !q.End().Before(life.DeletedAt) })
 	j.describe(lost)
-	r.Measurements["lostArriving"], r.Measurements["lostLeaving"] = float64(len(arriving)), float64(len(leaving))
+	r.Measurements["lostArriving"], r.Measurements["lostLeaving"] = float64(arriving.Count()), float64(leaving.Count())
 	died := slices.IndexFunc(s.Containers, func(c *drill.Container) bool { return life.Pod.Containers[c.Name].Stop.Died })
 	if died >= 0 && s.IsPID1() && len(leaving) > 0 && len(leaving) == len(lost) {
 		r.Conclude(drill.Unjudged, drill.NeedsImage, "the stop signal killed container %q outright on this host, "+
@@ -88,24 +90,24 @@ func (j rollout) judge() {
 	}
 	var whens []string
 	for _, port := range s.Traffic.Ports {
-		if life.Dead(port.Number) {
-			whens = append(whens, fmt.Sprintf("every request to port %d (%s)", port.Number, lost.To(port.Number).Failures()))
+		if life.Pod.Dead(port.Number) && len(lost.To(port.Number)) > 0 {
+			whens = append(whens, fmt.Sprintf("every request to port %d (%s)", port.Number, lost.To(port.Number).Endings()))
 			r.Hint(deadPortHint(port, lost.To(port.Number), life.Listeners))
 		}
 	}
 	if len(arriving) > 0 {
 		whens = append(whens, fmt.Sprintf("%s in the first %s of a new pod",
-			arriving.Failures(), text.Seconds(arriving.LastEnd().Sub(life.ReadyAt))))
+			arriving.Endings(), text.Seconds(arriving.LastEnd().Sub(life.ReadyAt))))
 		j.explainArrival(arriving)
 	}
 	if len(leaving) > 0 {
 		whens = append(whens, fmt.Sprintf("%s from %s after a pod is deleted",
-			leaving.Failures(), text.Seconds(leaving.FirstEnd().Sub(life.DeletedAt))))
+			leaving.Endings(), text.Seconds(leaving.FirstEnd().Sub(life.DeletedAt))))
 		j.explainLeaving(leaving)
 	}
 	switch {
 	case len(lost) > 0:
-		r.Fail(drill.RequestsLost, "a deploy loses requests, %d of %d here: %s", len(lost), len(all),
+		r.Fail(drill.RequestsLost, "a deploy loses requests, %d of %d here: %s", lost.Count(), all.Count(),
 			strings.Join(whens, "; "))
 		excuse(r, life.Pod)
 	case life.Unfinished:
@@ -113,14 +115,43 @@ func (j rollout) judge() {
 			"the pod still had requests or open connections %s after its deletion",
 			text.Seconds(s.Options.ShutdownLimit))
 		r.Hint("raise --shutdown-limit to wait longer")
-	case len(all.With(traffic.Answered)) == 0:
-		r.Conclude(drill.Unjudged, drill.NoWorkingRequest, "all %s failed, also on the settled app",
-			text.Count(len(all), "request"))
+		r.Settings = []string{"test:", fmt.Sprint("  shutdown-limit: ", s.Grace+time.Minute)}
+	case life.Pod.LoadFailure != nil && life.Pod.LoadFailure.At.Before(life.DeletedAt):
+		r.Conclude(drill.Unjudged, drill.CommandFailed, "%s, before the pod was deleted", life.Pod.LoadFailure)
+		r.Hint("aim the load at $SONDE_URL, so that Sonde counts its requests")
+		r.Output = life.Pod.LoadFailure.Output
 	default:
-		r.Conclude(drill.Pass, drill.NoLoss, "a deploy loses none of %s to container %q", text.Count(len(all), "request"),
-			r.Container)
+		j.judgeEvidence()
 	}
 	j.qualify()
+}
+
+// judgeEvidence gives a pass that claims no more than the requests show.
+func (j rollout) judgeEvidence() {
+	s, r := j.subject, j.result
+	counted := func(q traffic.Record) bool {
+		i := slices.IndexFunc(s.Traffic.Ports, func(p traffic.Port) bool { return p.Number == q.Port })
+		return i <= 0 || !s.Traffic.Ports[i].Internal || s.Traffic.Ports[0].Internal
+	}
+	all := j.life.Pod.Requests.Where(func(q traffic.Record) bool { return q.Outcome != traffic.Resent })
+	var first traffic.Records
+	if len(s.Traffic.Ports) > 0 && !s.Traffic.HasJobs() {
+		first = all.To(s.Traffic.Ports[0].Number).Where(traffic.Record.Served)
+	}
+	switch {
+	case all.Any(func(q traffic.Record) bool { return q.IsWork() && q.Worked() && counted(q) }):
+		r.Conclude(drill.Pass, drill.NoLoss, "a deploy loses none of %s to container %q", text.Count(all.Count(), "request"),
+			r.Container)
+	case len(first) > 0 && first[0].Request.Kind >= traffic.HealthCall:
+		r.Conclude(drill.Pass, drill.ConnectionsServed,
+			"container %q serves connections throughout a deploy; only %s were tried",
+			r.Container, first[0].Request.Label)
+		if first[0].Request.Kind == traffic.HealthCall {
+			r.Hint("to see whether calls in flight are cut off, name one in sonde.yaml: {grpc: PACKAGE.SERVICE/METHOD}")
+		}
+	default:
+		noWorkingRequest(s, r, j.life.Pod)
+	}
 }
 
 func (j rollout) neverDeleted() {
@@ -139,22 +170,10 @@ func (j rollout) neverDeleted() {
 func (j rollout) describe(lost traffic.Records) {
 	s, life, r := j.subject, j.life, j.result
 	all, began, lag := life.Pod.Requests, life.Pod.Began, *s.Options.EndpointLag
-	sent := map[string]bool{}
-	for _, q := range all.Where(traffic.Record.GotAnswer) {
-		switch {
-		case q.Request != traffic.Request{}:
-			sent[redact.Tail(q.Request.String())] = true
-		case q.Status != 0:
-			sent["gRPC health calls"] = true
-		default:
-			sent["bare connections"] = true
-		}
-	}
-	r.Measurements["requests"], r.Measurements["lost"] = float64(len(all)), float64(len(lost))
+	r.Measurements["requests"], r.Measurements["lost"] = float64(all.Count()), float64(lost.Count())
 	r.Time("endpointLag", lag)
 	r.Time("slowestRequest", all.Slowest())
-	r.Measure("%s, from %s after the pod's start until %s after its deletion, %s",
-		cmp.Or(text.List(slices.Sorted(maps.Keys(sent))), "requests"), text.Seconds(life.ReadyAt.Sub(began)),
+	r.Measure("from %s after the pod's start until %s after its deletion, %s", text.Seconds(life.ReadyAt.Sub(began)),
 		text.Seconds(lag), s.Under())
 
 	t := drill.Timeline{
@@ -162,9 +181,11 @@ func (j rollout) describe(lost traffic.Records) {
 			{At: life.DeletedAt.Sub(began), Label: "deleted"}},
 		Bands: []drill.Band{{From: life.DeletedAt.Sub(began), To: life.RemovedAt.Sub(began), Label: "endpoint lag"}},
 	}
-	for _, port := range s.Traffic.Ports {
-		good := all.To(port.Number).Where(func(q traffic.Record) bool { return !q.Failed() })
-		t.Lanes = append(t.Lanes, requestLane(fmt.Sprint("port ", port.Number), began, good))
+	for _, label := range slices.Sorted(maps.Keys(all.Tally())) {
+		good := all.Where(func(q traffic.Record) bool {
+			return !q.Failed() && (label == q.Request.Label || label == fmt.Sprint(q.Request.Label, " on port ", q.Port))
+		})
+		t.Lanes = append(t.Lanes, requestLane(text.Shorten(label, 20), began, good))
 	}
 	if len(lost) > 0 {
 		t.Lanes = append(t.Lanes, requestLane("lost", began, lost))
@@ -178,26 +199,32 @@ func (j rollout) describe(lost traffic.Records) {
 
 // qualify says what the traffic could not show.
 func (j rollout) qualify() {
-	r, all, requests := j.result, j.life.Pod.Requests, j.subject.Traffic.Requests
+	r, all, given := j.result, j.life.Pod.Requests, j.subject.Traffic.Options.Requests
+	if r.Reason == drill.NoWorkingRequest {
+		return
+	}
 	for _, usual := range j.life.Usual {
-		r.Hintf("the settled app answers %s on port %d with %d, so those answers were not counted as lost; "+
-			"give --request with a path that works",
-			cmp.Or(strings.TrimSpace(redact.Tail(usual.Request.String())), "gRPC health calls"), usual.Port, usual.Status)
+		r.Hintf("the settled app also answers %s with %s, so those answers were not counted as lost", usual.Request.Label,
+			usual.Status)
 	}
-	isHTTP := func(q traffic.Record) bool { return q.Request != traffic.Request{} }
-	if len(requests) > 0 && slices.ContainsFunc(all, traffic.Record.GotAnswer) && !slices.ContainsFunc(all, isHTTP) {
-		r.Hint("no port speaks HTTP, so --request had no effect")
+	for _, request := range given {
+		sent := all.Where(func(q traffic.Record) bool { return q.Request.Label == request.String() })
+		if len(sent) == 0 && all.Any(traffic.Record.GotAnswer) {
+			r.Hintf("no port speaks HTTP, so %s was not sent", request)
+		} else if len(sent.With(traffic.Rejected)) > 0 && !sent.Any(traffic.Record.Worked) {
+			r.Hintf("%s never did what it should, so it shows nothing: %s", request, sent.Endings())
+		}
 	}
-	if r.Outcome == drill.Pass && len(requests) == 0 && all.Slowest() < time.Second/10 {
-		r.Hint("these requests are quick; to see whether slow ones are cut off, give one with --request, " +
-			"and add --keep-alive if a proxy reuses connections")
+	if r.Reason == drill.NoLoss && len(given) == 0 && j.subject.Options.Load == "" && all.Slowest() < time.Second {
+		r.Hint("these requests are quick; to see whether slow ones are cut off, name your slowest with --request")
 	}
 }
 
 func (j rollout) explainArrival(lost traffic.Records) {
 	r, port := j.result, lost[0].Port
-	c, good := j.subject.OwnerOf(port), j.life.Pod.Requests.To(port).With(traffic.Answered)
-	if len(good) > 0 && good[0].End().Add(record.LeastCalm).Before(lost[0].Began) {
+	c, good := j.subject.OwnerOf(port), j.life.Pod.Requests.To(port).Where(traffic.Record.Served)
+	if same := good.Where(lost[0].Same); port == 0 ||
+		(len(same) > 0 && same[0].End().Add(record.LeastCalm).Before(lost[0].Began)) {
 		r.Hint("the pod lost these requests while it was running normally; see its output with sonde run")
 		return
 	}
@@ -207,7 +234,7 @@ func (j rollout) explainArrival(lost traffic.Records) {
 		before = fmt.Sprintf("before its Service's port %d opened", port)
 	}
 	if c.Spec.ReadinessProbe != nil {
-		r.Hintf("the pod was Ready %s: point the readiness probe of container %q at that port, "+
+		r.Hintf("the pod was Ready %s: make the readiness probe of container %q ask that port, "+
 			"at a path that passes only when the app can serve", before, c.Name)
 		return
 	}
@@ -215,13 +242,13 @@ func (j rollout) explainArrival(lost traffic.Records) {
 	handler, tries := &corev1.ProbeHandler{TCPSocket: &corev1.TCPSocketAction{Port: intstr.FromInt(port)}},
 		"a connection to"
 	if !closed {
-		gets := good.Where(func(q traffic.Record) bool { return q.Request.Method == http.MethodGet && q.Status < 300 })
+		gets := good.Where(func(q traffic.Record) bool { return q.Request.PlainPath != "" && q.Worked() && q.Status < 300 })
 		if len(gets) == 0 || gets.Slowest() >= time.Second/2 {
 			return
 		}
 		handler = &corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Port: intstr.FromInt(port),
-			Path: gets[0].Request.Path}}
-		tries = gets[0].Request.String() + " on"
+			Path: gets[0].Request.PlainPath}}
+		tries = gets[0].Request.Label + " on"
 	}
 	if c == j.container {
 		r.Suggest(&fix.Suggestion{

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/drill/record"
 	"github.com/sonde/sonde/internal/text"
@@ -33,6 +34,7 @@ func Shutdown(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Resu
 		j.judge()
 		j.draw()
 		r.Hint(d.Pod.Containers[c.Name].HookHint)
+		underTraffic(r, d.Pod)
 	}
 	return r
 }
@@ -62,6 +64,7 @@ func (j deletion) judge() {
 		r.Conclude(drill.Unjudged, drill.LimitReached,
 			"container %q was still running after %s, with a grace period of %s", name, waited, text.Seconds(s.Grace))
 		r.Hint("raise --shutdown-limit to wait longer")
+		r.Settings = []string{"test:", fmt.Sprint("  shutdown-limit: ", s.Grace+time.Minute)}
 		return
 	}
 	took := exited.Time.Sub(d.From)
@@ -96,8 +99,29 @@ func (j deletion) judge() {
 	} else if e := j.events.First(name, pod.FailedPreStopHook); e != nil && d.Pod.Containers[name].Hook.Code != killed {
 		r.Hint("the preStop hook failed, which the kubelet reports and then ignores: " + e.Error)
 	}
+	if s.Traffic.HasJobs() && j.container == s.Server() {
+		j.jobs()
+	}
 	if r.Open() {
 		j.pass(exited, took)
+	}
+}
+
+const dropsJob = "on the stop signal, make the worker take no new job, " +
+	"and finish the one in hand or hand it back to the queue; " +
+	"the grace period must cover the longest job"
+
+// jobs judges the work that the container had in hand.
+func (j deletion) jobs() {
+	jobs := j.record.Pod.Requests.To(0)
+	lost := jobs.Where(func(q traffic.Record) bool { return q.Failed() && q.End().After(j.record.From) })
+	switch worked := jobs.Any(func(q traffic.Record) bool { return q.Worked() && q.End().Before(j.record.From) }); {
+	case worked && len(lost) > 0:
+		j.result.Fail(drill.WorkLost, "container %q loses the work in hand when it is stopped: %s", j.container.Name,
+			lost.Tally())
+		j.result.Hint(dropsJob)
+	case !worked && j.result.Open():
+		noWorkingRequest(j.subject, j.result, j.record.Pod)
 	}
 }
 
@@ -109,6 +133,11 @@ func (j deletion) pass(exited *record.Event, took time.Duration) {
 	if took > s.Grace {
 		within = fmt.Sprintf(": its grace period of %s was used up, and the kubelet allows %s more after the signal",
 			text.Seconds(s.Grace), text.Seconds(health.MinGrace))
+	}
+	if !s.Traffic.Active() && !s.Traffic.Options.None && j.container == s.Server() {
+		within += "; work in hand was not tried"
+		r.Hint("if it is a worker, give it a job to show that it loses none: a request such as {exec: " +
+			"[COMMAND]} in sonde.yaml")
 	}
 	r.Conclude(drill.Pass, drill.ExitsInTime, "container %q exits in %s%s", r.Container, text.Seconds(took), within)
 	switch {
@@ -138,6 +167,8 @@ func (j deletion) needsSIGKILL() {
 		r.Hint("its preStop hook, or the containers that a sidecar waits for, took the rest of the grace period; " +
 			"shorten the hook, or raise terminationGracePeriodSeconds")
 		return
+	case !stop.Unhandled && j.heldOpenBy() != "":
+		r.Hint(j.heldOpenBy())
 	case s.IsPID1():
 		r.Hintf("make the app handle %s and then exit, or start it under an init such as tini: "+
 			"PID 1 ignores a signal that it does not handle, even one that it sends to itself; "+
@@ -146,6 +177,46 @@ func (j deletion) needsSIGKILL() {
 		r.Hintf("make the app exit on %s; if it is draining, raise terminationGracePeriodSeconds", stop.Signal)
 	}
 	r.Fail(drill.NeedsSIGKILL, "container %q does not exit on %s, and needs SIGKILL", name, stop.Signal)
+}
+
+const (
+	endStreams = "a stream that never ends keeps the app from exiting, and no grace period is long enough: " +
+		"end each stream on SIGTERM, or stop waiting for streams after a few seconds"
+	closeConnections = "clients keep sending on the connections that they have, so the app never finishes draining: " +
+		"after SIGTERM, answer with Connection: close, and close each connection once it is idle"
+)
+
+// heldOpenBy says which clients the app seems to have waited for when it was killed, or returns "".
+func (j deletion) heldOpenBy() string {
+	p, killed := j.record.Pod, j.events.First(j.container.Name, pod.Killed)
+	if killed == nil {
+		return ""
+	}
+	lately := killed.Time.Add(-time.Second)
+	for _, port := range j.subject.Traffic.Ports {
+		open := p.Requests.To(port.Number).Where(func(q traffic.Record) bool { return q.End().After(lately) })
+		draining := j.stop.Listeners != nil && len(listenersOn(port.Number, j.stop.Listeners)) == 0
+		idle := slices.ContainsFunc(p.Idle, func(idle traffic.Idle) bool {
+			return idle.Port == port.Number && (idle.Closed.IsZero() || idle.Closed.After(lately))
+		})
+		signalled := j.events.First(j.container.Name, pod.Signalled)
+		switch {
+		case j.subject.OwnerOf(port.Number) != j.container || signalled == nil:
+		case open.Any(traffic.Record.IsStream):
+			return endStreams
+		case draining &&
+			open.Since(signalled.Time).Any(func(q traffic.Record) bool { return q.Began.Sub(signalled.Time) > time.Second/2 }):
+			return closeConnections
+		case draining && len(open) > 0:
+			return "a request was still running at the end of the grace period; raise terminationGracePeriodSeconds"
+		case idle && len(open) == 0:
+			return fmt.Sprintf("a client had an idle connection to port %d, as any pool does; "+
+				"if the app waits for its clients "+
+				"to leave, make it close idle connections on %s, or give it a signal or a preStop command that does", port.Number,
+				j.stop.Signal)
+		}
+	}
+	return ""
 }
 
 // preStopTrouble says how the container's preStop hook could not run or was cut

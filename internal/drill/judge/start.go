@@ -41,7 +41,9 @@ func Start(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Result 
 			r.Hint("give a container's port that name, or put the number in targetPort")
 		}
 	}
-	warnOfCopiedHandler(s, all, c, r)
+	if warnOfCopiedHandler(s, all, c, r); all.Watch != nil {
+		underTraffic(r, all.Watch.Pod)
+	}
 	return r
 }
 

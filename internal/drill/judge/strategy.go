@@ -1,9 +1,15 @@
 package judge
 
 import (
+	"cmp"
 	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/drill/record"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/workload"
@@ -26,25 +32,29 @@ func plannedDowntime(s *drill.Subject) string {
 	return ""
 }
 
-// judgeStrategy fails the result if the settings alone lose requests.
-func judgeStrategy(s *drill.Subject, r *drill.Result) {
-	kind, count := s.Spec.Workload.Kind, text.Count(replicas(s), "replica")
-	_, unavailable := workload.RollingLimits(s.Spec.Workload.Controller, replicas(s))
-	switch downtime := plannedDowntime(s); {
+// judgeStrategy fails the result if the settings alone lose requests. life is nil if no pod got traffic.
+func judgeStrategy(s *drill.Subject, life *record.Rollout, r *drill.Result) {
+	switch kind, downtime := s.Spec.Workload.Kind, plannedDowntime(s); {
+	case len(s.Traffic.Ports) == 0: // jobs wait in their queue
 	case downtime != "" && kind == "StatefulSet":
 		r.Fail(drill.NoPodReady, "%s, so every request in between is lost", downtime)
 		r.Hint("only a second replica closes that gap")
 	case downtime != "":
 		r.Fail(drill.NoPodReady, "%s, so every request in between is lost", downtime)
 		r.Hint("if two versions of the app can run at the same time, use the RollingUpdate strategy")
-	case kind != "Deployment":
-	case unavailable >= replicas(s):
-		r.Fail(drill.NoPodReady, "the strategy lets %d of %s be unavailable, "+
-			"so no pod may be Ready while the new ones start",
-			unavailable, count)
-		r.Hint("set maxUnavailable to 0, and maxSurge to at least 1")
-	default:
-		r.Computed = fmt.Sprintf("the strategy keeps at least %d of %s Ready", replicas(s)-unavailable, count)
+	case kind == "Deployment":
+		judgeDeployment(s, life, r)
+	case kind == "StatefulSet":
+		judgeStatefulSet(s, r)
+	case kind == "DaemonSet":
+		judgeDaemonSet(s, r)
+	}
+	for _, other := range s.Spec.Set.Workloads {
+		if service, server := workload.StrayService(s.Spec.Set, other); server == s.Spec.Workload {
+			r.Fail(drill.UnreadyEndpoints, "Service %q also selects the pods of %s %q, which do not serve its requests",
+				service.Name, other.Kind, other.Name)
+			r.Hint("give those pods other labels, or add a label to the Service's selector that only the servers have")
+		}
 	}
 	for _, service := range s.Spec.Services() {
 		// A headless Service publishes such addresses so that peers can find one another.
@@ -56,5 +66,80 @@ func judgeStrategy(s *drill.Subject, r *drill.Result) {
 	}
 	for _, undeclared := range s.Traffic.Undeclared {
 		r.Fail(drill.PortUndeclared, "%s, so every request to that port is lost", undeclared)
+	}
+}
+
+func judgeDeployment(s *drill.Subject, life *record.Rollout, r *drill.Result) {
+	count := text.Count(replicas(s), "replica")
+	_, unavailable := workload.RollingLimits(s.Spec.Workload.Controller, replicas(s))
+	if unavailable < replicas(s) {
+		r.Computed = fmt.Sprintf("the strategy keeps at least %d of %s Ready", replicas(s)-unavailable, count)
+		return
+	}
+	const cure = "set maxUnavailable to 0, and maxSurge to at least 1"
+	// If no pod is Ready, CategorizeEndpoints in kube-proxy uses those that are terminating and still serve.
+	if life != nil && !life.DeletedAt.IsZero() {
+		const scheduling = 2 * time.Second
+		ready := life.ReadyAt.Sub(life.Pod.Began) + scheduling + *s.Options.EndpointLag
+		if after := s.Server().Forecast.ReadyAfter; after != nil {
+			ready += after.Max - after.Min
+		}
+		if serves := workload.PreStopSleep(s.Server().Spec); serves >= ready {
+			r.Computed = fmt.Sprintf("the strategy may leave no pod Ready, but kube-proxy then uses the old pods, "+
+				"which serve for %s, and a new one takes over within %s", text.Seconds(serves), text.Seconds(ready))
+			r.Hint("an image that must be pulled, or a load balancer that ignores terminating pods, still leaves a gap: " +
+				cure)
+			return
+		}
+	}
+	r.Fail(drill.NoPodReady, "the strategy lets %d of %s be unavailable, so no pod may be Ready while the new ones start",
+		unavailable, count)
+	r.Hint(cure)
+}
+
+// judgeStatefulSet follows getStatefulSetMaxUnavailable in the StatefulSet controller.
+func judgeStatefulSet(s *drill.Subject, r *drill.Result) {
+	c, unavailable := s.Spec.Workload.Controller, 1
+	const gateOn = 37 // MaxUnavailableStatefulSet
+	if c.MaxUnavailable != nil && s.Spec.Versions.Newest.Minor() >= gateOn {
+		// the API server rejects a bad value
+		n, _ := intstr.GetScaledValueFromIntOrPercent(c.MaxUnavailable, replicas(s), false)
+		unavailable = max(n, 1)
+	}
+	if count := text.Count(replicas(s), "replica"); unavailable >= replicas(s) {
+		r.Fail(drill.NoPodReady, "the strategy deletes all %s at once, "+
+			"and starts each new pod only when the old one is gone", count)
+		r.Hint("lower maxUnavailable, or leave it out")
+	} else {
+		r.Computed = fmt.Sprintf("the strategy keeps at least %d of %s Ready", replicas(s)-unavailable, count)
+	}
+}
+
+func judgeDaemonSet(s *drill.Subject, r *drill.Result) {
+	const nodes, cure = 100, "set maxSurge to 1 and maxUnavailable to 0, so that the new pod starts first"
+	c := s.Spec.Workload.Controller
+	// The API server rejects a bad value.
+	surge, _ := intstr.GetScaledValueFromIntOrPercent(cmp.Or(c.MaxSurge, &intstr.IntOrString{}), nodes, true)
+	if surge > 0 {
+		r.Computed = "on each node, the new pod is Ready before the old one is deleted"
+		return
+	}
+	r.Computed = "on each node, the old pod is gone before the new one starts, " +
+		"and the pods of other nodes serve meanwhile"
+	if c.MaxUnavailable != nil && c.MaxUnavailable.StrVal == "100%" {
+		r.Fail(drill.NoPodReady, "the strategy deletes the pods of all nodes at once")
+		r.Hint(cure)
+	}
+	for _, service := range s.Spec.Services() {
+		if policy := service.Spec.InternalTrafficPolicy; policy != nil &&
+			*policy == corev1.ServiceInternalTrafficPolicyLocal {
+			r.Computed = "on each node, the old pod is gone before the new one starts"
+			r.Fail(drill.NoPodReady, "Service %q has the internalTrafficPolicy Local, so each node loses its requests "+
+				"while its pod is replaced", service.Name)
+			r.Hint(cure)
+		} else if service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
+			r.Hintf("Service %q has the externalTrafficPolicy Local, so the old pod must serve until the load balancer's "+
+				"health check has failed; give that time with --endpoint-lag", service.Name)
+		}
 	}
 }

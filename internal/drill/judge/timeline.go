@@ -24,10 +24,13 @@ func requestLane(label string, origin time.Time, requests traffic.Records) drill
 	lane := drill.Lane{Label: label}
 	for _, r := range requests {
 		shown := drill.Attempt{At: max(r.Began.Sub(origin), 0), Elapsed: r.Elapsed, Outcome: probe.Success}
-		if r.Failed() {
-			shown.Outcome, shown.Message = probe.Failure, fmt.Sprintf("port %d: %s", r.Port, r.Outcome)
+		if !r.Worked() || r.Failed() {
+			shown.Outcome, shown.Message = probe.Error, r.Request.Label+": "+r.Ending()
 		}
-		if r.Outcome != traffic.InFlight {
+		if r.Failed() {
+			shown.Outcome = probe.Failure
+		}
+		if r.GotAnswer() || r.Failed() {
 			lane.Attempts = append(lane.Attempts, shown)
 		}
 	}

@@ -39,6 +39,7 @@ func (j watched) judge() {
 		j.blame(trouble)
 	case trouble == nil && !w.Pod.Completed:
 		j.ports()
+		j.idleTimeout()
 	}
 	if !failedBefore {
 		excuse(r, w.Pod)
@@ -152,7 +153,7 @@ func (j watched) describe() {
 		r.Measured += " (" + text.List(counts) + ")"
 	}
 	if r.Measured += ", " + s.Under(); s.Traffic.Active() {
-		r.Measurements["requests"] = float64(len(w.Pod.Requests))
+		r.Measurements["requests"] = float64(w.Pod.Requests.Count())
 	}
 }
 
@@ -165,19 +166,36 @@ func (j watched) ports() {
 		requests := w.Pod.Requests.To(port.Number)
 		failed := requests.Where(func(q traffic.Record) bool { return q.Failed() && !q.GotAnswer() })
 		answers := requests.Where(traffic.Record.GotAnswer)
+		ipv6Only := slices.IndexFunc(port.Services, isIPv6Only)
 		switch {
 		case !owns(s, j.container, s.OwnerOf(port.Number).Name):
+		case w.Pod.Dead(port.Number) && !s.Traffic.Needs(port, w.Pod.Dead):
+			r.Measure("port %d gets no answer, but no route leads to it", port.Number)
 		case len(failed) > 0 && (len(answers) == 0 || (answers.LastEnd().Before(lately) && failed.LastEnd().After(lately))):
 			r.Fail(drill.PortUnserved, "the pod is Ready, but requests to port %d get no answer: %s", port.Number,
-				failed.Where(func(q traffic.Record) bool { return q.End().After(answers.LastEnd()) }).Failures())
+				failed.Where(func(q traffic.Record) bool { return q.End().After(answers.LastEnd()) }).Endings())
 			r.Hint(deadPortHint(port, failed, w.Listeners))
-		case onlyIPv4ForIPv6Service(port, w.Listeners):
+		case ipv6Only >= 0 && onlyIPv4(listenersOn(port.Number, w.Listeners)):
 			r.Fail(drill.PortUnserved, "Service %q is IPv6 only, and the app listens on port %d with IPv4 only",
-				port.Service.Name, port.Number)
+				port.Services[ipv6Only].Name, port.Number)
 			r.Hint("listen on [::], which takes both families; in such a cluster the kubelet's probes use IPv6 too")
 		case len(answers) > 0 && len(failed.Since(answers[0].End())) > 0:
 			r.Hintf("of %s to port %d, some were lost while the pod was Ready: %s",
-				text.Count(len(requests), "request"), port.Number, failed.Failures())
+				text.Count(requests.Count(), "request"), port.Number, failed.Endings())
+		}
+	}
+}
+
+// idleTimeout tells of an app that closes idle connections sooner than a proxy before it would.
+func (j watched) idleTimeout() {
+	// That is the default of ingress-nginx and of AWS's load balancers. An app that closes at once keeps no connection.
+	const proxyTimeout, atOnce = time.Minute, time.Second
+	for _, idle := range j.records.Watch.Pod.Idle {
+		if after := idle.Closed.Sub(idle.From); after >= atOnce && after < proxyTimeout &&
+			owns(j.subject, j.container, j.subject.OwnerOf(idle.Port).Name) {
+			j.result.Hintf("the app closes an idle connection on port %d after %s, and an ingress usually keeps one for 60 s; "+
+				"a request that meets such a close gets a 502, so raise the app's keep-alive timeout above the ingress's",
+				idle.Port, text.Seconds(after.Round(time.Second)))
 		}
 	}
 }
@@ -199,21 +217,20 @@ func deadPortHint(port traffic.Port, failed traffic.Records, listeners []netip.A
 	if slices.Sort(others); len(others) > 0 {
 		hint += ", and the app listens on " + text.List(slices.Compact(others))
 	}
-	if port.Service != nil {
-		hint += fmt.Sprintf("; correct the targetPort of Service %q, or remove that port from it", port.Service.Name)
+	if port.Services != nil {
+		hint += fmt.Sprintf("; correct the targetPort of Service %q, or remove that port from it", port.Services[0].Name)
 	}
 	return hint + wayOut
 }
 
-func onlyIPv4ForIPv6Service(port traffic.Port, listeners []netip.AddrPort) bool {
-	if port.Service == nil || !slices.Equal(port.Service.Spec.IPFamilies, []corev1.IPFamily{corev1.IPv6Protocol}) {
-		return false
-	}
-	if policy := port.Service.Spec.IPFamilyPolicy; policy != nil && *policy != corev1.IPFamilyPolicySingleStack {
-		return false
-	}
-	on := listenersOn(port.Number, listeners)
-	return len(on) > 0 && !slices.ContainsFunc(on, func(l netip.AddrPort) bool { return l.Addr().Is6() })
+func isIPv6Only(service *corev1.Service) bool {
+	policy := service.Spec.IPFamilyPolicy
+	return slices.Equal(service.Spec.IPFamilies, []corev1.IPFamily{corev1.IPv6Protocol}) &&
+		(policy == nil || *policy == corev1.IPFamilyPolicySingleStack)
+}
+
+func onlyIPv4(listeners []netip.AddrPort) bool {
+	return len(listeners) > 0 && !slices.ContainsFunc(listeners, func(l netip.AddrPort) bool { return l.Addr().Is6() })
 }
 
 func listenersOn(port int, listeners []netip.AddrPort) []netip.AddrPort {

@@ -164,8 +164,7 @@ type Watch struct {
 	// ReadyAt is zero if the pod never became Ready.
 	ReadyAt time.Time
 	// Failing is a probe that was still failing, short of its threshold, at the end.
-	Failing     *drill.ProbeID
-	LoadFailure *CommandFailure
+	Failing *drill.ProbeID
 	// Listeners is nil if they could not be seen.
 	Listeners []netip.AddrPort
 	// These are by container. Zombies counts those that are new since ReadyAt.
@@ -203,6 +202,9 @@ type Retiming struct {
 type CommandFailure struct {
 	Flag, What string
 	Output     []string
+	At         time.Time
+	// CannotRun is true if the shell found no program to run.
+	CannotRun bool
 }
 
 func (f *CommandFailure) Error() string { return f.Flag + " " + f.What }

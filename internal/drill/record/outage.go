@@ -64,6 +64,8 @@ type Outage struct {
 	// From is when the outage began, and To when it began to end. The user's
 	// command may take a while, so the dependency is back only at Restored.
 	From, To, Restored time.Time
+	// Samples begin a few seconds before From. There are none for the user's commands, or a cold start.
+	Samples Samples
 	// Failing is a liveness probe that was failing, short of its threshold, at the end.
 	Failing                  *drill.ProbeID
 	BeginFailure, EndFailure *CommandFailure
@@ -103,21 +105,22 @@ func (all *Outages) Harmed(s *drill.Subject) *Outage {
 	return nil
 }
 
-// Working returns the ports that answered without a 5xx before the outage. A pod
+// Working returns one record of each request that was served before the outage. A pod
 // that starts during an outage has no such time, so it is held to what the others did.
-func (all *Outages) Working(o *Outage) (ports []int) {
+func (all *Outages) Working(o *Outage) (working traffic.Records) {
 	for _, other := range append([]*Outage{o}, all.Each...) {
-		for _, r := range other.Pod.Requests.With(traffic.Answered) {
-			if (other == o || o.Loss.Cold) && r.End().Before(other.From) && !slices.Contains(ports, r.Port) {
-				ports = append(ports, r.Port)
+		for _, q := range other.Pod.Requests {
+			before := (other == o || o.Loss.Cold) && q.End().Before(other.From)
+			if before && q.Served() && !q.IsStream() && !working.Any(q.Like) {
+				working = append(working, q)
 			}
 		}
 	}
-	return ports
+	return working
 }
 
 // Unrecovered says what is not back to normal since the outage, or returns "".
-func (o *Outage) Unrecovered(s *drill.Subject, working []int) string {
+func (o *Outage) Unrecovered(s *drill.Subject, working traffic.Records) string {
 	for _, p := range slices.Backward(s.PeriodicProbes()) {
 		switch made := o.Pod.Attempts.Of(p.ID).Since(o.Restored); {
 		case len(made) > 0 && !made.Last().Passed():
@@ -129,11 +132,16 @@ func (o *Outage) Unrecovered(s *drill.Subject, working []int) string {
 	if !o.Pod.Events.Ready() {
 		return "the pod was not Ready"
 	}
-	for _, port := range working {
-		after := o.Pod.Requests.To(port).Where(func(r traffic.Record) bool { return r.End().After(o.Restored) })
-		if len(after.With(traffic.Answered)) == 0 {
-			return fmt.Sprintf("the pod was Ready, but requests to port %d still failed (%s)",
-				port, cmp.Or(after.Failures(), "no answer yet"))
+	for _, before := range working {
+		after := o.Pod.Requests.Where(func(q traffic.Record) bool { return q.Same(before) && q.End().After(o.Restored) })
+		asBefore := func(q traffic.Record) bool { return q.Worked() || (q.Served() && !before.Worked()) }
+		// The requests of a load share one name, so some may work while others go on failing.
+		loadFails := before.Request.Kind == traffic.Load && len(after) > 0 &&
+			after.Since(after.LastEnd().Add(-LeastCalm)).Any(traffic.Record.Failed) &&
+			!o.Pod.Requests.Any(func(q traffic.Record) bool { return q.Same(before) && q.Failed() && q.End().Before(o.From) })
+		if !after.Any(asBefore) || loadFails {
+			return fmt.Sprintf("the pod was Ready, but %s still failed (%s)", before.Request.Label,
+				cmp.Or(after.Endings(), "no answer yet"))
 		}
 	}
 	return ""

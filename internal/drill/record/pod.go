@@ -5,6 +5,7 @@ package record
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -26,7 +27,10 @@ type Pod struct {
 	Events     Events
 	Attempts   Attempts
 	Requests   traffic.Records
+	Idle       []traffic.Idle
 	Containers map[string]Container
+	// LoadFailure is nil unless --load failed.
+	LoadFailure *CommandFailure
 	// Load has a sample for about each second, where the back end can take them.
 	Load []Load
 	// Completed is true if each regular container has done its work, as in a Job.
@@ -79,6 +83,8 @@ type Stop struct {
 	// explains a failure, and is no proof of one: it may be in sigwait.
 	// HandledLater is true if the process had a handler by the time of SIGKILL.
 	Unhandled, HandledLater bool
+	// Listeners are those of the pod at the time of SIGKILL, or nil.
+	Listeners []netip.AddrPort
 	// Died is true if the signal itself killed the main process, which cannot happen to a PID 1.
 	Died bool
 	// Held is true if the servers below PID 1 were held with SIGSTOP. Abandoned names
@@ -88,15 +94,17 @@ type Stop struct {
 }
 
 // Doubts are the reasons why a failure may not be the app's own.
-type Doubts uint8
+type Doubts uint16
 
-// The doubts. A scenario can avoid the first five when it is repeated.
+// The doubts. A scenario can avoid all but the last two when it is repeated.
 const (
 	ShortDelays Doubts = 1 << iota // long initial delays were cut short
 	Crowded                        // other pods of the workload ran beside this one
 	Polled                         // probes ran faster than their periods
 	Held                           // the servers were held with SIGSTOP
 	Young                          // the app was stopped before it had a signal handler
+	Delayed                        // the answers of dependencies were delayed
+	Raced                          // a request met the close of an idle connection, which seldom happens twice
 	Busy                           // other programs took the machine's processors
 	NoMemory                       // the machine had less memory than the container may use
 )

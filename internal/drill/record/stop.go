@@ -1,6 +1,7 @@
 package record
 
 import (
+	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
@@ -9,10 +10,14 @@ import (
 	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/podspec/shell"
+	"github.com/sonde/sonde/pod"
 )
 
 // LeastCalm is how long every request must succeed before an app counts as settled.
 const LeastCalm = 3 * time.Second
+
+// eventLag is how long after a signal its event may come.
+const eventLag = 100 * time.Millisecond
 
 // A Freeze is a pod with one container that was stopped with SIGSTOP.
 type Freeze struct {
@@ -54,7 +59,9 @@ type Rollout struct {
 	// ReadyAt is when requests began, DeletedAt when the pod was deleted, and
 	// RemovedAt when new connections stopped. Each is zero if the pod did not get that far.
 	ReadyAt, DeletedAt, RemovedAt time.Time
-	// Usual holds one of each 5xx that the settled app gives too.
+	// DelayedFrom is when the answers of dependencies began to be delayed, or zero.
+	DelayedFrom time.Time
+	// Usual holds one of each bad answer that the settled app gives too.
 	Usual     traffic.Records
 	Listeners []netip.AddrPort
 	// Unfinished is true if requests were still in flight at --shutdown-limit.
@@ -62,15 +69,58 @@ type Rollout struct {
 }
 
 // Lost returns the requests that count as lost.
-func (r *Rollout) Lost() traffic.Records {
+func (r *Rollout) Lost(s *drill.Subject) traffic.Records {
+	var unneeded []int
+	for _, port := range s.Traffic.Ports {
+		if r.Pod.Dead(port.Number) && !s.Traffic.Needs(port, r.Pod.Dead) {
+			unneeded = append(unneeded, port.Number)
+		}
+	}
+	type name struct {
+		port  int
+		label string
+	}
+	served, firstWorked := map[name]bool{}, map[name]time.Time{}
+	for _, q := range slices.Backward(r.Pod.Requests) {
+		n := name{q.Port, q.Request.Label}
+		if served[n] = served[n] || q.Served(); q.Worked() {
+			firstWorked[n] = q.Began
+		}
+	}
 	return r.Pod.Requests.Where(func(q traffic.Record) bool {
-		return q.Failed() &&
-			!slices.ContainsFunc(r.Usual, q.Like)
+		switch n := (name{q.Port, q.Request.Label}); {
+		case r.Usual.Any(q.Like), slices.Contains(unneeded, q.Port):
+			return false
+		case q.Outcome == traffic.BadAnswer && !served[n]: // no deploy made it fail
+			return false
+		case q.Outcome == traffic.Rejected: // as a 404 is, until the app has loaded its routes
+			return q.Request.Kind == traffic.Work && q.Status != http.StatusTooManyRequests &&
+				q.End().Before(firstWorked[n])
+		case q.Request.Kind == traffic.Stream && q.Worked(): // its client opens another, however the app ends it
+			return r.Pod.CutBySIGKILL(q)
+		}
+		return q.Failed()
+	})
+}
+
+// Signalled returns the earliest time at which the container may have got its stop signal.
+// If it got none, that is the end of the record.
+func (r *Rollout) Signalled(c *drill.Container) time.Time {
+	if e := r.Pod.Events.First(c.Name, pod.Signalled); e != nil {
+		return e.Time.Add(-eventLag)
+	}
+	return r.Pod.Until
+}
+
+// CutBySIGKILL reports whether the request failed when a container was killed.
+func (p *Pod) CutBySIGKILL(q traffic.Record) bool {
+	return q.Failed() && slices.ContainsFunc(p.Events, func(e Event) bool {
+		return e.Reason == pod.Killed && q.End().Add(eventLag).After(e.Time)
 	})
 }
 
 // Dead reports whether the port has failed every request so far.
-func (r *Rollout) Dead(port int) bool {
-	to := r.Pod.Requests.To(port)
-	return !slices.ContainsFunc(to, traffic.Record.GotAnswer) && slices.ContainsFunc(to, traffic.Record.Failed)
+func (p *Pod) Dead(port int) bool {
+	to := p.Requests.To(port)
+	return !to.Any(traffic.Record.GotAnswer) && to.Any(traffic.Record.Failed)
 }

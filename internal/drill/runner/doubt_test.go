@@ -65,9 +65,10 @@ func TestOnlyTheAppsOwnFaultsFail(t *testing.T) {
 			options: only(drill.Shutdown, drill.Start), want: "pass pass fail:NeedsSIGKILL"},
 		"no exec probe before its delay": {flags: "-no-exec-before=59s",
 			fields: fmt.Sprintf(byExec, "initialDelaySeconds: 60"), node: db,
-			options: only(drill.Start, drill.Outage, drill.Shutdown), want: "pass pass pass"},
+			options: only(drill.Start, drill.Outage, drill.Shutdown), want: "pass unjudged:DependencyUnused pass"},
 		"another pod answers for the frozen one": {fields: "livenessProbe: {exec: {command: [ping]}}", node: db,
-			options: drill.Options{Drills: []drill.Name{drill.Hang, drill.Outage}, HangFor: 25 * s}, want: "pass pass"},
+			options: drill.Options{Drills: []drill.Name{drill.Hang, drill.Outage}, HangFor: 25 * s},
+			want:    "pass unjudged:DependencyUnused"},
 		"a worker that loads first": {flags: "-http=0 -handler-after=15s", options: only(drill.Shutdown),
 			want: "pass"},
 		"and for long": {flags: "-http=0 -handler-after=40s", options: only(drill.Shutdown),
@@ -111,7 +112,7 @@ func TestRolloutCountsWhatAClusterWould(t *testing.T) {
 		"the autoscaler's replicas": {flags: "-drain", fields: fields, service: toPort8080, objects: autoscaler,
 			controller: "strategy: {rollingUpdate: {maxUnavailable: 1}}", want: "pass", says: "at least 2 of 3 replicas"},
 		"a POST that is cut off at once": {fields: fields, service: toPort8080, request: "POST /job/45ms",
-			options: drill.Options{Traffic: traffic.Options{KeepAlive: true, Clients: 20}}, want: "fail:RequestsLost"},
+			options: drill.Options{Traffic: traffic.Options{KeepAlive: new(true), Clients: 20}}, want: "fail:RequestsLost"},
 	}, drill.Rollout)
 }
 

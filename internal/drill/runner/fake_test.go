@@ -25,6 +25,7 @@ import (
 	"github.com/sonde/sonde/internal/drill/record"
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/node/proc"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/pod"
 	"github.com/sonde/sonde/probe"
 )
@@ -43,6 +44,8 @@ type fakeNode struct {
 	pods, mostAtOnce int
 	starts           map[string]int
 	instances        []*fakeInstance
+	// queue holds the jobs that wait for a worker. Each is closed when it is done.
+	queue chan chan struct{}
 }
 
 func (n *fakeNode) DependencyTrouble(time.Time) error { return n.trouble }
@@ -56,16 +59,17 @@ func (n *fakeNode) Environment() drill.Environment {
 	}
 }
 
-func (n *fakeNode) NewSandbox(context.Context) (local.Sandbox, error) {
+func (n *fakeNode) NewSandbox(context.Context, *podspec.Spec) (local.Sandbox, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.pods++
 	n.mostAtOnce = max(n.mostAtOnce, n.pods)
 	p := &fakePod{
 		node: n, born: time.Now(),
-		latest: map[string]*fakeInstance{}, faults: map[string]node.Fault{}, listeners: map[int]*fakeListener{},
+		latest: map[string]*fakeInstance{}, faults: map[string]node.Fault{}, used: map[string]node.Use{},
+		listeners: map[int]*fakeListener{},
 	}
-	return local.Sandbox{Node: p, SetFault: p.setFault, Close: p.Close}, nil
+	return local.Sandbox{Node: p, SetFault: p.setFault, Uses: p.uses, Close: p.Close}, nil
 }
 
 func (n *fakeNode) anyAwake() bool {
@@ -83,6 +87,7 @@ type fakePod struct {
 	latest    map[string]*fakeInstance
 	faults    map[string]node.Fault
 	listeners map[int]*fakeListener
+	used      map[string]node.Use
 }
 
 var _ node.Inspector = (*fakePod)(nil)
@@ -115,6 +120,18 @@ func (p *fakePod) setFault(_ context.Context, dependency string, fault node.Faul
 	defer p.mu.Unlock()
 	p.faults[dependency] = fault
 	return nil
+}
+
+func (p *fakePod) uses(context.Context) (map[string]node.Use, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return maps.Clone(p.used), nil
+}
+
+func (p *fakePod) use(dependency string, use node.Use) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.used[dependency] = p.used[dependency].Add(use)
 }
 
 func (p *fakePod) faultOf(dependency string) node.Fault {

@@ -36,14 +36,16 @@ func (w window) holds(age time.Duration) bool { return w.from <= age && age < w.
 
 // A behaviour is what a fake container does. It is read from the container's command.
 type behaviour struct {
-	port, deadPort, backend, workers, exitCode, slowStart                    int
-	delay, warm, recovery, crashAfter, linger, dbTimeout, cache, refresh     time.Duration
-	takes                                                                    time.Duration
-	drain, ignoreTerm, liveDB, readyDB, noReconnect, exitOnDB, zombies, ipv6 bool
-	execCost, noExecBefore, handlerAfter                                     time.Duration
-	computes, slowIfCrowded                                                  bool
-	heartbeat, dbAtStart, says, db, pid1                                     string
-	bad, unready, slow                                                       window
+	port, deadPort, backend, workers, exitCode, slowStart                           int
+	delay, warm, recovery, crashAfter, linger, dbTimeout, cache, refresh            time.Duration
+	takes                                                                           time.Duration
+	drain, ignoreTerm, liveDB, readyDB, noReconnect, exitOnDB, zombies, ipv6        bool
+	execCost, noExecBefore, handlerAfter                                            time.Duration
+	job                                                                             time.Duration
+	submit, handsBack, token, poolFirst, endsStreams, consumerDies, openAPI, workDB bool
+	computes, slowIfCrowded                                                         bool
+	heartbeat, dbAtStart, says, db, pid1                                            string
+	bad, unready, slow                                                              window
 }
 
 func parseBehaviour(command []string) (*behaviour, error) {
@@ -68,6 +70,15 @@ func parseBehaviour(command []string) (*behaviour, error) {
 	fs.DurationVar(&b.handlerAfter, "handler-after", 0, "time before it handles SIGTERM")
 	fs.BoolVar(&b.computes, "computes", false, "it keeps a processor busy")
 	fs.BoolVar(&b.slowIfCrowded, "slow-if-crowded", false, "health answers take 1.5 s if it starts beside another pod")
+	fs.DurationVar(&b.job, "job", 0, "it is a worker, and each job takes this long")
+	fs.BoolVar(&b.submit, "submit", false, "queue a job, and exit when it is done")
+	fs.BoolVar(&b.handsBack, "hands-back", false, "put the job in hand back on SIGTERM")
+	fs.BoolVar(&b.consumerDies, "consumer-dies", false, "the worker stops polling after a failed query")
+	fs.BoolVar(&b.token, "token", false, "/ is a 404, and /api needs the token sesame")
+	fs.BoolVar(&b.openAPI, "openapi", false, "with -token, it documents /orders, which needs none")
+	fs.BoolVar(&b.workDB, "work-db", true, "work queries the database")
+	fs.BoolVar(&b.poolFirst, "pool-first", false, "SIGTERM closes the database pool at once")
+	fs.BoolVar(&b.endsStreams, "ends-streams", false, "SIGTERM ends the streams at /events")
 	fs.BoolVar(&b.drain, "drain", false, "finish the requests in flight before exiting")
 	fs.BoolVar(&b.ignoreTerm, "ignore-term", false, "keep running after SIGTERM")
 	fs.BoolVar(&b.liveDB, "live-db", false, "liveness queries the database")
@@ -97,9 +108,9 @@ type fakeApp struct {
 	server *http.Server
 	pool   chan struct{}
 
-	broken, connected, frozen, listening atomic.Bool
-	execs                                atomic.Int64
-	beatAt                               atomic.Pointer[time.Time]
+	broken, connected, frozen, listening, stopping atomic.Bool
+	execs                                          atomic.Int64
+	beatAt                                         atomic.Pointer[time.Time]
 
 	mu       sync.Mutex
 	code     int
@@ -170,6 +181,10 @@ func (a *fakeApp) run(output io.Writer) {
 			}
 		}
 	}()
+	if a.submit || a.job > 0 {
+		a.work()
+		return
+	}
 	if !a.pass(a.delay) || a.port == 0 {
 		return
 	}
@@ -181,7 +196,35 @@ func (a *fakeApp) run(output io.Writer) {
 	_ = a.server.Serve(a.pod.listen(a.port, a.ipv6))
 }
 
+func (a *fakeApp) work() {
+	queue, done := a.pod.node.queue, make(chan struct{})
+	if a.submit {
+		queue <- done
+		select {
+		case <-done:
+		case <-a.alive.Done():
+		}
+		a.exit(0)
+	}
+	a.pod.use(a.db, node.Use{Connections: 1, Open: 1})
+	for a.pass(100 * time.Millisecond) {
+		if err := a.query(); err != nil && a.consumerDies {
+			return
+		} else if err != nil || len(queue) == 0 {
+			continue
+		}
+		if done = <-queue; a.pass(a.job) {
+			close(done)
+		} else if a.handsBack || !a.stopping.Load() { // a test's own clean-up loses no job
+			queue <- done
+		}
+	}
+}
+
 func (a *fakeApp) terminate() {
+	if a.stopping.Store(true); a.poolFirst {
+		a.broken.Store(true)
+	}
 	if a.ignoreTerm || !a.pass(a.linger) {
 		return
 	}
@@ -199,12 +242,13 @@ func (a *fakeApp) query() (err error) {
 		fault := a.pod.faultOf(a.db)
 		waits := fault.Kind == node.FaultHang || time.Since(began) < fault.Delay
 		switch {
-		case fault.Kind == node.FaultDown:
+		case fault.Kind == node.FaultDown, a.poolFirst && a.broken.Load():
 			err = errors.New("refused")
 		case !waits:
 			a.connected.Store(true)
+			a.pod.use(a.db, node.Use{Writes: 1})
 			return nil
-		case (a.dbTimeout > 0 && time.Since(began) >= a.dbTimeout) || !a.pass(250*time.Millisecond):
+		case (a.dbTimeout > 0 && time.Since(began) >= a.dbTimeout) || !a.pass(50*time.Millisecond):
 			err = errors.New("timeout")
 		}
 	}
@@ -224,7 +268,26 @@ func (a *fakeApp) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case <-a.alive.Done():
 	}
 	a.pass(0)
-	status := a.answer(r.URL.Path)
+	path, status := r.URL.Path, 0
+	switch {
+	case path == "/events":
+		w.Header().Set("Content-Type", "text/event-stream")
+		for !(a.endsStreams && a.stopping.Load()) && a.pass(time.Second) {
+			fmt.Fprint(w, "data: tick\n\n")
+			_ = http.NewResponseController(w).Flush()
+		}
+		return
+	case a.openAPI && path == "/openapi.json":
+		fmt.Fprint(w, `{"paths": {"/orders": {"get": {}}}}`)
+		return
+	case !a.token, path == "/livez", path == "/readyz", a.openAPI && path == "/orders",
+		path == "/api" && r.Header.Get("Authorization") == "Bearer sesame":
+		status = a.answer(path)
+	case path == "/api":
+		status = http.StatusUnauthorized
+	default:
+		status = http.StatusNotFound
+	}
 	if !a.pass(0) {
 		panic(http.ErrAbortHandler)
 	}
@@ -254,7 +317,7 @@ func (a *fakeApp) answer(path string) int {
 		}
 		a.refreshIfStale(path)
 	}
-	queries := (live && a.liveDB) || (ready && a.readyDB) || (!live && !ready)
+	queries := (live && a.liveDB) || (ready && a.readyDB) || (!live && !ready && a.workDB)
 	if (live && a.bad.holds(age)) || (ready && a.unready.holds(age)) || (!live && age < a.delay+a.warm) ||
 		(queries && a.query() != nil) {
 		return http.StatusServiceUnavailable

@@ -44,7 +44,7 @@ func runDrills(
 	ctx context.Context, t *testing.T, spec *podspec.Spec, n *fakeNode, options drill.Options,
 ) []*drill.Result {
 	t.Helper()
-	n.starts = map[string]int{}
+	n.starts, n.queue = map[string]int{}, make(chan chan struct{}, 100)
 	results, err := runner.Run(ctx, spec, local.New(spec, n, options.Diagnose), options)
 	if err != nil {
 		t.Fatal(err)
@@ -54,7 +54,7 @@ func runDrills(
 			t.Error("a container was left running")
 		}
 	}
-	if n.pods != 0 || (!n.traits.OwnAddress && n.mostAtOnce > 1) {
+	if n.pods != 0 || (!n.traits.OwnAddress && n.mostAtOnce > 1 && options.Traffic.Requests == nil) {
 		t.Errorf("%d sandboxes were left open, and %d were open at once", n.pods, n.mostAtOnce)
 	}
 	time.Sleep(time.Minute) // for the fake servers' connections to end
@@ -76,7 +76,8 @@ func outcomes(results []*drill.Result) string {
 func allText(results []*drill.Result) string {
 	var b strings.Builder
 	for _, r := range results {
-		fmt.Fprintln(&b, r.Drill, r.Outcome, r.Message, "|", r.Measured, "|", r.Computed, r.Hints, r.Output)
+		fmt.Fprintln(&b, r.Drill, r.Outcome, r.Message, "|", r.Measured, "|", r.Computed, r.Hints, r.Output, r.Answers,
+			r.Settings)
 		if r.Suggestion != nil {
 			fmt.Fprintln(&b, r.Suggestion.Summary, "|", r.Suggestion.Evidence)
 		}
@@ -149,12 +150,12 @@ func (tc testCase) run(t *testing.T, drills []drill.Name) {
 	if options.Drills == nil {
 		options.Drills = drills
 	}
-	if tc.request != "" {
-		request, err := traffic.ParseRequest(tc.request)
+	for line := range strings.Lines(tc.request) {
+		request, err := traffic.ParseRequest(line)
 		if err != nil {
 			t.Fatal(err)
 		}
-		options.Traffic.Requests = []traffic.Request{request}
+		options.Traffic.Requests = append(options.Traffic.Requests, request)
 	}
 	newNode := func() *fakeNode {
 		if n := tc.node; n != nil {

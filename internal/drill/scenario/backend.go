@@ -54,7 +54,8 @@ const (
 
 // A Pod is one running pod. Its methods are safe for concurrent use.
 type Pod interface {
-	IP() string
+	// Target is how traffic reaches the pod.
+	Target() traffic.Target
 	// Record returns what has been seen so far. An error means that the trouble is
 	// Sonde's own, so the record says nothing about the app.
 	Record() (record.Pod, error)
@@ -74,6 +75,8 @@ type Pod interface {
 
 	// SetFault changes how this pod alone sees a dependency.
 	SetFault(ctx context.Context, dependency string, fault node.Fault) error
+	// Uses returns what this pod has done with each dependency.
+	Uses(context.Context) (map[string]node.Use, error)
 	// Freeze stops the container's processes, until the pod is closed.
 	Freeze(ctx context.Context, container string) error
 	// Restart kills the regular containers with SIGKILL, and lets them start again.

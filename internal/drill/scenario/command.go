@@ -26,7 +26,7 @@ const commandLimit = time.Minute
 
 // environment tells the user's commands where the pod is.
 func (t *trial) environment() []string {
-	ip := t.pod.IP()
+	ip := t.pod.Target().IP
 	env := append(os.Environ(), "SONDE_POD_IP="+ip)
 	if port := traffic.MainPort(&t.subject.Spec.Pod.Spec); port != 0 {
 		env = append(env, "SONDE_POD_PORT="+strconv.Itoa(port), "SONDE_POD_ADDR="+net.JoinHostPort(ip, strconv.Itoa(port)))
@@ -37,48 +37,52 @@ func (t *trial) environment() []string {
 // shell runs a command until it and all that it started have ended, or ctx has.
 // The end of ctx is no error.
 func (t *trial) shell(ctx context.Context, flag string, c spawn.Command) *record.CommandFailure {
-	c.Env = t.environment()
+	c.Env = append(t.environment(), c.Env...)
 	p, err := spawn.Start(c)
 	if err != nil {
-		return &record.CommandFailure{Flag: flag, What: "could not be run: " + err.Error()}
+		return &record.CommandFailure{Flag: flag, What: "could not be run: " + err.Error(), CannotRun: true}
 	}
 	defer context.AfterFunc(ctx, p.Kill)()
 	if code := p.Wait().Code; code != 0 && ctx.Err() == nil {
-		return &record.CommandFailure{Flag: flag, What: fmt.Sprintf("exited with code %d", code)}
+		const notExecutable, notFound = 126, 127
+		return &record.CommandFailure{
+			Flag: flag, What: fmt.Sprintf("exited with code %d", code), At: time.Now(),
+			CannotRun: code == notExecutable || code == notFound,
+		}
 	}
 	return nil
 }
 
-// A load is --load, running against one pod.
-type load struct {
-	cancel  context.CancelFunc
-	running sync.WaitGroup
-	failure *record.CommandFailure
-}
-
-// startLoad runs --load, again and again, until it fails, it is stopped, or
-// --load-for has passed.
-func (t *trial) startLoad(ctx context.Context) *load {
-	l, line := &load{}, t.subject.Options.Load
-	ctx, l.cancel = context.WithTimeout(ctx, cmp.Or(t.subject.Options.LoadFor, forever))
-	l.running.Go(func() {
-		for again := line != ""; again; again = l.failure == nil && wait.For(ctx, recheck) {
+// startLoad runs --load, again and again, until it fails, stop is called, or --load-for has passed.
+// When stop returns, nothing of the load is left.
+func (t *trial) startLoad(ctx context.Context) (stop func()) {
+	options := t.subject.Options
+	if options.Load == "" {
+		return func() {}
+	}
+	url, closePort, err := t.pod.Clients().ServeLoad()
+	if t.err = cmp.Or(t.err, err); err != nil {
+		return func() {}
+	}
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(options.LoadFor, forever))
+	var running sync.WaitGroup
+	running.Go(func() {
+		for again := true; again; again = t.loadFailure == nil && wait.For(ctx, recheck) {
 			var output redact.Output
-			command := spawn.Command{Argv: spawn.Shell(line), Stdout: &output, Stderr: &output, Linger: true}
-			if l.failure = t.shell(ctx, "--load", command); l.failure != nil {
-				l.failure.Output = output.LastLines(record.ShownLines, t.recorder.redactor)
+			command := spawn.Command{Argv: spawn.Shell(options.Load), Stdout: &output, Stderr: &output, Linger: true}
+			if command.Env = []string{"SONDE_URL=" + url}; url == "" {
+				command.Env = nil
+			}
+			if t.loadFailure = t.shell(ctx, "--load", command); t.loadFailure != nil {
+				t.loadFailure.Output = output.LastLines(record.ShownLines, t.recorder.redactor)
 			}
 		}
 	})
-	return l
-}
-
-// stop returns when nothing of the load is left. A failure counts only in the
-// watch: in the other scenarios, the app is made to fail the command.
-func (l *load) stop() *record.CommandFailure {
-	l.cancel()
-	l.running.Wait()
-	return l.failure
+	return func() {
+		cancel()
+		running.Wait()
+		closePort()
+	}
 }
 
 // switchOutage runs a command that begins or ends an outage. A daemon that it starts

@@ -27,7 +27,7 @@ func (r *Recorder) Hang(ctx context.Context, containers []*drill.Container) erro
 		liveness := c.Probe(health.Liveness)
 		work = append(work, func(ctx context.Context) error {
 			f, err := repeat(ctx, r, script[*record.Freeze]{
-				drill: drill.Hang, pod: variants.safeStart, deployment: Deployment{Traffic: r.subject.Traffic},
+				drill: drill.Hang, pod: variants.safeStart, deployment: Deployment{Traffic: r.traffic},
 				act: func(ctx context.Context, t *trial) *record.Freeze { return t.freeze(ctx, liveness) },
 				suspects: func(f *record.Freeze) record.Doubts {
 					// A command may ask through a broker, where another pod answers for the frozen one.
@@ -52,7 +52,7 @@ func (t *trial) freeze(ctx context.Context, liveness *drill.Probe) *record.Freez
 	if !t.awaitSteady(ctx, liveness) {
 		return f
 	}
-	defer t.startLoad(ctx).stop()
+	defer t.startLoad(ctx)()
 	t.step("container %q is frozen", liveness.ID.Container)
 	if err := t.pod.Freeze(ctx, liveness.ID.Container); err != nil {
 		f.Error = err.Error()

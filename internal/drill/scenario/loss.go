@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/drill/record"
 	"github.com/sonde/sonde/internal/node"
@@ -17,8 +18,12 @@ import (
 	"github.com/sonde/sonde/pod"
 )
 
-// longestRecovery covers the kubelet's longest back-off, of five minutes.
-const longestRecovery = 7 * time.Minute
+const (
+	// longestRecovery covers the kubelet's longest back-off, of five minutes.
+	longestRecovery = 7 * time.Minute
+	// useWindow is how long before an outage Sonde looks whether the app is busy with its dependencies.
+	useWindow = 1500 * time.Millisecond
+)
 
 // outage takes one pod through one loss: steady, then the fault, then the recovery.
 func (t *trial) outage(ctx context.Context, loss record.Loss) *record.Outage {
@@ -26,7 +31,12 @@ func (t *trial) outage(ctx context.Context, loss record.Loss) *record.Outage {
 	if !loss.Cold && !t.awaitSteady(ctx, t.subject.PeriodicProbes()...) {
 		return o
 	}
-	defer t.startLoad(ctx).stop()
+	defer t.startLoad(ctx)()
+	if !loss.Cold && len(loss.Dependencies) > 0 {
+		o.Samples = append(o.Samples, t.sample(ctx))
+		t.await(ctx, useWindow, t.crashed)
+		o.Samples = append(o.Samples, t.sample(ctx))
+	}
 	t.holdOutage(ctx, o)
 	if o.BeginFailure == nil && o.EndFailure == nil && (loss.Cold || (!t.crashed() && o.Failing == nil)) {
 		t.step("waiting for the app to recover")
@@ -45,7 +55,9 @@ func (t *trial) setFault(ctx context.Context, dependencies []string, fault node.
 func (t *trial) holdOutage(ctx context.Context, o *record.Outage) {
 	byCommands, options := len(o.Loss.Dependencies) == 0, t.subject.Options
 	defer func() {
-		o.To = time.Now()
+		if o.To = time.Now(); o.Samples != nil {
+			o.Samples = append(o.Samples, t.sample(ctx))
+		}
 		if t.setFault(ctx, o.Loss.Dependencies, node.Fault{}); byCommands {
 			if o.EndFailure = t.switchOutage(context.WithoutCancel(ctx), "--outage-end",
 				options.OutageEnd); o.EndFailure != nil {
@@ -66,7 +78,15 @@ func (t *trial) holdOutage(ctx context.Context, o *record.Outage) {
 		length += t.recorder.Records.Starts[0].Took
 	}
 	t.step("watching for %s %s", text.Seconds(length), o.Loss)
-	if t.await(ctx, length, func() bool { return !o.Loss.Cold && t.crashed() }); !o.Loss.Cold {
+	triedUnready := o.Loss.Cold
+	t.await(ctx, length, func() bool {
+		if !triedUnready && !t.seen.Events.Ready() { // to see whether the pod could still serve
+			triedUnready = true
+			t.pod.Clients().SendExtra()
+		}
+		return !o.Loss.Cold && t.crashed()
+	})
+	if !o.Loss.Cold {
 		for _, p := range t.subject.PeriodicProbes() {
 			if !t.crashed() && o.Failing == nil && t.passedAtStart(p) && t.keepsFailing(ctx, o, p, length) {
 				o.Failing = &p.ID
@@ -96,15 +116,24 @@ func (t *trial) keepsFailing(
 
 func (t *trial) awaitRecovery(ctx context.Context, o *record.Outage) {
 	s, working := t.subject, new(record.Outages).Working(o)
-	limit := s.Options.RecoverLimit + longestPeriod(s)
+	// A request that was stuck in the outage must end before its client sends the next.
+	limit := s.Options.RecoverLimit + longestPeriod(s) + 2*working.Slowest()
 	if o.Loss.Cold {
 		limit += 2*t.recorder.Records.Starts[0].Took + t.longestDelay()
-		for _, port := range s.Traffic.Ports { // the judge knows which of them a healthy pod serves
-			working = append(working, port.Number)
+	}
+	recovered := func() bool {
+		if o.Samples != nil && time.Since(o.Samples[len(o.Samples)-1].Time) >= recheck {
+			o.Samples = append(o.Samples, t.sample(ctx))
 		}
+		unused := func(name string) bool { return o.MustUseAgain(name) && !o.UsedAgain(name) }
+		// A cold pod is given time for every request. The judge knows which of them a healthy pod serves.
+		after := t.seen.Requests.Since(o.Restored)
+		unserved := func(port traffic.Port) bool { return !after.To(port.Number).Any(traffic.Record.Served) }
+		waits := o.Loss.Cold && (!t.deployment.Traffic.EachWorks(after) || slices.ContainsFunc(s.Traffic.Ports, unserved))
+		return o.Unrecovered(s, working) == "" && !waits && !slices.ContainsFunc(o.Loss.Dependencies, unused)
 	}
 	t.await(ctx, longestRecovery+limit, func() bool {
-		if recovered := o.Unrecovered(s, working) == ""; recovered || !o.Loss.Cold {
+		if recovered := recovered(); recovered || !o.Loss.Cold {
 			return recovered || t.crashed() || time.Since(o.Restored) >= limit
 		}
 		latest, restarts := o.Restored, 0

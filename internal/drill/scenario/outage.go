@@ -118,7 +118,7 @@ func (r *Recorder) tryLosses(ctx context.Context, losses []record.Loss, stopAtHa
 func (r *Recorder) outageScript(loss record.Loss) script[*record.Outage] {
 	s := r.subject
 	sc := script[*record.Outage]{
-		drill: drill.Outage, pod: variants.safeStart, deployment: Deployment{Traffic: s.Traffic},
+		drill: drill.Outage, pod: variants.safeStart, deployment: Deployment{Traffic: r.traffic},
 		// The user's commands take the dependency away from every pod.
 		avoid: record.Crowded.If(len(loss.Dependencies) == 0),
 		act:   func(ctx context.Context, t *trial) *record.Outage { return t.outage(ctx, loss) },
@@ -143,10 +143,10 @@ func (r *Recorder) outageScript(loss record.Loss) script[*record.Outage] {
 // leaveAlone runs a pod with no fault until it has that age, to show what it does by itself.
 func (r *Recorder) leaveAlone(ctx context.Context, age func() time.Duration) (*record.Pod, error) {
 	return repeat(ctx, r, script[*record.Pod]{
-		drill: drill.Outage, pod: variants.safeStart, deployment: Deployment{Traffic: r.subject.Traffic},
+		drill: drill.Outage, pod: variants.safeStart, deployment: Deployment{Traffic: r.traffic},
 		act: func(ctx context.Context, t *trial) *record.Pod {
 			if t.await(ctx, t.readyLimit(), func() bool { return t.seen.Events.Ready() || t.crashed() }) {
-				defer t.startLoad(ctx).stop()
+				defer t.startLoad(ctx)()
 				t.await(ctx, forever, func() bool { return time.Since(t.seen.Began) >= age() || t.crashed() })
 			}
 			return t.seen

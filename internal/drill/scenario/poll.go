@@ -177,6 +177,6 @@ func (p *poller) diagnose(ctx context.Context) {
 	}
 	// Any other cause may yet pass, as a 404 does while the app loads its routes.
 	if p.poll.Cause, p.known = found, p.diagnosed; found.Class == diagnose.Permanent {
-		p.trial.recorder.Tell(drill.Progress{Drill: p.trial.drill, Cause: found.Hint})
+		p.trial.recorder.Tell(drill.Progress{Drill: p.trial.drill, Note: found.Hint})
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/drill/record"
 	"github.com/sonde/sonde/internal/secrets"
@@ -36,8 +37,10 @@ const (
 type Recorder struct {
 	Records record.Set
 
-	subject  *drill.Subject
-	backend  Backend
+	subject *drill.Subject
+	backend Backend
+	// traffic is the subject's, with the requests that the first start found.
+	traffic  traffic.Plan
 	redactor *redact.Redactor
 	// pauses notices that Sonde stood still, as after Ctrl-Z, for the shortest timeout of a probe.
 	pauses stall.Detector
@@ -56,7 +59,7 @@ type Recorder struct {
 func NewRecorder(subject *drill.Subject, backend Backend) *Recorder {
 	return &Recorder{
 		Records: record.Set{Freezes: map[string]*record.Freeze{}},
-		subject: subject, backend: backend, redactor: secrets.Redactor(subject.Spec),
+		subject: subject, backend: backend, traffic: subject.Traffic, redactor: secrets.Redactor(subject.Spec),
 		pauses: stall.Detector{Least: time.Second},
 		slots:  semaphore.NewWeighted(int64(subject.Options.Jobs)),
 		turns:  semaphore.NewWeighted(int64(max(runtime.NumCPU()/2, 1))),
@@ -92,7 +95,7 @@ func (r *Recorder) Together(ctx context.Context, work ...func(context.Context) e
 // Tell passes on news of a drill.
 func (r *Recorder) Tell(p drill.Progress) {
 	if tell := r.subject.Options.Progress; tell != nil {
-		p.Step, p.News, p.Cause = r.redactor.String(p.Step), r.redactor.String(p.News), r.redactor.String(p.Cause)
+		p.Step, p.News, p.Note = r.redactor.String(p.Step), r.redactor.String(p.News), r.redactor.String(p.Note)
 		tell(p)
 	}
 }
@@ -190,6 +193,6 @@ func once[T any](ctx context.Context, r *Recorder, s script[T]) (value T, t *tri
 	value = s.act(ctx, t)
 	t.paused, t.crowded = r.pauses.End(t.pauseMark), beside > 0 || r.deployed.Load() > number
 	r.cleanupFailed(t.pod.Close(t.seen))
-	t.seen.Unsteady = t.unsteady
+	t.seen.Unsteady, t.seen.LoadFailure = t.unsteady, t.loadFailure
 	return value, t, t.err
 }

@@ -5,8 +5,8 @@ package scenario
 import (
 	"cmp"
 	"context"
-	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sonde/sonde/health"
@@ -29,17 +29,8 @@ const (
 func (r *Recorder) Rollout(ctx context.Context, _ []*drill.Container) error {
 	life, err := repeat(ctx, r, script[*record.Rollout]{
 		drill: drill.Rollout, pod: variants.noProbes, act: rollout,
-		deployment: Deployment{Traffic: r.subject.Traffic, ManualEndpoint: true},
-		suspects: func(life *record.Rollout) record.Doubts {
-			early := slices.ContainsFunc(life.Lost(), func(q traffic.Record) bool { return q.End().Before(life.DeletedAt) })
-			// A probe with a fixed delay may be in time on a quiet machine, and too early on a busy one.
-			busy := early && life.Pod.Starved(life.Pod.Began, life.Lost()[0].End(), false) &&
-				slices.ContainsFunc(r.subject.Probes(), func(p *drill.Probe) bool {
-					return p.ID.Kind != health.Liveness && p.Check.InitialDelay > 0 && !life.Start.Poll(p.ID).Late()
-				})
-			unfinished := life.DeletedAt.IsZero()
-			return record.ShortDelays.If(early || unfinished) | record.Crowded.If(unfinished) | record.Busy.If(busy)
-		},
+		deployment: Deployment{Traffic: r.traffic, ManualEndpoint: true},
+		suspects:   func(life *record.Rollout) record.Doubts { return rolloutSuspects(r.subject, life) },
 	})
 	if err == nil {
 		r.Records.Rollout = life
@@ -47,9 +38,30 @@ func (r *Recorder) Rollout(ctx context.Context, _ []*drill.Container) error {
 	return err
 }
 
+func rolloutSuspects(s *drill.Subject, life *record.Rollout) record.Doubts {
+	if life.DeletedAt.IsZero() {
+		return record.ShortDelays | record.Crowded
+	}
+	lost := life.Lost(s)
+	early := lost.Where(func(q traffic.Record) bool { return q.End().Before(life.DeletedAt) })
+	// A probe with a fixed delay may be in time on a quiet machine, and too early on a busy one.
+	byDelay := slices.ContainsFunc(s.Probes(), func(p *drill.Probe) bool {
+		return p.ID.Kind != health.Liveness && p.Check.InitialDelay > 0 && !life.Start.Poll(p.ID).Late()
+	})
+	busy := byDelay && len(early) > 0 && life.Pod.Starved(life.Pod.Began, early.FirstEnd(), false)
+	delayed := !life.DelayedFrom.IsZero() && lost.With(traffic.BadAnswer).Any(func(q traffic.Record) bool {
+		return q.End().After(life.DelayedFrom) && q.End().Before(life.Signalled(s.Server()))
+	})
+	raced := len(lost) > 0 && !lost.Any(func(q traffic.Record) bool {
+		return !q.Reused || q.Outcome != traffic.CutOff || q.Elapsed >= traffic.CloseRace
+	})
+	return record.ShortDelays.If(len(early) > 0) | record.Busy.If(busy) | record.Delayed.If(delayed) |
+		record.Raced.If(raced)
+}
+
 func rollout(ctx context.Context, t *trial) *record.Rollout {
 	t.step("starting a new pod")
-	t.pod.Clients().IgnoreRateLimit = true // the probes are off, so they need no room
+	t.pod.Clients().IgnoreRateLimit.Store(true) // the probes are off, so they need no room
 	life := &record.Rollout{Pod: t.seen, Start: t.followStart(ctx, t.subject.Containers, t.seen.Began, &t.variants)}
 	if !life.Start.Passed() || !wait.For(ctx, time.Until(t.earliestReady(life.Start))) {
 		return life
@@ -57,7 +69,7 @@ func rollout(ctx context.Context, t *trial) *record.Rollout {
 	t.step("sending requests from the earliest moment at which the pod could be Ready")
 	life.ReadyAt = time.Now()
 	t.pod.SetEndpoint(true)
-	defer t.startLoad(ctx).stop()
+	defer t.startLoad(ctx)()
 	if t.awaitSettled(ctx, life); !t.crashed() {
 		t.step("deleting the pod under traffic")
 		t.leave(ctx, life)
@@ -89,36 +101,44 @@ func (t *trial) awaitSettled(ctx context.Context, life *record.Rollout) {
 	s := t.subject
 	calm := func() bool {
 		since := life.ReadyAt
-		for _, q := range t.seen.Requests.Where(traffic.Record.Failed) {
-			since = q.End()
+		if lost := life.Lost(s); len(lost) > 0 {
+			since = lost.LastEnd()
+		}
+		requests := t.seen.Requests.Since(since)
+		silent := func(p traffic.Port) bool {
+			return !requests.To(p.Number).Any(traffic.Record.Served) && !t.seen.Dead(p.Number)
 		}
 		// The longer failures went on, the longer it takes to be sure that they are over.
 		long := max(record.LeastCalm, min(since.Sub(life.ReadyAt), s.Options.Watch/2))
-		return time.Since(since) >= long && s.Traffic.EachAnswered(t.seen.Requests.Since(since))
+		return time.Since(since) >= long && t.deployment.Traffic.EachWorks(requests) &&
+			!slices.ContainsFunc(s.Traffic.Ports, silent)
 	}
 	limit := max(s.Options.Watch, 2*t.recorder.Records.Starts[0].Took)
 	t.await(ctx, limit, func() bool { return calm() || t.crashed() })
 	recentErrors := func() traffic.Records {
-		return t.seen.Requests.Since(time.Now().Add(-limit / 2)).With(traffic.ServerError)
+		return t.seen.Requests.Since(time.Now().Add(-limit / 2)).With(traffic.BadAnswer)
 	}
 	// A 502, 503 or 504, or a closed port, often means "not yet", and a slow request needs its time.
-	final := func(q traffic.Record) bool {
-		return q.Status < http.StatusBadGateway || q.Status > http.StatusGatewayTimeout
+	var more time.Duration
+	switch errs := recentErrors(); {
+	case errs.Any(func(q traffic.Record) bool { return !q.Status.NotYet() }):
+	case len(errs) > 0: // no probe has timed what a proxy waits for
+		more = max(2*limit, cmp.Or(s.Options.StartLimit, backendLimit))
+	case s.Traffic.HasJobs():
+		more = traffic.JobLimit
+	case len(t.seen.Requests.Since(time.Now().Add(-limit/2)).With(traffic.Rejected)) == 0:
+		more = max(2*limit, traffic.AnswerLimit)
 	}
-	if errs := recentErrors(); !slices.ContainsFunc(errs, final) {
-		more := max(2*limit, traffic.AnswerLimit)
-		if len(errs) > 0 { // no probe has timed what a proxy waits for
-			more = max(more, cmp.Or(s.Options.StartLimit, backendLimit))
-		}
-		t.await(ctx, more, func() bool {
-			// A probe has long passed, so a port that has refused every request will not open.
-			dead := slices.ContainsFunc(s.Traffic.Ports, func(p traffic.Port) bool { return life.Dead(p.Number) })
-			return calm() || t.crashed() || (dead && s.Probes() != nil)
+	t.await(ctx, more, func() bool {
+		// A probe has long passed, so a port that has refused every request will not open.
+		dead := slices.ContainsFunc(s.Traffic.Ports, func(p traffic.Port) bool {
+			return t.seen.Dead(p.Number) && s.Traffic.Needs(p, t.seen.Dead)
 		})
-	}
+		return calm() || t.crashed() || (dead && s.Probes() != nil)
+	})
 	if !calm() {
 		for _, q := range recentErrors() {
-			if !slices.ContainsFunc(life.Usual, q.Like) {
+			if !life.Usual.Any(q.Like) {
 				life.Usual = append(life.Usual, q)
 			}
 		}
@@ -131,21 +151,28 @@ func (t *trial) awaitSettled(ctx context.Context, life *record.Rollout) {
 func (t *trial) leave(ctx context.Context, life *record.Rollout) {
 	clients, options := t.pod.Clients(), t.subject.Options
 	lag := *options.EndpointLag
+	life.DelayedFrom = t.makeBusy(ctx)
 	// The extra requests stand for the unluckiest clients: one that has just begun
 	// when the pod is deleted, and one that is the last to be sent to it.
 	clients.SendExtra()
 	t.pod.SetEndpoint(lag > 0)
 	wait.For(ctx, takeEffect/2)
 	life.DeletedAt = t.pod.Delete(ctx, NoLook)
-	if lag > 0 && wait.For(ctx, lag) {
-		clients.SendExtra()
+	var removal sync.WaitGroup
+	removal.Go(func() {
+		if lag > 0 && wait.For(ctx, lag) {
+			clients.SendExtra()
+		}
+		t.pod.SetEndpoint(false)
+		life.RemovedAt = time.Now()
+	})
+	defer t.afterDeletion(ctx)()
+	removal.Wait()
+	deadline := life.DeletedAt.Add(options.ShutdownLimit)
+	if options.Load != "" { // it may keep connections
+		t.await(ctx, time.Until(deadline), func() bool { return t.seen.Ended })
 	}
-	t.pod.SetEndpoint(false)
-	life.RemovedAt = time.Now()
-	// The pod's end does not end the wait: requests in flight must first learn of it.
-	for !clients.Idle() && !life.Unfinished && wait.For(ctx, recheck) {
-		life.Unfinished = time.Since(life.DeletedAt) > options.ShutdownLimit
-	}
+	life.Unfinished = !t.awaitQuiet(ctx, deadline)
 	// The event of the exit that cut a request off comes a moment later.
-	t.await(ctx, 2*time.Second, func() bool { return len(life.Lost()) == 0 })
+	t.await(ctx, 2*time.Second, func() bool { return !t.seen.Requests.Since(life.ReadyAt).Any(traffic.Record.Failed) })
 }

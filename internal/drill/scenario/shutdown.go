@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/drill/record"
 	"github.com/sonde/sonde/internal/text"
@@ -21,7 +22,7 @@ const shellLimit = 5 * time.Second
 // Shutdown deletes the pod, and follows each container to its end.
 func (r *Recorder) Shutdown(ctx context.Context, _ []*drill.Container) error {
 	d, err := repeat(ctx, r, script[*record.Deletion]{
-		drill: drill.Shutdown, pod: variants.safeStart, deployment: Deployment{Traffic: r.subject.Traffic}, act: shutdown,
+		drill: drill.Shutdown, pod: variants.safeStart, deployment: Deployment{Traffic: r.traffic}, act: shutdown,
 		suspects: func(d *record.Deletion) (doubts record.Doubts) {
 			for name, c := range d.Pod.Containers {
 				if killed := d.Pod.Events.First(name, pod.Killed); killed != nil {
@@ -57,7 +58,7 @@ func shutdown(ctx context.Context, t *trial) *record.Deletion {
 		t.unsteady = "the pod ended by itself"
 		return d
 	}
-	defer t.startLoad(ctx).stop()
+	defer t.startLoad(ctx)()
 	if s.Options.Load != "" {
 		wait.For(ctx, time.Second) // for the load to reach the app
 	}
@@ -66,9 +67,12 @@ func shutdown(ctx context.Context, t *trial) *record.Deletion {
 	if t.avoid.Has(record.Held) {
 		look = SeeProcesses
 	}
+	t.pod.Clients().HoldIdle(func(traffic.Port) bool { return true })
+	t.makeBusy(ctx)
 	t.pod.SetEndpoint(false)
 	d.From = t.pod.Delete(ctx, look)
-	t.await(ctx, s.Options.ShutdownLimit, func() bool {
+	defer t.afterDeletion(ctx)()
+	t.await(ctx, s.Options.ShutdownLimit-time.Since(d.From), func() bool {
 		return !slices.ContainsFunc(s.Containers, func(c *drill.Container) bool {
 			signalled := t.seen.Events.Since(d.From).First(c.Name, pod.Signalled)
 			useless := s.Grace >= s.Options.ShutdownLimit && signalled != nil &&
@@ -76,5 +80,8 @@ func shutdown(ctx context.Context, t *trial) *record.Deletion {
 			return t.seen.Events.Running(c.Name) && !useless
 		})
 	})
+	if s.Traffic.HasJobs() && t.seen.Events.Last(s.Server().Name, pod.Exited) != nil {
+		t.awaitQuiet(ctx, time.Now().Add(traffic.JobLimit))
+	}
 	return d
 }

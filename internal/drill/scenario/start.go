@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/diagnose"
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/drill/record"
@@ -40,7 +41,7 @@ func (r *Recorder) TimeStarts(ctx context.Context) error {
 			avoid: record.ShortDelays | record.Polled.If(all != nil && all.Last().Paced),
 			act: func(ctx context.Context, t *trial) record.Starts {
 				t.step("timing cold start %d of %d", n, count)
-				return t.coldStart(ctx, thenKill && n == count)
+				return t.coldStart(ctx, n == 1, thenKill && n == count)
 			},
 			suspects: func(starts record.Starts) record.Doubts {
 				return startSuspects(s, starts[0]) | startSuspects(s, starts.Last())
@@ -71,7 +72,7 @@ func startSuspects(s *drill.Subject, start *record.Start) (doubts record.Doubts)
 	return doubts
 }
 
-func (t *trial) coldStart(ctx context.Context, thenKill bool) record.Starts {
+func (t *trial) coldStart(ctx context.Context, discover, thenKill bool) record.Starts {
 	timeOne := func(containers []*drill.Container, from time.Time) *record.Start {
 		start := t.followStart(ctx, containers, from, nil)
 		if start.Culprit() == "" && t.await(ctx, staysUp, func() bool { return t.seen.Events.Since(from).End() != nil }) {
@@ -80,6 +81,9 @@ func (t *trial) coldStart(ctx context.Context, thenKill bool) record.Starts {
 		return start
 	}
 	cold := timeOne(t.subject.Containers, t.seen.Began)
+	if discover && cold.Culprit() == "" {
+		t.discover(ctx)
+	}
 	if !thenKill || !cold.Passed() || ctx.Err() != nil {
 		return record.Starts{cold}
 	}
@@ -94,6 +98,25 @@ func (t *trial) coldStart(ctx context.Context, thenKill bool) record.Starts {
 		}
 	}
 	return record.Starts{cold, again}
+}
+
+// discover finds requests that work, for the pods to come.
+func (t *trial) discover(ctx context.Context) {
+	var opening time.Duration
+	if t.subject.Server().Probes == nil { // nothing has shown that the app is up
+		opening = t.subject.Options.Watch
+	}
+	uses := func() (total int64) {
+		for _, use := range t.sample(ctx).Uses {
+			total += use.Total()
+		}
+		return total
+	}
+	var notes []string
+	t.recorder.traffic, notes = traffic.Discover(ctx, t.subject.Traffic, t.pod.Target(), uses, opening)
+	for _, note := range notes {
+		t.recorder.Tell(drill.Progress{Drill: t.drill, Note: note})
+	}
 }
 
 // followStart polls the probes of each container from its first start after that time.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/drill/record"
 	"github.com/sonde/sonde/internal/podspec"
@@ -39,9 +40,10 @@ type trial struct {
 	deployment Deployment
 	pod        Pod
 	// seen is brought up to date by refresh and await. Only the script's goroutine uses it.
-	seen     *record.Pod
-	changed  chan struct{}
-	unsteady string
+	seen        *record.Pod
+	changed     chan struct{}
+	unsteady    string
+	loadFailure *record.CommandFailure
 	// err is trouble of Sonde's own, which ends the trial.
 	err             error
 	pauseMark       int
@@ -90,6 +92,13 @@ func (t *trial) crashed() bool { return t.seen.Events.End() != nil }
 func (t *trial) tryOnce(ctx context.Context, p *drill.Probe, timeout time.Duration) record.Attempt {
 	defer t.refresh()
 	return t.pod.Probe(ctx, p.ID, timeout)
+}
+
+// sample returns how much the pod has used its dependencies.
+func (t *trial) sample(ctx context.Context) record.Sample {
+	uses, err := t.pod.Uses(ctx)
+	t.err = cmp.Or(t.err, err)
+	return record.Sample{Time: time.Now(), Uses: uses}
 }
 
 // passedAtStart reports whether the probe passed in the first timed start.
@@ -154,8 +163,13 @@ func (t *trial) awaitSteady(ctx context.Context, probes ...*drill.Probe) bool {
 	t.step("starting the app")
 	limit := t.readyLimit() + t.longestDelay() + 2*max(drill.LongPeriod, t.subject.Options.Watch)
 	if t.await(ctx, limit, func() bool { return t.lacks(probes) == "" || t.crashed() }) {
-		ports := t.deployment.Traffic.Ports
-		t.await(ctx, firstAnswerLimit, func() bool { return t.seen.AnswersSince(t.seen.Began, ports) || t.crashed() })
+		plan, since := t.deployment.Traffic, time.Now()
+		works := func() bool { return plan.EachWorks(t.seen.Requests) || t.crashed() }
+		t.await(ctx, firstAnswerLimit,
+			func() bool { return t.crashed() || (works() && t.seen.AnswersSince(t.seen.Began, plan.Ports)) })
+		// A slow request gets its time, once.
+		slow := func(q traffic.Record) bool { return !q.IsStream() && q.Began.Before(since.Add(firstAnswerLimit/2)) }
+		t.await(ctx, traffic.JobLimit, func() bool { return works() || !t.seen.Requests.With(traffic.InFlight).Any(slow) })
 	} else {
 		t.unsteady = t.lacks(probes)
 	}

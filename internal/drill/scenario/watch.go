@@ -39,7 +39,7 @@ func (r *Recorder) Watch(ctx context.Context, _ []*drill.Container) error {
 		variant = variants.ownProbes
 	}
 	w, err := repeat(ctx, r, script[*record.Watch]{
-		drill: drill.Start, pod: variant, deployment: Deployment{Traffic: s.Traffic}, act: watch,
+		drill: drill.Start, pod: variant, deployment: Deployment{Traffic: r.traffic}, act: watch,
 		suspects: func(w *record.Watch) record.Doubts { return watchSuspects(s, w) },
 	})
 	if err != nil {
@@ -77,9 +77,11 @@ func watch(ctx context.Context, t *trial) *record.Watch {
 	if ready := t.seen.Events.First("", pod.Ready); ready != nil {
 		w.ReadyAt = ready.Time
 		t.step("watching the Ready pod, %s", t.subject.Under())
-		before, load := t.countZombies(ctx), t.startLoad(ctx)
+		before, stopLoad := t.countZombies(ctx), t.startLoad(ctx)
+		// Behind a proxy, it matters how long the app keeps an idle connection.
+		t.pod.Clients().HoldIdle(func(port traffic.Port) bool { return port.Routes != nil })
 		t.watchReady(ctx, w)
-		w.LoadFailure = load.stop()
+		stopLoad()
 		for name, count := range t.countZombies(ctx) {
 			if earlier, counted := before[name]; counted {
 				w.Zombies[name] = count - earlier
@@ -170,7 +172,7 @@ func (r *Recorder) retime(ctx context.Context, slow []*drill.Probe) error {
 	// The run is twice as long as the watch, so that a probe that is slow only now and then shows it again.
 	wanted := func(p *drill.Probe) int { return max(2*len(starts.Settled(first, p.ID)), leastRetimed) }
 	again, err := repeat(ctx, r, script[*record.Retiming]{
-		drill: drill.Latency, deployment: Deployment{Traffic: s.Traffic}, avoid: record.Crowded,
+		drill: drill.Latency, deployment: Deployment{Traffic: r.traffic}, avoid: record.Crowded,
 		pod: func(v variants) *corev1.Pod {
 			pod := v.safeStart()
 			for _, p := range slow {
@@ -184,7 +186,7 @@ func (r *Recorder) retime(ctx context.Context, slow []*drill.Probe) error {
 			t.step("timing the slow probes again")
 			t.await(ctx, t.readyLimit(), func() bool { return t.seen.Events.Ready() || t.crashed() })
 			readyAt, again := time.Now(), &record.Retiming{Pod: t.seen, Hints: map[string]string{}}
-			defer t.startLoad(ctx).stop()
+			defer t.startLoad(ctx)()
 			for _, p := range slow {
 				limit := time.Duration(wanted(p)+leastRetimed)*p.Check.Period + timeout(p) + t.longestDelay()
 				t.await(ctx, limit, func() bool {

@@ -100,6 +100,19 @@ func (s *services) SetFault(_ context.Context, name string, fault node.Fault) er
 	return s.node.failure(err, "set the fault of Service %q", name)
 }
 
+// Use implements [node.Services].
+func (s *services) Use(_ context.Context, name string) (use node.Use, err error) {
+	service, err := s.find(name)
+	if err != nil {
+		return use, err
+	}
+	for _, port := range service.Ports {
+		more, portErr := s.node.helper.Use(s.Address(name, port))
+		use, err = use.Add(more), errors.Join(err, portErr)
+	}
+	return use, s.node.failure(err, "count the use of Service %q", name)
+}
+
 // NewSandbox implements [node.Services].
 func (s *services) NewSandbox(ctx context.Context, spec *podspec.Spec) (node.Sandbox, error) {
 	switch {

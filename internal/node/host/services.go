@@ -112,6 +112,13 @@ func (s *services) SetFault(_ context.Context, name string, fault node.Fault) er
 	return errors.Join(errs...)
 }
 
+func (s *services) Use(_ context.Context, name string) (use node.Use, _ error) {
+	for _, port := range s.named(name).ports {
+		use = use.Add(port.Use())
+	}
+	return use, nil
+}
+
 func (s *services) NewSandbox(ctx context.Context, spec *podspec.Spec) (node.Sandbox, error) {
 	return s.node.newSandbox(ctx, spec, s.all)
 }

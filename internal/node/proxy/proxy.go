@@ -58,10 +58,28 @@ const (
 	acceptPause = 20 * time.Millisecond
 )
 
+// Use counts what clients have done at a port.
+type Use struct {
+	// Connections have reached the backend, and Open of them still are open.
+	Connections, Open int64
+	// Writes counts the pieces of data that clients have sent to it.
+	Writes int64
+}
+
+// Total grows whenever a client connects or sends.
+func (u Use) Total() int64 { return u.Connections + u.Writes }
+
+// Add returns the use of two ports together.
+func (u Use) Add(other Use) Use {
+	return Use{u.Connections + other.Connections, u.Open + other.Open, u.Writes + other.Writes}
+}
+
 // A Port is one port of a Service. It is safe for concurrent use.
 type Port struct {
 	address netip.AddrPort
 	running sync.WaitGroup
+	// These are the fields of Use.
+	connections, connected, writes atomic.Int64
 
 	mu       sync.Mutex // guards the rest
 	backend  DialFunc
@@ -88,6 +106,9 @@ func NewPort(address netip.AddrPort) (*Port, error) {
 
 // Address returns where clients connect.
 func (p *Port) Address() netip.AddrPort { return p.address }
+
+// Use returns what clients have done so far.
+func (p *Port) Use() Use { return Use{p.connections.Load(), p.connected.Load(), p.writes.Load()} }
 
 // SetBackend says where new connections go. With nil they are refused, and open
 // ones stay open, as with a Service that has no ready endpoint.
@@ -172,10 +193,13 @@ func (p *Port) serve(ctx context.Context, client net.Conn) {
 		Reset(client)
 		return
 	}
+	p.connections.Add(1)
+	p.connected.Add(1)
+	defer p.connected.Add(-1)
 	// A reply starts with the backend's first bytes after the client has sent some.
 	var replying atomic.Bool
 	join(ctx, client, backend,
-		func(ctx context.Context) { p.wait(ctx, false); replying.Store(false) },
+		func(ctx context.Context) { p.wait(ctx, false); replying.Store(false); p.writes.Add(1) },
 		func(ctx context.Context) { p.wait(ctx, !replying.Swap(true)) })
 }
 

@@ -6,6 +6,7 @@ import (
 	"html/template"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/text"
@@ -18,6 +19,7 @@ type page struct {
 	Title, Tally, Version string
 	// Worst is the outcome that decides the exit code.
 	Worst     drill.Outcome
+	Overview  overview
 	Workloads []pageWorkload
 }
 
@@ -42,6 +44,7 @@ type card struct {
 	// Container is empty if the pod has only one that is judged.
 	Container, Message, Patch string
 	Details                   []detail
+	Anchor, Settings          string
 	Output                    []string
 	Pictures                  []*picture
 }
@@ -52,14 +55,15 @@ func (s *Suite) WriteHTML(w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	p := page{Title: text.Clean(s.title()), Version: s.Version, Tally: tally(s.Final()), Worst: worst(s.Final())}
-	for _, r := range s.Reports {
-		workload := pageWorkload{File: text.Clean(r.Spec.Workload.File), Where: r.Where, Caveat: r.caveat(), Cards: r.cards(r.Results)}
+	p := page{Title: text.Clean(s.title()), Version: s.Version, Tally: tally(s.Final()), Overview: s.overview()}
+	p.Worst = cmp.Or(worst(s.Final()), &drill.Result{}).Outcome
+	for i, r := range s.Reports {
+		workload := pageWorkload{File: text.Clean(r.Spec.Workload.File), Where: r.Where, Caveat: r.caveat(), Cards: r.cards(i, r.Results)}
 		if len(s.Reports) > 1 {
 			workload.Title = text.Clean(r.Title())
 		}
 		if r.Fix != nil {
-			workload.Fix = &pageFix{text.Clean(r.fixHeading()), cmp.Or(r.Fix.templateLines(), r.Fix.Patch.Text), r.fixLines(), r.cards(r.Fix.Proof)}
+			workload.Fix = &pageFix{text.Clean(r.fixHeading()), cmp.Or(r.Fix.templateLines(), r.Fix.Patch.Text), r.fixLines(), r.cards(i, r.Fix.Proof)}
 		}
 		p.Workloads = append(p.Workloads, workload)
 	}
@@ -69,7 +73,7 @@ func (s *Suite) WriteHTML(w io.Writer) error {
 	return layout.Execute(w, p)
 }
 
-func (r *Report) cards(results []*drill.Result) (cards []card) {
+func (r *Report) cards(workload int, results []*drill.Result) (cards []card) {
 	several := slices.ContainsFunc(r.Results, func(o *drill.Result) bool { return o.Container != r.Results[0].Container })
 	for _, result := range results {
 		c := card{
@@ -81,6 +85,7 @@ func (r *Report) cards(results []*drill.Result) (cards []card) {
 				c.Pictures = append(c.Pictures, p)
 			}
 		}
+		c.Anchor, c.Settings = anchor(workload, r, result), strings.Join(r.settings(result), "\n")
 		if several {
 			c.Container = text.Clean(result.Container)
 		}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/internal/output"
@@ -28,6 +29,8 @@ type jsonDrill struct {
 	Measured     string             `json:"measured"`
 	Computed     string             `json:"computed"`
 	Measurements map[string]float64 `json:"measurements"`
+	Answers      traffic.Tally      `json:"answers,omitempty"`
+	Settings     string             `json:"settings,omitempty"`
 	LowerBound   bool               `json:"lowerBound"`
 	Output       []string           `json:"output,omitempty"`
 	Suggestion   *jsonSuggestion    `json:"suggestion"`
@@ -105,6 +108,7 @@ func (r *Report) jsonDrills(results []*drill.Result) []jsonDrill {
 			Subject: subject.NewSubject(w.Position(r.Spec.Path(result.Container)), w, result.Container),
 			Message: result.Message, Hint: strings.Join(result.Hints, "; "), Measured: result.Measured, Computed: result.Computed,
 			Measurements: result.Measurements, LowerBound: result.LowerBound, Output: result.Output,
+			Answers: result.Answers, Settings: strings.Join(r.settings(result), "\n"),
 			Suggestion: r.jsonSuggestion(result), Seconds: float64(result.Took.Milliseconds()) / 1000,
 		}
 	}

@@ -81,6 +81,7 @@ func (r *Report) junitCase(result *drill.Result) junitCase {
 	for _, d := range details(result) {
 		lines = append(lines, d.Label+": "+d.Text)
 	}
+	lines = append(lines, r.settings(result)...)
 	for _, line := range outputLines(result) {
 		lines = append(lines, "| "+line)
 	}

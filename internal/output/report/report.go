@@ -153,6 +153,7 @@ func details(r *drill.Result) (all []detail) {
 	} else {
 		add("measured", r.Measured)
 	}
+	add("answers", r.Answers.String())
 	add("computed", r.Computed)
 	if s := r.Suggestion; s != nil {
 		add("fix", s.Summary)
@@ -184,12 +185,14 @@ func (r *Report) caveat() string {
 	return "Times are lower bounds: the app ran with no CPU limit, and not on a node."
 }
 
-// worst returns the outcome that matters most, or "" if there is no result.
-func worst(results []*drill.Result) drill.Outcome {
-	for _, outcome := range []drill.Outcome{drill.Fail, drill.Unjudged, drill.Pass, drill.Skipped} {
-		if count(results, outcome) > 0 {
-			return outcome
-		}
+// settings returns the lines of sonde.yaml that would get the result a verdict, or nil.
+func (r *Report) settings(result *drill.Result) (lines []string) {
+	if result.Outcome != drill.Unjudged || result.Settings == nil {
+		return nil
 	}
-	return ""
+	lines = []string{"workloads:", "  " + text.Clean(r.Spec.Workload.Name) + ":"}
+	for _, line := range result.Settings {
+		lines = append(lines, "    "+text.Clean(line))
+	}
+	return lines
 }

@@ -41,7 +41,7 @@ func (t Terminal) Total(s *Suite) {
 // Results writes the table of the first run.
 func (t Terminal) Results(r *Report) {
 	fmt.Fprintf(t.Out, "%s\n", t.Colour.Bold(text.Clean(r.Title()+", "+r.Where)))
-	t.table(r.Results)
+	t.table(r, r.Results)
 	fmt.Fprintf(t.Out, "\n%s.\n", tally(r.Results))
 	if caveat := r.caveat(); caveat != "" {
 		for _, line := range text.Wrap(caveat, t.Width) {
@@ -71,7 +71,7 @@ func (t Terminal) Fix(r *Report) {
 	}
 	if len(r.Fix.Proof) > 0 {
 		fmt.Fprintf(t.Out, "\n%s\n", t.Colour.Bold("With the fix:"))
-		t.table(r.Fix.Proof)
+		t.table(r, r.Fix.Proof)
 		fmt.Fprintf(t.Out, "\n%s.\n", tally(Overlay(r.Results, r.Fix.Proof)))
 	}
 	if r.Fix.NeedsPatch() {
@@ -108,7 +108,7 @@ func (r *Report) fixLines() (lines []string) {
 }
 
 // table has a block for each container, with a heading if there are several.
-func (t Terminal) table(results []*drill.Result) {
+func (t Terminal) table(report *Report, results []*drill.Result) {
 	var containers []string
 	for _, r := range results {
 		if !slices.Contains(containers, r.Container) {
@@ -123,6 +123,7 @@ func (t Terminal) table(results []*drill.Result) {
 		for _, r := range results {
 			if r.Container == name {
 				t.row(r)
+				t.settings(report.settings(r))
 			}
 		}
 	}
@@ -157,6 +158,16 @@ func (t Terminal) row(r *drill.Result) {
 	for _, line := range outputLines(r) {
 		fmt.Fprintf(t.Out, "%s%s%s\n", pad("", nameWidth), t.Colour.Dim(pad(label, outcomeWidth)+"| "), line)
 		label = ""
+	}
+}
+
+// settings writes lines that can be copied as they are.
+func (t Terminal) settings(lines []string) {
+	if lines != nil {
+		fmt.Fprintln(t.Out, pad("", nameWidth)+t.Colour.Hint(pad("add", outcomeWidth))+"# to sonde.yaml")
+	}
+	for _, line := range lines {
+		fmt.Fprintln(t.Out, pad("", nameWidth+outcomeWidth)+line)
 	}
 }
 

@@ -26,3 +26,17 @@ func TestOutputNeverShowsTheEndOfASecretThatItCut(t *testing.T) {
 		}
 	}
 }
+
+func TestAnExcerptHasTheErrorAboveALongDump(t *testing.T) {
+	for _, dumped := range []int{20, 5000} {
+		var o Output
+		fmt.Fprint(&o, "Error: an earlier one\nerror: password sesame is wrong\n")
+		for range dumped {
+			fmt.Fprint(&o, "    Error: null,\n")
+		}
+		want := []string{"error: password " + Hidden + " is wrong", "…", "    Error: null,"}
+		if got := o.Excerpt(1, New("sesame")); !slices.Equal(got, want) {
+			t.Errorf("%q, want %q", got, want)
+		}
+	}
+}

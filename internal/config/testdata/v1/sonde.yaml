@@ -44,6 +44,7 @@ test:
   request: [GET /api/orders, "POST /cart"]
   clients: 2
   keep-alive: true
+  header: ['Host: shop.example']
   fault: [db=down, db=slow:2s]
   watch: 30s
   endpoint-lag: 0s

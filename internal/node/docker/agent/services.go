@@ -36,6 +36,12 @@ func (a *Agent) SetFault(port netip.AddrPort, fault proxy.Fault) error {
 	return a.do(wire.Request{Op: wire.SetFault, Address: port, Fault: fault})
 }
 
+// Use returns what clients have done at the port.
+func (a *Agent) Use(port netip.AddrPort) (proxy.Use, error) {
+	reply, err := a.call(wire.Request{Op: wire.Use, Address: port})
+	return reply.Use, err
+}
+
 // ClosePort removes the port, and resets its connections.
 func (a *Agent) ClosePort(port netip.AddrPort) error {
 	a.mu.Lock()

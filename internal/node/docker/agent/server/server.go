@@ -23,7 +23,7 @@ import (
 
 // allowed lists the operations of each role.
 var allowed = map[wire.Role][]wire.Op{
-	wire.Node:    {wire.Ping, wire.Dial, wire.OpenPort, wire.SetBackend, wire.SetFault, wire.ClosePort},
+	wire.Node:    {wire.Ping, wire.Dial, wire.OpenPort, wire.SetBackend, wire.SetFault, wire.Use, wire.ClosePort},
 	wire.Pause:   {wire.Ping, wire.Dial, wire.Sockets, wire.Machine, wire.AddRoute, wire.Isolate, wire.Allow, wire.Disallow, wire.Refused},
 	wire.Copier:  {wire.Ping, wire.Copy},
 	wire.Watcher: {wire.Ping, wire.PIDs, wire.Processes, wire.Descriptors, wire.Signal, wire.OpenPipe, wire.DrainPipe, wire.ClosePipe},
@@ -76,6 +76,8 @@ func (s *server) handle(r wire.Request, stream *wire.Stream) {
 		err = s.openPort(r.Address)
 	case r.Op == wire.SetBackend, r.Op == wire.SetFault, r.Op == wire.ClosePort:
 		err = s.changePort(r)
+	case r.Op == wire.Use:
+		reply.Use = s.use(r.Address)
 	case r.Op == wire.PIDs:
 		reply.PIDs, err = numbersIn("/proc")
 	case r.Op == wire.Processes:

@@ -29,6 +29,15 @@ func (s *server) openPort(address netip.AddrPort) error {
 	return nil
 }
 
+func (s *server) use(address netip.AddrPort) (use proxy.Use) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if port := s.ports[address]; port != nil {
+		use = port.Use()
+	}
+	return use
+}
+
 func (s *server) changePort(r wire.Request) error {
 	s.mu.Lock()
 	port, session := s.ports[r.Address], s.session

@@ -74,6 +74,8 @@ const (
 	SetBackend Op = "setBackend"
 	// SetFault applies Fault to the port at Address.
 	SetFault Op = "setFault"
+	// Use returns what clients have done at the port at Address.
+	Use Op = "use"
 	// ClosePort removes the port at Address.
 	ClosePort Op = "closePort"
 	// DialBackend is the one request that the agent sends: it asks Sonde for a
@@ -140,6 +142,7 @@ type Reply struct {
 	Took          time.Duration  `json:",omitzero"`
 	Local         netip.AddrPort `json:",omitzero"`
 	Sockets       string         `json:",omitzero"`
+	Use           proxy.Use      `json:",omitzero"`
 	Stat, Meminfo string         `json:",omitzero"`
 	PIDs          []int          `json:",omitzero"`
 	Processes     []Process      `json:",omitzero"`
