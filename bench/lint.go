@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -54,6 +55,53 @@ func (l *lab) lintSpeed() error {
 	l.target(ours/theirs < 0.25, "under 0.25 of kube-score")
 	return nil
 }
+
+// lintReleases lints 20 and 200 HelmReleases of one chart. Each has a finding, so each
+// is rendered twice.
+func (l *lab) lintReleases() error {
+	heading("Lint of HelmReleases, with the helm on the PATH")
+	if err := errors.Join(l.release(module+"/cmd/sonde"), os.MkdirAll(l.path("gitops/chart/templates"), 0o700)); err != nil {
+		return err
+	}
+	template := strings.NewReplacer("NAME", "{{ .Release.Name }}", "//livez", "{{ .Values.livenessPath }}")
+	var seconds, mebibytes []float64
+	for _, count := range []int{20, 200} {
+		var releases strings.Builder
+		for i := range count {
+			fmt.Fprintf(&releases, helmRelease, i)
+		}
+		for name, content := range map[string]string{
+			"releases.yaml":            releases.String(),
+			"chart/Chart.yaml":         "{apiVersion: v2, name: app, version: 1.0.0}",
+			"chart/templates/app.yaml": template.Replace(renderedWorkload),
+		} {
+			if err := os.WriteFile(l.path("gitops/"+name), []byte(content), 0o600); err != nil {
+				return err
+			}
+		}
+		cmd, began := exec.CommandContext(l.ctx, l.path("sonde"), "lint", l.path("gitops")), time.Now()
+		out, err := cmd.Output()
+		if err != nil || !strings.Contains(string(out), fmt.Sprint(count, " warnings")) {
+			return errors.Join(fmt.Errorf("sonde lint did not report %d warnings", count), err)
+		}
+		usage, _ := cmd.ProcessState.SysUsage().(*syscall.Rusage) // it is that on Linux
+		seconds, mebibytes = append(seconds, time.Since(began).Seconds()), append(mebibytes, float64(usage.Maxrss)/1024)
+		row(fmt.Sprint(count, " releases"), "%.1f s, with %.1f s of CPU; the largest process has %.0f MiB",
+			seconds[len(seconds)-1], (cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()).Seconds(),
+			mebibytes[len(mebibytes)-1])
+	}
+	l.target(seconds[1] < 12*seconds[0] && mebibytes[1] < 10*mebibytes[0], "linear growth")
+	return nil
+}
+
+const helmRelease = `---
+apiVersion: helm.toolkit.fluxcd.io/v2
+kind: HelmRelease
+metadata: {name: app-%d}
+spec:
+  chart: {spec: {chart: chart, sourceRef: {kind: GitRepository, name: own}}}
+  values: {livenessPath: //livez}
+`
 
 // renderedWorkload has the size and the shape of a public chart's workload. Its
 // liveness probe draws one warning.

@@ -3,10 +3,10 @@
 // Bench measures Sonde and its peers side by side, against nginx on loopback,
 // and prints the ratios. It exits 1 if a target is missed.
 //
-//	go run ./bench [check] [relay] [lint] [why] [drills] [path] [cpu] [scale] [hanging] [overload]
+//	go run ./bench [check] [relay] [lint] [releases] [why] [drills] [path] [cpu] [scale] [hanging] [overload]
 //
 // It needs nginx, curl and Prometheus's blackbox exporter on PATH, and builds the rest.
-// The scenarios drills and path need a Docker engine.
+// The scenario releases needs helm, and drills and path need a Docker engine.
 package main
 
 import (
@@ -29,6 +29,7 @@ var scenarios = []scenario{
 	{"check", (*lab).wholeProcess},
 	{"relay", (*lab).relayMemory},
 	{"lint", (*lab).lintSpeed},
+	{"releases", (*lab).lintReleases},
 	{"why", (*lab).whyAtScale},
 	{"drills", (*lab).drillTimes},
 	{"path", (*lab).dependencyPath},

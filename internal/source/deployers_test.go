@@ -169,6 +169,12 @@ func TestWhatIsDeployed(t *testing.T) {
 				file("apps/web.yaml", probed),
 			"error: Pod web is a template",
 		},
+		"a template with no .yaml in its name": {
+			podFile("web.tmpl", "a") + file("page.tmpl", "<p>{{ .Name }}: a: b\n"), "default/a",
+		},
+		"a name to be replaced": {
+			file("p.yaml", "{kind: Pod, spec: {containers: [{name: YOUR-APP, image: i}]}}\n"), "error: is a template",
+		},
 		"a helmfile that is a template": {
 			file("helmfile.yaml", "releases:\n- name: {{ exec \"id\" }}\n"), "error: can run commands",
 		},

@@ -113,16 +113,25 @@ func (o *output) takeDeployers() {
 	o.Skipped = slices.DeleteFunc(o.Skipped, func(s manifest.Skipped) bool { return taken[[2]string{s.Kind, s.Name}] })
 }
 
-// placeholder matches what a tool was meant to fill in, as the messages of validation quote it.
-var placeholder = regexp.MustCompile(`Invalid value: "[^"]*(\$\{|\{\{|\$\(|<[\w -]+>|%\{|__[A-Z]\w*__)`)
+// These match the values that a message of validation quotes.
+var (
+	variable = regexp.MustCompile(`Invalid value: "[^"]*(\$\{|\{\{|\$\(|<[\w -]+>|%\{|__[A-Z]\w*__)`)
+	// replaceMe is a name in capitals, which a person was meant to replace.
+	replaceMe = regexp.MustCompile(`name: Invalid value: "[A-Z]+([-_][A-Z]+)+"`)
+)
+
+// isPlaceholder reports whether a value is rejected because something was not filled in.
+func isPlaceholder(e *manifest.Error) bool {
+	return e.Cause == manifest.Placeholder || variable.MatchString(e.Message) || isReplaceMe(e)
+}
+
+func isReplaceMe(e *manifest.Error) bool { return replaceMe.MatchString(e.Message) }
 
 // refuseTemplates turns each workload that is rejected for a placeholder into one error.
 // It is not what is deployed, so its other faults may not be real either.
-func (o *output) refuseTemplates() {
+func (o *output) refuseTemplates(unfilled func(*manifest.Error) bool) {
 	o.Workloads = slices.DeleteFunc(o.Workloads, func(w *manifest.Workload) bool {
-		i := slices.IndexFunc(w.Problems, func(e *manifest.Error) bool {
-			return e.Cause == manifest.Placeholder || placeholder.MatchString(e.Message)
-		})
+		i := slices.IndexFunc(w.Problems, unfilled)
 		// Package manifest has filled in an OpenShift Template's parameters as far as it can.
 		if i < 0 || slices.Contains(w.Path, manifest.Step{Key: "objects"}) {
 			return false
@@ -130,7 +139,7 @@ func (o *output) refuseTemplates() {
 		o.Errors = append(o.Errors, &manifest.Error{
 			Position: w.Problems[i].Position, Cause: manifest.Placeholder,
 			Message: w.Kind + " " + w.Name + " is a template: it has a placeholder that Kubernetes does not fill in",
-			Hint:    "fill it in, as with envsubst, and pipe the result into sonde lint -",
+			Hint:    "give a chart its values with -f; fill in a file, as with envsubst, and pipe it into sonde lint -",
 		})
 		return true
 	})

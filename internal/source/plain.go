@@ -46,7 +46,7 @@ func (r *reader) parseFile(ctx context.Context, file yamlfiles.File) (o *output,
 		o.skipWithoutKind()
 	}
 	if !file.Piped {
-		o.refuseTemplates()
+		o.refuseTemplates(isPlaceholder)
 	}
 	if len(o.Workloads) == 0 && len(o.Skipped) == 1 && o.Skipped[0].Kind == "" && composeServices(file.Data) != nil {
 		o.Skipped[0].Reason = "a Compose file"

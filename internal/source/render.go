@@ -146,6 +146,9 @@ func (r *reader) renderChart(ctx context.Context, o *output, s gitops.Source, by
 	}
 	o.rendering.Chart = o.chart
 	o.parse(path, text, from)
+	if len(release.Values) == 0 {
+		o.refuseTemplates(isReplaceMe)
+	}
 	return o.chart.Missing()
 }
 
@@ -208,7 +211,7 @@ func build(o *output, s gitops.Source) error {
 	o.rendering.Build = b
 	o.parse(s.Path, built, &origin{b.Resource, b.Position, b.FileWith})
 	if s.Variables == nil || !s.Variables.Complete {
-		o.refuseTemplates()
+		o.refuseTemplates(isPlaceholder)
 	}
 	return nil
 }

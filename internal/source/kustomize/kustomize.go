@@ -167,10 +167,11 @@ var (
 // of bases, and may quote a whole patch.
 func (b *Build) shorten(err error) string {
 	message := strings.ReplaceAll(quotedConfig.ReplaceAllString(err.Error(), ""), b.realDir, b.Dir)
+	message = strings.ReplaceAll(message, RealPath(".")+string(filepath.Separator), "")
 	if m := missingFile.FindStringSubmatch(message); m != nil {
 		return m[1] + " does not exist"
 	}
-	if i := strings.LastIndex(message, "accumulating resources"); i > 0 {
+	if i := strings.LastIndex(message, "accumulating "); i > 0 {
 		message = message[i:]
 	}
 	message, _, _ = strings.Cut(message, "\n")

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
@@ -118,11 +119,9 @@ func isManifestName(name string) bool {
 // isTemplateName matches files such as app.yaml.j2. They are read because skipping
 // a workload would look as if its probes had been checked.
 func isTemplateName(name string) bool {
-	switch ext := filepath.Ext(name); ext {
-	case ".j2", ".jinja", ".jinja2", ".gotmpl", ".tmpl", ".tpl", ".tftpl", ".template", ".erb", ".envsubst":
-		return isManifestName(strings.TrimSuffix(name, ext))
-	}
-	return false
+	endings := []string{".j2", ".jinja", ".jinja2", ".gotmpl", ".tmpl", ".tpl", ".tftpl", ".template", ".erb", ".envsubst"}
+	rest := strings.TrimSuffix(name, filepath.Ext(name))
+	return slices.Contains(endings, filepath.Ext(name)) && (isManifestName(rest) || filepath.Ext(rest) == "")
 }
 
 func (f *Finder) add(file File) {
