@@ -102,6 +102,16 @@ func (a *App) Dependencies(spec *podspec.Spec) (names []string) {
 	return names
 }
 
+// Headless returns those of Dependencies that come back from an outage on a new address.
+func (a *App) Headless(spec *podspec.Spec) (names []string) {
+	for _, d := range a.reachable(spec) {
+		if a.node.Traits().Image && slices.ContainsFunc(d.Routes, (*plan.Route).Direct) {
+			names = append(names, d.Name)
+		}
+	}
+	return names
+}
+
 // DependencyName turns the name of a dependency's Service or workload into the
 // one that Dependencies returns.
 func (a *App) DependencyName(spec *podspec.Spec, name string) (string, error) {

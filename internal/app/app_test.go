@@ -317,3 +317,5 @@ func TestWithoutServicesTheAppRunsAlone(t *testing.T) {
 		}
 	})
 }
+
+func (*fakeServices) Use(context.Context, string) (node.Use, error) { return node.Use{}, nil }

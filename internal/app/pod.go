@@ -107,7 +107,9 @@ func (p *Pod) describeServices(own []*plan.Route) (services []node.Service) {
 	add := func(r *plan.Route, hosts []string) {
 		if len(r.Ports) > 0 {
 			p.routes = append(p.routes, r)
-			services = append(services, node.Service{Name: r.ID(), Hosts: hosts, Ports: slices.Sorted(maps.Keys(r.Ports))})
+			services = append(services, node.Service{
+				Name: r.ID(), Hosts: hosts, Ports: slices.Sorted(maps.Keys(r.Ports)), Headless: r.Direct(),
+			})
 		}
 	}
 	planned := p.app.options.Plan

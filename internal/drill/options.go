@@ -118,6 +118,8 @@ type Environment struct {
 
 	// Dependencies names those that run.
 	Dependencies []string
+	// Headless names those that come back on a new address after they were down.
+	Headless []string
 	// StartHint names what else the app may need to start, such as a Job that was not run.
 	StartHint string
 }
@@ -134,3 +136,6 @@ type Progress struct {
 	// Done is true when the drill has ended.
 	Done bool
 }
+
+// DNSTTL is how long clients may keep an answer of CoreDNS, as kubeadm sets it up.
+const DNSTTL = 30 * time.Second

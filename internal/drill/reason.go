@@ -42,6 +42,7 @@ const (
 	ServerAbandoned          Reason = "ServerAbandoned"
 	WorkLost                 Reason = "WorkLost"
 	RequestsLost             Reason = "RequestsLost"
+	ClaimHeld                Reason = "ClaimHeld"
 	NoPodReady               Reason = "NoPodReady"
 	UnreadyEndpoints         Reason = "UnreadyEndpoints"
 )
@@ -57,6 +58,8 @@ const (
 	DependencyUnused   Reason = "DependencyUnused"
 	NeedsImage         Reason = "NeedsImage"
 	NeedsAPI           Reason = "NeedsAPI"
+	NeedsPeers         Reason = "NeedsPeers"
+	NeedsDNS           Reason = "NeedsDNS"
 	DependencyMissing  Reason = "DependencyMissing"
 	DependencyUnwell   Reason = "DependencyUnwell"
 	OutsideHost        Reason = "OutsideHost"

@@ -10,6 +10,7 @@ import (
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/workload"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -241,3 +242,14 @@ func (c *Container) PreStop() *corev1.LifecycleHandler {
 func (p *Probe) IsExec() bool { return p.Spec.Exec != nil }
 
 func isStartup(p *Probe) bool { return p.ID.Kind == health.Startup }
+
+// SharesClaims reports whether a rollout waits for a new pod while an old one has the same claim.
+func (s *Subject) SharesClaims() bool {
+	w := s.Spec.Workload
+	if w.Kind != "Deployment" || w.Controller.Strategy == manifest.Recreate || s.Spec.ClaimVolumes() == nil {
+		return false
+	}
+	replicas := max(workload.Replicas(s.Spec.Set, w), 1)
+	_, unavailable := workload.RollingLimits(w.Controller, replicas)
+	return s.Env.Image && !w.Pod.Spec.HostNetwork && unavailable < replicas
+}

@@ -38,7 +38,20 @@ type Isolated interface {
 	// TriedOutside reports whether the pod was refused a connection or a DNS query.
 	// It also answers after Close.
 	TriedOutside() bool
+	// Lookups returns what the pod has asked of its DNS server, which does not answer.
+	Lookups() []Lookup
 }
+
+// A Lookup is a DNS query for an IPv4 address, or for SRV records.
+type Lookup struct {
+	Name string
+	SRV  bool
+	// OfService is true for the name of a Service that the pod's /etc/hosts has.
+	OfService bool
+}
+
+// APIHostVariable tells an app that it runs in Kubernetes, and where the API is.
+const APIHostVariable = "KUBERNETES_SERVICE_HOST"
 
 // A Signaller is a pod.Instance that knows which signal its Stop sends.
 type Signaller interface {

@@ -34,6 +34,9 @@ type Service struct {
 	Hosts []string
 	// Ports are the TCP ports that the pod connects to.
 	Ports []int
+	// Headless is true if the names lead to a pod's own address. In an engine they then
+	// lead to another address after FaultDown, as they do when that pod is replaced.
+	Headless bool
 }
 
 // A DialFunc connects as [net.Dialer.DialContext] does.

@@ -45,6 +45,9 @@ func (r *Route) ID() string {
 	return r.Name + "." + r.Namespace
 }
 
+// Direct reports whether the name resolves to the pod's own address.
+func (r *Route) Direct() bool { return r.direct }
+
 func (r *Route) visibleTo(spec *podspec.Spec) bool {
 	return r.origin == nil || sees(spec.Set, r.origin)
 }

@@ -32,6 +32,19 @@ type Spec struct {
 	// Dependency is true for a pod that runs only because another pod needs it.
 	// The flags that change the pod under test do not apply to it.
 	Dependency bool
+	// Beside is the address of a running pod of the same workload, or empty. This pod
+	// then has the same claims as that one, and publishes no port.
+	Beside string
+}
+
+// ClaimVolumes names the volumes that all pods of the workload share, and can write to.
+func (s *Spec) ClaimVolumes() (names []string) {
+	for _, v := range s.Workload.Pod.Spec.Volumes {
+		if claim := v.PersistentVolumeClaim; claim != nil && !claim.ReadOnly {
+			names = append(names, v.Name)
+		}
+	}
+	return names
 }
 
 // PodAt returns a copy of the pod as the downward API sees it at that address.

@@ -89,7 +89,7 @@ func (p inApp) Environment() drill.Environment {
 	traits := p.app.Traits()
 	return drill.Environment{
 		Image: traits.Image, OwnCommand: traits.OwnCommand, SideBySide: traits.OwnAddress,
-		Dependencies: p.app.Dependencies(p.spec), StartHint: p.app.StartHint(p.spec),
+		Dependencies: p.app.Dependencies(p.spec), Headless: p.app.Headless(p.spec), StartHint: p.app.StartHint(p.spec),
 	}
 }
 
@@ -98,9 +98,13 @@ func (p inApp) Missing() *record.Missing {
 	if err == nil {
 		return nil
 	}
-	missing := &record.Missing{Reason: drill.DependencyMissing, Cause: err.Error(), Hint: text.HintOf(err)}
+	missing := &record.Missing{
+		Reason: drill.DependencyMissing, Need: record.Likely, Cause: err.Error(), Hint: text.HintOf(err),
+	}
 	if outside, ok := errors.AsType[*app.OutsideError](err); ok {
-		missing.Reason, missing.Doubtful = drill.OutsideHost, !outside.Needed()
+		if missing.Reason = drill.OutsideHost; !outside.Needed() {
+			missing.Need = record.Possible
+		}
 	}
 	return missing
 }

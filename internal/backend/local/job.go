@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -16,9 +15,9 @@ import (
 
 // jobSpec returns the pod that runs an exec request: the workload's first container
 // alone, with its image, its environment and its settings from volumes.
-func jobSpec(workload *podspec.Spec, argv []string) *podspec.Spec {
+func jobSpec(workload *podspec.Spec, beside string, argv []string) *podspec.Spec {
 	spec := *workload
-	spec.Pod, spec.Dependency = workload.Pod.DeepCopy(), true
+	spec.Pod, spec.Beside = workload.Pod.DeepCopy(), beside
 	pod := &spec.Pod.Spec
 	c := pod.Containers[0]
 	c.Command, c.Args, c.Ports, c.Lifecycle = argv, nil, nil, nil
@@ -34,7 +33,7 @@ func jobSpec(workload *podspec.Spec, argv []string) *podspec.Spec {
 
 // runJob runs an exec request in the client's own sandbox, which no fault touches.
 func (p *runningPod) runJob(ctx context.Context, client int, argv []string) (code int, lastLine string, err error) {
-	spec := jobSpec(p.backend.spec, slices.Clone(argv))
+	spec := jobSpec(p.backend.spec, p.sandbox.Node.IP(), slices.Clone(argv))
 	stored, ok := p.jobSandboxes.Load(client)
 	if !ok {
 		if stored, err = p.backend.place.NewSandbox(ctx, spec); err != nil {
@@ -50,7 +49,7 @@ func (p *runningPod) runJob(ctx context.Context, client int, argv []string) (cod
 	}
 	defer context.AfterFunc(ctx, job.Kill)()
 	exit, err := job.Wait()
-	return exit.Code, p.quote(strings.Join(output.LastLines(1, p.backend.redactor), " ")), err
+	return exit.Code, p.quote(append(output.Excerpt(1, p.backend.redactor), "")[0]), err
 }
 
 func (p *runningPod) closeJobSandboxes() (err error) {

@@ -47,6 +47,7 @@ type runningPod struct {
 	work    sync.WaitGroup
 	// jobSandboxes has a Sandbox for the number of each client that has run a job.
 	jobSandboxes sync.Map
+	apiErrors    apiErrors
 
 	mu   sync.Mutex // guards the rest, and the fields of the containers that say so
 	seen record.Pod
@@ -59,7 +60,9 @@ type runningPod struct {
 
 // Deploy implements [scenario.Backend].
 func (b *Backend) Deploy(ctx context.Context, d scenario.Deployment) (scenario.Pod, error) {
-	sandbox, err := b.place.NewSandbox(ctx, b.spec)
+	spec := *b.spec
+	spec.Beside = d.Beside
+	sandbox, err := b.place.NewSandbox(ctx, &spec)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +110,7 @@ func (p *runningPod) regular() []*container {
 
 func (p *runningPod) output(name string) io.Writer {
 	if c := p.container(name); !c.retired.Load() {
-		return p.diagnoser.Output(name, &c.output)
+		return p.diagnoser.Output(name, io.MultiWriter(&c.output, &p.apiErrors))
 	}
 	return io.Discard
 }
@@ -212,7 +215,7 @@ func (p *runningPod) Close(seen *record.Pod) error {
 	if err := p.backend.place.DependencyTrouble(seen.Began); err != nil {
 		seen.DependencyTrouble = p.backend.redactor.String(err.Error())
 	}
-	seen.Missing = p.backend.place.Missing()
+	seen.Missing = p.Missing()
 	last := map[string]record.Container{}
 	for _, c := range p.containers {
 		name := c.spec.Name

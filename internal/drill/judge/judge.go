@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
-	"regexp"
 	"slices"
 	"time"
 
@@ -40,7 +39,8 @@ func startTrouble(s *drill.Subject, start *record.Start) (reason drill.Reason, m
 	if c.Role == drill.Init {
 		what = "had not finished"
 	}
-	return drill.StartStuck, fmt.Sprintf("container %q %s after %s", c.Name, what, text.Seconds(s.StartLimit(c))),
+	waited := min(s.StartLimit(c), start.Took.Round(time.Second))
+	return drill.StartStuck, fmt.Sprintf("container %q %s after %s", c.Name, what, text.Seconds(waited)),
 		cmp.Or(start.Pod.Containers[c.Name].HookHint, "if it only needs longer, raise --start-limit")
 }
 
@@ -146,67 +146,6 @@ func steady(p *record.Pod, r *drill.Result) bool {
 		r.Conclude(drill.Unjudged, drill.NotSteady, "this drill could not begin, because %s", p.Unsteady)
 	}
 	return false
-}
-
-// canBeExplained lists the failures that can come of something that the app lacks.
-var canBeExplained = []drill.Reason{
-	drill.Crashed, drill.StartStuck, drill.HookFailed, drill.ProbeNeverPasses, drill.ProbeKeepsFailing,
-	drill.KilledByProbe, drill.TurnedUnready, drill.SlowStart, drill.EarlyStartupProbe, drill.SlowProbe,
-	drill.PortUnserved, drill.RestartedInOutage, drill.CrashedInOutage, drill.NoRecovery, drill.RequestsLost,
-	drill.NeedsSIGKILL, drill.ProgressDeadlineExceeded,
-}
-
-// excuse takes back a failure that was seen while something other than the app was
-// in trouble. What the manifest proves is added afterwards, and stands.
-func excuse(r *drill.Result, p *record.Pod) {
-	switch {
-	case r.Outcome != drill.Fail:
-	case p.Doubts.Has(record.NoMemory):
-		takeBack(r, drill.MachineOutOfMemory, "the machine had less memory free than the container may use",
-			"give the engine more memory, or the container a memory limit that fits in it")
-	case p.Doubts.Has(record.Busy):
-		takeBack(r, drill.MachineBusy, "other programs kept this machine's processors busy in each try",
-			"run it again on a quieter machine")
-	case p.DependencyTrouble != "" && slices.Contains(canBeExplained, r.Reason):
-		takeBack(r, drill.DependencyUnwell, p.DependencyTrouble, "")
-	}
-}
-
-// needsAPI matches what client-go and the Python client say outside a cluster, and an
-// error about the folder from which every client reads its token.
-var needsAPI = regexp.MustCompile(`(?i)unable to load in-cluster config|Service host/port is not set|` +
-	`(no such file|not exist|not found|ENOENT).*/kubernetes.io/serviceaccount|` +
-	`/kubernetes.io/serviceaccount.*(no such file|not exist|not found)`)
-
-// excuseMissing takes back the failure of an app that lacks something here.
-func excuseMissing(s *drill.Subject, all *record.Set, r *drill.Result) {
-	mounted, missing := s.Spec.Pod.Spec.AutomountServiceAccountToken, all.Starts.Last().Pod.Missing
-	if all.Watch != nil {
-		missing = all.Watch.Pod.Missing
-	}
-	switch hints := r.Hints; {
-	case r.Outcome != drill.Fail || !slices.Contains(canBeExplained, r.Reason):
-	case missing != nil && !missing.Doubtful:
-		takeBack(r, missing.Reason, missing.Cause, missing.Hint)
-	case missing != nil && !all.Starts.Last().Passed():
-		takeBack(r, missing.Reason, missing.Cause, missing.Hint)
-		r.Hint(hints...) // they may have the real cause
-	// else a cluster fails it too
-	case (mounted == nil || *mounted) && slices.ContainsFunc(r.Output, needsAPI.MatchString):
-		takeBack(r, drill.NeedsAPI, "the app's output asks for the Kubernetes API, which does not run here",
-			"turn that part of the app off with --env, or run it as -- CMD… with a kubeconfig for a test cluster")
-	}
-}
-
-func takeBack(r *drill.Result, reason drill.Reason, cause, hint string) {
-	r.Conclude(drill.Unjudged, reason, "%s, so the app cannot be blamed for this: %s", cause, r.Message)
-	r.Suggestion, r.Hints, r.Computed = nil, nil, ""
-	r.Settings = map[drill.Reason][]string{
-		drill.OutsideHost:       {"dependency: [NAME=HOST:PORT]"},
-		drill.DependencyMissing: {"dependency: [NAME=HOST:PORT]"},
-		drill.NeedsAPI:          {"env: {NAME: VALUE}"},
-	}[reason]
-	r.Hint(hint)
 }
 
 // skipUnprobed skips the result, and reports true, if the container has no probe.

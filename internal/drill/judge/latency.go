@@ -25,7 +25,7 @@ func Latency(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Resul
 		return r
 	}
 	r.LowerBound = !s.Env.Image
-	defer excuseMissing(s, all, r)
+	defer excuseMissing(all, r)
 	for _, p := range c.Probes {
 		if poll := all.Starts[0].Poll(p.ID); poll.State == record.TooSlow {
 			reason, message := pollTrouble(s, poll)

@@ -176,7 +176,13 @@ func (j outages) blame(o *record.Outage) {
 	case harm == record.NoRecovery:
 		r.Fail(drill.NoRecovery, "the app does not recover from an outage (%s): %s after its end, %s",
 			o.Loss, text.Seconds(o.Pod.Until.Sub(o.Restored).Round(time.Second)), o.Unrecovered(s, j.all.Working(o)))
-		if r.Output = o.Pod.Containers[culprit].Output; o.Loss.Cold {
+		moved := slices.DeleteFunc(slices.Clone(s.Env.Headless), func(name string) bool {
+			return o.Loss.Fault.Kind != node.FaultDown || !slices.Contains(o.Loss.Dependencies, name)
+		})
+		if r.Output = o.Pod.Containers[culprit].Output; len(moved) > 0 {
+			r.Hintf("%s came back on a new address, as a pod behind a headless Service does: make the app look the name up "+
+				"again when it reconnects, or use a Service that has a cluster IP", text.QuotedList(moved))
+		} else if o.Loss.Cold {
 			r.Hint("the app never tries again if a dependency is down when it starts: " +
 				"make it keep trying, or exit, so that it is restarted")
 		} else {

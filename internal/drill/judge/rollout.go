@@ -16,6 +16,7 @@ import (
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/drill/record"
 	"github.com/sonde/sonde/internal/fix"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -71,6 +72,9 @@ type rollout struct {
 
 func (j rollout) judge() {
 	s, life, r := j.subject, j.life, j.result
+	if life.Surge != nil && j.claimHeld() {
+		return
+	}
 	if life.DeletedAt.IsZero() {
 		j.neverDeleted()
 		return
@@ -124,6 +128,31 @@ func (j rollout) judge() {
 		j.judgeEvidence()
 	}
 	j.qualify()
+}
+
+// claimHeld fails the result, and reports true, if two pods cannot run on the same claim.
+func (j rollout) claimHeld() bool {
+	s, surge, r := j.subject, j.life.Surge, j.result
+	_, trouble, _ := startTrouble(s, surge)
+	for _, poll := range surge.Polls {
+		_, failing := pollTrouble(s, poll)
+		trouble = cmp.Or(trouble, failing)
+	}
+	volumes := text.QuotedList(s.Spec.ClaimVolumes())
+	switch end := j.life.Pod.Events.End(); {
+	case !surge.Passed():
+		r.Fail(drill.ClaimHeld, "a new pod does not start while the old one has the claim of volume %s, "+
+			"so the rollout never ends: %s", volumes, cmp.Or(trouble, "its init containers did not finish"))
+		r.Output = surge.Pod.Containers[cmp.Or(surge.Culprit(), r.Container)].Output
+	case end != nil && j.life.DeletedAt.IsZero():
+		r.Fail(drill.ClaimHeld, "once a new pod has the claim of volume %s too, the old one ends: %s", volumes, end)
+		r.Output = j.life.Pod.Containers[end.Container].Output
+	default:
+		return false
+	}
+	r.Hint("if only one process can use those files, set the strategy to Recreate, or use a StatefulSet")
+	excuse(r, surge.Pod)
+	return true
 }
 
 // judgeEvidence gives a pass that claims no more than the requests show.
@@ -214,6 +243,13 @@ func (j rollout) qualify() {
 		} else if len(sent.With(traffic.Rejected)) > 0 && !sent.Any(traffic.Record.Worked) {
 			r.Hintf("%s never did what it should, so it shows nothing: %s", request, sent.Endings())
 		}
+	}
+	hasClusterIP := func(service *corev1.Service) bool { return !podspec.Headless(service) }
+	if services := j.subject.Spec.Services(); r.Outcome == drill.Pass && len(services) > 0 &&
+		!slices.ContainsFunc(services, hasClusterIP) && *j.subject.Options.EndpointLag < drill.DNSTTL {
+		r.Message += fmt.Sprintf(", from clients that forget the pod within %s", text.Seconds(*j.subject.Options.EndpointLag))
+		r.Hintf("clients find a headless Service's pods in DNS, and may keep an address for %s; "+
+			"if yours do not try the next address, test with --endpoint-lag %s", text.Seconds(drill.DNSTTL), drill.DNSTTL)
 	}
 	if r.Reason == drill.NoLoss && len(given) == 0 && j.subject.Options.Load == "" && all.Slowest() < time.Second {
 		r.Hint("these requests are quick; to see whether slow ones are cut off, name your slowest with --request")

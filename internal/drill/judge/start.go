@@ -32,7 +32,7 @@ func Start(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Result 
 	case r.Open() && !all.Starts[0].Passed():
 		r.Conclude(drill.Unjudged, drill.OtherContainer, "the pod never became Ready, because of another container")
 	}
-	if excuseMissing(s, all, r); !last.Passed() && r.Outcome != drill.Pass {
+	if excuseMissing(all, r); !last.Passed() && r.Outcome != drill.Pass {
 		r.Hint(s.Env.StartHint)
 	}
 	for _, undeclared := range s.Traffic.Undeclared {

@@ -24,6 +24,23 @@ type Set struct {
 	Rollout  *Rollout
 }
 
+// Missing returns what the undisturbed pods lacked, or nil. Of several, it is the surest.
+func (s *Set) Missing() (surest *Missing) {
+	var pods []*Pod
+	if s.Starts != nil {
+		pods = append(pods, s.Starts.Last().Pod)
+	}
+	if s.Watch != nil {
+		pods = append(pods, s.Watch.Pod)
+	}
+	for _, p := range pods {
+		if p.Missing != nil && (surest == nil || p.Missing.Need >= surest.Need) {
+			surest = p.Missing
+		}
+	}
+	return surest
+}
+
 // A Start is one timed start of the pod, in which Sonde polled the probes itself.
 type Start struct {
 	Pod  *Pod

@@ -50,8 +50,25 @@ type Pod struct {
 type Missing struct {
 	Reason      drill.Reason
 	Cause, Hint string
-	// Doubtful is true if nothing shows that the app needs it.
-	Doubtful bool
+	Need        Need
+}
+
+// A Need says how sure it is that an app needs what it lacks.
+type Need uint8
+
+// The needs, from the weakest.
+const (
+	// Possible explains only a pod that never starts.
+	Possible Need = iota
+	// Likely explains a failure.
+	Likely
+	// Certain means that a part of the app does not work, whatever its probes say.
+	Certain
+)
+
+// OfCluster reports whether only a cluster has what the app lacks.
+func (m *Missing) OfCluster() bool {
+	return m != nil && (m.Reason == drill.NeedsAPI || m.Reason == drill.NeedsPeers || m.Reason == drill.NeedsDNS)
 }
 
 // A Container is what was seen of one container, beyond its events.

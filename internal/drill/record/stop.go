@@ -66,6 +66,8 @@ type Rollout struct {
 	Listeners []netip.AddrPort
 	// Unfinished is true if requests were still in flight at --shutdown-limit.
 	Unfinished bool
+	// Surge is the start of a second pod while this one held the claims that they share, or nil.
+	Surge *Start
 }
 
 // Lost returns the requests that count as lost.

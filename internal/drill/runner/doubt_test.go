@@ -27,7 +27,7 @@ func TestOnlyTheAppsOwnFaultsFail(t *testing.T) {
 		oom      = "-crash-after=5s -exit-code=137"
 		limited  = bothProbes + ", resources: {limits: {memory: 1Gi}}"
 	)
-	outside := &fakeNode{missing: &record.Missing{Reason: drill.OutsideHost, Doubtful: true}}
+	outside := &fakeNode{missing: &record.Missing{Reason: drill.OutsideHost}}
 	busy, db := &fakeNode{others: 1.9}, &fakeNode{dependencies: []string{"db"}}
 	runCases(t, map[string]testCase{
 		"a log line does not excuse a " +

@@ -125,7 +125,7 @@ func Judge(s *drill.Subject, records *record.Set) (results []*drill.Result) {
 				r.Conclude(drill.Skipped, drill.Unsupported, "probe attempts cannot be seen where this pod runs")
 				results = append(results, r)
 			default:
-				results = append(results, d.judge(s, records, c))
+				results = append(results, judge.ForWholeApp(records, d.judge(s, records, c)))
 			}
 		}
 	}

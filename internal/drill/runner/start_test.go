@@ -22,7 +22,7 @@ import (
 
 const s = time.Second
 
-var missing = &record.Missing{Reason: drill.DependencyMissing, Cause: "db was left out"}
+var missing = &record.Missing{Reason: drill.DependencyMissing, Need: record.Likely, Cause: "db was left out"}
 
 func TestStart(t *testing.T) {
 	const (
@@ -129,6 +129,12 @@ func TestStart(t *testing.T) {
 		"and its pod has no token": {flags: "-delay=1h -crash-after=1s " +
 			"-says=ENOENT:/var/run/secrets/kubernetes.io/serviceaccount/token", fields: bothProbes,
 			pod: "automountServiceAccountToken: false", want: "fail:Crashed"},
+		"it runs without the API that it needs": {flags: "-says=/var/run/secrets/kubernetes.io/serviceaccount/token:ENOENT",
+			fields: bothProbes, want: "unjudged:NeedsAPI", within: 10 * s},
+		"it only looks for its namespace": {flags: "-says=/var/run/secrets/kubernetes.io/serviceaccount/namespace:ENOENT",
+			fields: bothProbes, want: "pass"},
+		"it waits for its peers": {flags: "-delay=1h", fields: "readinessProbe: {READY}", want: "unjudged:NeedsPeers",
+			node: &fakeNode{missing: &record.Missing{Reason: drill.NeedsPeers}}, within: 50 * s},
 		"a dependency could not run": {flags: "-delay=1h", fields: bothProbes, node: &fakeNode{missing: missing},
 			want: "unjudged:DependencyMissing"},
 	}, drill.Start)

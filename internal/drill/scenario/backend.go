@@ -37,6 +37,8 @@ type Deployment struct {
 	Restarts bool
 	// Faults are in force before any container starts.
 	Faults []drill.Fault
+	// Beside is the address of a running pod whose claims this one shares, or empty.
+	Beside string
 	// OnChange is called after each event and attempt. It does not block.
 	OnChange func()
 }
@@ -70,6 +72,8 @@ type Pod interface {
 	Diagnose(context.Context, record.Attempt) diagnose.Finding
 	// Listeners returns nil if the pod's listening ports cannot be seen.
 	Listeners(context.Context) []netip.AddrPort
+	// Missing returns what the pod has lacked so far, or nil.
+	Missing() *record.Missing
 	// Zombies counts the container's processes that have ended and were not reaped.
 	Zombies(ctx context.Context, container string) (int, error)
 

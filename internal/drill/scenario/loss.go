@@ -121,6 +121,9 @@ func (t *trial) awaitRecovery(ctx context.Context, o *record.Outage) {
 	if o.Loss.Cold {
 		limit += 2*t.recorder.Records.Starts[0].Took + t.longestDelay()
 	}
+	if len(s.Env.Headless) > 0 { // a client may keep the old address for a while, as a JVM does
+		limit += drill.DNSTTL
+	}
 	recovered := func() bool {
 		if o.Samples != nil && time.Since(o.Samples[len(o.Samples)-1].Time) >= recheck {
 			o.Samples = append(o.Samples, t.sample(ctx))

@@ -70,11 +70,37 @@ func rollout(ctx context.Context, t *trial) *record.Rollout {
 	life.ReadyAt = time.Now()
 	t.pod.SetEndpoint(true)
 	defer t.startLoad(ctx)()
-	if t.awaitSettled(ctx, life); !t.crashed() {
+	if t.awaitSettled(ctx, life); !t.crashed() && t.subject.SharesClaims() {
+		life.Surge = t.surge(ctx)
+	}
+	if !t.crashed() {
 		t.step("deleting the pod under traffic")
 		t.leave(ctx, life)
 	}
 	return life
+}
+
+// surge starts a second pod on the claims of this one, as a rolling update does.
+func (t *trial) surge(ctx context.Context) *record.Start {
+	t.step("starting a second pod on the same claim")
+	second := &trial{
+		recorder: t.recorder, subject: t.subject, drill: t.drill, pauseMark: t.pauseMark,
+		seen: &record.Pod{}, changed: make(chan struct{}, 1),
+	}
+	second.deployment = Deployment{Pod: t.variants.noProbes(), Beside: t.pod.Target().IP, OnChange: second.wake}
+	if second.pod, second.err = t.recorder.backend.Deploy(ctx, second.deployment); second.err != nil {
+		t.err = cmp.Or(t.err, second.err)
+		return nil
+	}
+	// The first pod has shown how long a start takes.
+	limited, cancel := context.WithTimeout(ctx, t.readyLimit()+t.recorder.Records.Starts[0].Took)
+	defer cancel()
+	second.refresh()
+	start := second.timeStart(limited, t.subject.Containers, second.seen.Began)
+	t.recorder.cleanupFailed(second.pod.Close(second.seen))
+	t.err = cmp.Or(t.err, second.err)
+	t.refresh()
+	return start
 }
 
 // earliestReady returns when the pod could first get traffic, over all phases of the kubelet's timers.

@@ -35,7 +35,7 @@ func (r *Recorder) TimeStarts(ctx context.Context) error {
 		thenKill = !slices.ContainsFunc(s.LongRunning(), func(c *drill.Container) bool { return c.MayComplete })
 	}
 	var all record.Starts
-	for n := 1; n <= count && (all == nil || all.Last().Passed()); n++ {
+	for n := 1; n <= count; n++ {
 		starts, err := repeat(ctx, r, script[record.Starts]{
 			drill: drill.Start, pod: variants.noProbes,
 			avoid: record.ShortDelays | record.Polled.If(all != nil && all.Last().Paced),
@@ -44,6 +44,9 @@ func (r *Recorder) TimeStarts(ctx context.Context) error {
 				return t.coldStart(ctx, n == 1, thenKill && n == count)
 			},
 			suspects: func(starts record.Starts) record.Doubts {
+				if starts[0].Pod.Missing.OfCluster() && !starts[0].Passed() {
+					return 0
+				}
 				return startSuspects(s, starts[0]) | startSuspects(s, starts.Last())
 			},
 		})
@@ -51,6 +54,9 @@ func (r *Recorder) TimeStarts(ctx context.Context) error {
 			return err
 		}
 		all = append(all, starts...)
+		if missing := all.Last().Pod.Missing; !all.Last().Passed() || (missing != nil && missing.Need == record.Certain) {
+			break
+		}
 	}
 	r.Records.Starts = all
 	return nil
@@ -73,14 +79,7 @@ func startSuspects(s *drill.Subject, start *record.Start) (doubts record.Doubts)
 }
 
 func (t *trial) coldStart(ctx context.Context, discover, thenKill bool) record.Starts {
-	timeOne := func(containers []*drill.Container, from time.Time) *record.Start {
-		start := t.followStart(ctx, containers, from, nil)
-		if start.Culprit() == "" && t.await(ctx, staysUp, func() bool { return t.seen.Events.Since(from).End() != nil }) {
-			start.End = t.seen.Events.Since(from).End()
-		}
-		return start
-	}
-	cold := timeOne(t.subject.Containers, t.seen.Began)
+	cold := t.timeStart(ctx, t.subject.Containers, t.seen.Began)
 	if discover && cold.Culprit() == "" {
 		t.discover(ctx)
 	}
@@ -90,7 +89,7 @@ func (t *trial) coldStart(ctx context.Context, discover, thenKill bool) record.S
 	t.step("timing a start after SIGKILL")
 	killedAt := time.Now()
 	t.pod.Restart(ctx)
-	again := timeOne(t.subject.WithRole(drill.Regular), killedAt)
+	again := t.timeStart(ctx, t.subject.WithRole(drill.Regular), killedAt)
 	again.AfterKill = true
 	for _, poll := range cold.Polls {
 		if t.subject.Container(poll.Probe.Container).Role == drill.Sidecar { // it kept running
@@ -98,6 +97,14 @@ func (t *trial) coldStart(ctx context.Context, discover, thenKill bool) record.S
 		}
 	}
 	return record.Starts{cold, again}
+}
+
+func (t *trial) timeStart(ctx context.Context, containers []*drill.Container, from time.Time) *record.Start {
+	start := t.followStart(ctx, containers, from, nil)
+	if start.Culprit() == "" && t.await(ctx, staysUp, func() bool { return t.seen.Events.Since(from).End() != nil }) {
+		start.End = t.seen.Events.Since(from).End()
+	}
+	return start
 }
 
 // discover finds requests that work, for the pods to come.
@@ -141,7 +148,7 @@ func (t *trial) followStart(
 	}
 	began := map[string]polling{}
 	t.await(ctx, forever, func() bool {
-		over := true
+		over, givesUp := true, ctx.Err() != nil || t.waitsForCluster(from)
 		for _, c := range containers {
 			started := t.seen.Events.Since(from).First(c.Name, pod.Started)
 			if started == nil {
@@ -165,7 +172,7 @@ func (t *trial) followStart(
 			// The kubelet probes none of the containers that it has just started until a hook ends.
 			holdsUp := running && (c.Role == drill.Init || t.seen.Containers[c.Name].InPostStart)
 			switch {
-			case holdsUp && time.Since(started.Time) >= t.subject.StartLimit(c):
+			case holdsUp && (givesUp || time.Since(started.Time) >= t.subject.StartLimit(c)):
 				start.Stuck = c.Name
 				return true
 			case holdsUp, began[c.Name].over.Err() == nil:
@@ -174,7 +181,7 @@ func (t *trial) followStart(
 				return true // the containers after it never start
 			}
 		}
-		return over || t.seen.Events.Since(from).End() != nil
+		return over || givesUp || t.seen.Events.Since(from).End() != nil
 	})
 	for _, p := range began {
 		p.stop()
@@ -182,6 +189,16 @@ func (t *trial) followStart(
 	}
 	start.Took, start.End = time.Since(from), t.seen.Events.Since(from).End()
 	return start
+}
+
+// waitsForCluster reports whether the pod has had its time, and waits for what only a cluster has.
+func (t *trial) waitsForCluster(from time.Time) bool {
+	const patience, every = 40 * time.Second, 5 * time.Second
+	if t.subject.Options.StartLimit > 0 || time.Since(from) < patience || time.Since(t.askedMissing) < every {
+		return false
+	}
+	t.askedMissing = time.Now()
+	return t.pod.Missing().OfCluster()
 }
 
 // pollInOrder follows the kubelet's order: the startup probe, and then the others.

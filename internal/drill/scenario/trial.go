@@ -46,6 +46,7 @@ type trial struct {
 	loadFailure *record.CommandFailure
 	// err is trouble of Sonde's own, which ends the trial.
 	err             error
+	askedMissing    time.Time
 	pauseMark       int
 	paused, crowded bool
 }

@@ -40,8 +40,8 @@ func pauseConfig(pod *corev1.Pod, options Options, serviceHosts []Host) (*contai
 	for _, sysctl := range podSecurity(&pod.Spec).Sysctls {
 		host.Sysctls[sysctlName(sysctl.Name)] = sysctl.Value
 	}
-	if options.Network != "" && !options.AllowNetwork {
-		host.DNS = []netip.Addr{netip.MustParseAddr(node.NoDNS)}
+	if !pod.Spec.HostNetwork && !options.AllowNetwork {
+		host.DNS, host.DNSSearch = []netip.Addr{netip.MustParseAddr(node.NoDNS)}, []string{"."}
 	}
 	host.ExtraHosts = extraHosts(pod, options.Hosts, serviceHosts)
 	for _, p := range options.Ports {

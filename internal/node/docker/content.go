@@ -30,6 +30,8 @@ type volume struct {
 	// single is true if local is a file. A mount of the volume is then that one file.
 	single   bool
 	readOnly bool
+	// shared is true if another pod has made and filled it.
+	shared bool
 	// created is the volume's name in the engine, and source its path on the engine's host.
 	created, source string
 	// folder is the folder in the engine's volume that holds the content, or "" for the whole.

@@ -3,6 +3,7 @@ package docker
 import (
 	"errors"
 	"net/netip"
+	"slices"
 
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/node/docker/agent/wire"
@@ -34,10 +35,12 @@ func (s *Sandbox) isolate() error {
 	}
 	if s.services != nil {
 		for _, service := range s.services.list {
-			reached = append(reached, only(service.ip))
+			for _, ip := range service.ips {
+				reached = append(reached, only(ip))
+			}
 		}
 	}
-	err := s.pause.Isolate(s.ip, isolation)
+	err := errors.Join(s.pause.Isolate(s.ip, isolation), s.pause.WatchDNS(netip.MustParseAddr(node.NoDNS)))
 	for _, subnet := range reached {
 		err = errors.Join(err, s.pause.Allow(subnet))
 	}
@@ -79,7 +82,8 @@ func (s *Sandbox) TriedOutside() bool {
 	if s.options.AllowNetwork || s.pause == nil {
 		return false
 	}
-	if refused, _ := s.pause.Refused(); refused { // after Close, the last answer stands
+	unknown := slices.ContainsFunc(s.Lookups(), func(l node.Lookup) bool { return !l.OfService })
+	if refused, _ := s.pause.Refused(); refused || unknown { // after Close, the last answer stands
 		s.triedOutside.Store(true)
 	}
 	return s.triedOutside.Load()

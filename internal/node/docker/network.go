@@ -123,6 +123,9 @@ func (s *Sandbox) startPause() (err error) {
 	if s.services != nil || !s.options.AllowNetwork {
 		host.CapAdd = []string{"NET_ADMIN"} // for the routes, in the pod's own network namespace
 	}
+	if !s.options.AllowNetwork {
+		host.CapAdd = append(host.CapAdd, "NET_RAW") // to see the pod's DNS queries
+	}
 	s.pause, err = s.runHelper(wire.Pause, config, host)
 	if err == nil {
 		s.endWith(s.pause)

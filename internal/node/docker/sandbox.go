@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/manifest"
 )
 
 // A Sandbox is one pod in an engine.
@@ -52,6 +54,11 @@ func (n *Node) newSandbox(ctx context.Context, spec *podspec.Spec, services *ser
 	options := n.options
 	if spec.Dependency {
 		options.Ports, options.Volumes = nil, nil
+	} else {
+		spec = withAPIVariables(spec)
+	}
+	if spec.Beside != "" {
+		options.Ports = nil // the other pod has them
 	}
 	r := newReview(spec, options)
 	if err := errors.Join(append(r.errors, n.connect(ctx))...); err != nil {
@@ -70,6 +77,16 @@ func (n *Node) newSandbox(ctx context.Context, spec *podspec.Spec, services *ser
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+// withAPIVariables adds those that the kubelet gives every pod (getServiceEnvVarMap). Some
+// frameworks serve their probes only then. The host is a name, so that a call shows in Lookups.
+func withAPIVariables(of *podspec.Spec) *podspec.Spec {
+	spec := *of
+	spec.ServiceVariables = slices.Concat(spec.ServiceVariables, []manifest.Variable{
+		{Name: node.APIHostVariable, Value: "kubernetes.default.svc"}, {Name: "KUBERNETES_SERVICE_PORT", Value: "443"},
+	})
+	return &spec
 }
 
 func (s *Sandbox) build(ctx context.Context) error {

@@ -18,14 +18,38 @@ import (
 // helper. A listener in the pod's own network namespace would clash with an app
 // that binds the same port number on 0.0.0.0.
 type services struct {
-	node      *Node
-	list      []clusterService
+	node *Node
+	list []*clusterService
+	// pause is the helper of the pod, once that has its routes.
+	pause     *helper
 	closeOnce func() error
 }
 
 type clusterService struct {
 	node.Service
-	ip netip.Addr
+	// ips has two addresses for a headless Service, and else one.
+	ips []netip.Addr
+
+	mu      sync.Mutex // guards the rest
+	current int
+	down    bool
+}
+
+// ip returns the address that the Service's names have now.
+func (c *clusterService) ip() netip.Addr {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.ips[c.current]
+}
+
+// addresses returns each port at each of the addresses.
+func (c *clusterService) addresses(ips ...netip.Addr) (all []netip.AddrPort) {
+	for _, ip := range ips {
+		for _, port := range c.Ports {
+			all = append(all, netip.AddrPortFrom(ip, uint16(port)))
+		}
+	}
+	return all
 }
 
 // NewServices implements [node.ServiceNode].
@@ -36,54 +60,64 @@ func (n *Node) NewServices(ctx context.Context, list []node.Service) (node.Servi
 		if err := n.start(ctx); err != nil {
 			return nil, err
 		}
-		ip, err := n.addresses.take()
-		if err != nil {
-			return nil, errors.Join(err, s.Close())
+		c := &clusterService{Service: service}
+		s.list = append(s.list, c)
+		for len(c.ips) == 0 || (service.Headless && len(c.ips) == 1) {
+			ip, err := n.addresses.take()
+			if err != nil {
+				return nil, errors.Join(err, s.Close())
+			}
+			c.ips = append(c.ips, ip)
 		}
-		s.list = append(s.list, clusterService{service, ip})
-		for _, port := range service.Ports {
-			if err := n.helper.OpenPort(s.Address(service.Name, port)); err != nil {
+		for _, address := range c.addresses(c.ips...) {
+			if err := n.helper.OpenPort(address); err != nil {
 				_ = s.Close() // the first error is the one to report
-				return nil, n.failure(err, "open port %d of Service %q", port, service.Name)
+				return nil, n.failure(err, "open port %d of Service %q", address.Port(), service.Name)
 			}
 		}
 	}
 	return s, nil
 }
 
-func (s *services) find(name string) (clusterService, error) {
+func (s *services) find(name string) (*clusterService, error) {
 	for _, service := range s.list {
 		if service.Name == name {
 			return service, nil
 		}
 	}
-	return clusterService{}, fmt.Errorf("the pod has no Service %q", name)
+	return nil, fmt.Errorf("the pod has no Service %q", name)
 }
 
 func (s *services) has(ip netip.Addr) bool {
-	return slices.ContainsFunc(s.list, func(service clusterService) bool { return service.ip == ip })
+	return slices.ContainsFunc(s.list, func(service *clusterService) bool { return slices.Contains(service.ips, ip) })
 }
 
 // Address implements [node.Services].
 func (s *services) Address(name string, port int) netip.AddrPort {
-	service, _ := s.find(name) // an unknown name gives an address that is not valid
-	return netip.AddrPortFrom(service.ip, uint16(port))
+	service, err := s.find(name)
+	if err != nil {
+		return netip.AddrPort{}
+	}
+	return netip.AddrPortFrom(service.ip(), uint16(port))
 }
 
 // SetBackend implements [node.Services].
 func (s *services) SetBackend(_ context.Context, name string, port int, backend node.Backend) error {
-	if _, err := s.find(name); err != nil {
+	service, err := s.find(name)
+	if err != nil {
 		return err
 	}
-	n, address, dial := s.node, s.Address(name, port), backend.Dial
+	n, dial := s.node, backend.Dial
 	if to, err := netip.ParseAddrPort(backend.Address); dial == nil && err == nil && n.proberOf(to.Addr()) != n.helper {
 		dial = n.Dial // the node helper has no way to that pod
 	}
-	var err error
-	if dial == nil || backend.Address == "" {
-		err = n.helper.SetBackend(address, backend.Address)
-	} else {
-		err = n.helper.SetBackendHere(address, func(ctx context.Context) (net.Conn, error) { return dial(ctx, "tcp", backend.Address) })
+	here := func(ctx context.Context) (net.Conn, error) { return dial(ctx, "tcp", backend.Address) }
+	for _, ip := range service.ips {
+		if address := netip.AddrPortFrom(ip, uint16(port)); dial == nil || backend.Address == "" {
+			err = errors.Join(err, n.helper.SetBackend(address, backend.Address))
+		} else {
+			err = errors.Join(err, n.helper.SetBackendHere(address, here))
+		}
 	}
 	return n.failure(err, "set the backend of Service %q", name)
 }
@@ -94,8 +128,18 @@ func (s *services) SetFault(_ context.Context, name string, fault node.Fault) er
 	if err != nil {
 		return err
 	}
-	for _, port := range service.Ports {
-		err = errors.Join(err, s.node.helper.SetFault(s.Address(name, port), fault))
+	service.mu.Lock()
+	defer service.mu.Unlock()
+	old := service.ips[service.current]
+	if service.down && fault.Kind != node.FaultDown { // the old address stays down
+		service.current = (service.current + 1) % len(service.ips)
+	}
+	ip := service.ips[service.current]
+	for _, address := range service.addresses(ip) {
+		err = errors.Join(err, s.node.helper.SetFault(address, fault))
+	}
+	if service.down = fault.Kind == node.FaultDown; ip != old && s.pause != nil {
+		err = errors.Join(err, s.pause.MoveHost(old, ip))
 	}
 	return s.node.failure(err, "set the fault of Service %q", name)
 }
@@ -106,8 +150,8 @@ func (s *services) Use(_ context.Context, name string) (use node.Use, err error)
 	if err != nil {
 		return use, err
 	}
-	for _, port := range service.Ports {
-		more, portErr := s.node.helper.Use(s.Address(name, port))
+	for _, address := range service.addresses(service.ips...) {
+		more, portErr := s.node.helper.Use(address)
 		use, err = use.Add(more), errors.Join(err, portErr)
 	}
 	return use, s.node.failure(err, "count the use of Service %q", name)
@@ -134,7 +178,7 @@ func (noServices) Unwrap() error        { return errors.ErrUnsupported }
 func (s *services) hosts() (hosts []Host) {
 	for _, service := range s.list {
 		for _, name := range service.Hosts {
-			hosts = append(hosts, Host{name, service.ip.String()})
+			hosts = append(hosts, Host{name, service.ip().String()})
 		}
 	}
 	return hosts
@@ -142,14 +186,17 @@ func (s *services) hosts() (hosts []Host) {
 
 // route makes the Services reachable from the pod whose namespaces pause holds.
 func (s *services) route(ctx context.Context, pause *helper) error {
+	s.pause = pause
 	var checked bool
 	for _, service := range s.list {
-		if err := pause.AddRoute(service.ip, s.node.ip); err != nil {
-			return s.node.failure(err, "add the route to Service %q", service.Name)
+		for _, ip := range service.ips {
+			if err := pause.AddRoute(ip, s.node.ip); err != nil {
+				return s.node.failure(err, "add the route to Service %q", service.Name)
+			}
 		}
 		// A firewall that drops these packets would look like a dependency that hangs.
 		if !checked && len(service.Ports) > 0 {
-			if checked = true; !reaches(ctx, pause, service.ip) {
+			if checked = true; !reaches(ctx, pause, service.ip()) {
 				return noServices("the engine's network drops the packets from the pod to Sonde's proxy")
 			}
 		}
@@ -162,10 +209,12 @@ func (s *services) Close() error { return s.closeOnce() }
 
 func (s *services) close() (err error) {
 	for _, service := range s.list {
-		for _, port := range service.Ports {
-			err = errors.Join(err, s.node.helper.ClosePort(s.Address(service.Name, port)))
+		for _, address := range service.addresses(service.ips...) {
+			err = errors.Join(err, s.node.helper.ClosePort(address))
 		}
-		s.node.addresses.release(service.ip)
+		for _, ip := range service.ips {
+			s.node.addresses.release(ip)
+		}
 	}
 	// A helper that has ended has no ports left to close.
 	if err != nil && s.node.helper.Ping() == nil {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"net/netip"
 	"path"
 	"slices"
 	"strings"
@@ -42,6 +43,11 @@ func (s *Sandbox) createVolumes(context.Context) (err error) {
 			}
 			continue
 		}
+		if held := s.heldClaim(v.name); held != nil {
+			v.created, v.source, v.folder, v.shared = held.created, held.source, held.folder, true
+			mounts = append(mounts, mount.Mount{Type: mount.TypeVolume, Source: v.created, Target: "/" + v.created})
+			continue
+		}
 		made, err := s.engine.VolumeCreate(ctx, client.VolumeCreateOptions{Name: s.uniqueName("volume"), Labels: s.labels(roleVolume)})
 		if err != nil {
 			return s.failure(err, "create volume %q", v.name)
@@ -64,6 +70,17 @@ func (s *Sandbox) createVolumes(context.Context) (err error) {
 	return err
 }
 
+// heldClaim returns the volume of that name in the pod that this one runs beside, if it is a claim.
+func (s *Sandbox) heldClaim(name string) *volume {
+	ip, _ := netip.ParseAddr(s.spec.Beside) // no pod has the zero address
+	if other := s.node.sandboxAt(ip); other != nil && slices.Contains(s.spec.ClaimVolumes(), name) {
+		if i := slices.IndexFunc(other.volumes, func(v *volume) bool { return v.name == name }); i >= 0 {
+			return other.volumes[i]
+		}
+	}
+	return nil
+}
+
 func (v *volume) createsFile() bool {
 	return v.hostPath.Type != nil && *v.hostPath.Type == corev1.HostPathFileOrCreate
 }
@@ -74,9 +91,9 @@ func (v *volume) inLoader() string { return path.Join("/", v.created, v.folder) 
 func (s *Sandbox) fillVolumes(ctx context.Context) error {
 	for _, v := range s.volumes {
 		var err error
-		if v.hostPath == nil {
+		if v.hostPath == nil && !v.shared {
 			err = s.load(ctx, path.Dir(v.inLoader()), func(a archive) error { return a.volume(path.Base(v.inLoader()), v) })
-		} else if v.createsFile() {
+		} else if v.hostPath != nil && v.createsFile() {
 			err = s.createHostFile(ctx, v)
 		}
 		if local, ok := errors.AsType[*fs.PathError](err); ok {

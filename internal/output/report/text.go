@@ -120,10 +120,19 @@ func (t Terminal) table(report *Report, results []*drill.Result) {
 		if len(containers) > 1 {
 			fmt.Fprintln(t.Out, t.Colour.Bold(fmt.Sprintf("container %q", name)))
 		}
+		var shown []*drill.Result
 		for _, r := range results {
-			if r.Container == name {
+			same := slices.IndexFunc(shown, func(s *drill.Result) bool {
+				return r.Outcome == drill.Unjudged && r.Measured == "" && s.Reason == r.Reason && strings.HasPrefix(s.Message, r.Message)
+			})
+			switch {
+			case r.Container != name:
+			case same >= 0 && len(r.Hints) > 0:
+				t.row(&drill.Result{Drill: r.Drill, Outcome: r.Outcome, Message: "as for " + string(shown[same].Drill)})
+			default:
 				t.row(r)
 				t.settings(report.settings(r))
+				shown = append(shown, r)
 			}
 		}
 	}

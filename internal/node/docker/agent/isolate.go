@@ -26,3 +26,14 @@ func (a *Agent) Refused() (bool, error) {
 	reply, err := a.call(wire.Request{Op: wire.Refused})
 	return reply.Refused, err
 }
+
+// WatchDNS begins to note the pod's DNS queries to that address.
+func (a *Agent) WatchDNS(server netip.Addr) error {
+	return a.do(wire.Request{Op: wire.WatchDNS, Address: netip.AddrPortFrom(server, 0)})
+}
+
+// Queries returns the distinct DNS messages that the pod has sent since WatchDNS.
+func (a *Agent) Queries() ([][]byte, error) {
+	reply, err := a.call(wire.Request{Op: wire.Queries})
+	return reply.Queries, err
+}

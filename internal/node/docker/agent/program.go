@@ -23,7 +23,7 @@ import (
 )
 
 //go:embed wire/carry.go wire/message.go wire/session.go wire/stream.go
-//go:embed server/copy.go server/isolate.go
+//go:embed server/copy.go server/isolate.go server/names.go
 //go:embed server/processes.go server/route.go server/server.go server/services.go server/main/main.go
 var source embed.FS
 

@@ -65,3 +65,8 @@ func (a *Agent) dialBackend(request wire.Request, stream *wire.Stream) {
 		stream.Carry(conn)
 	}
 }
+
+// MoveHost gives the names of one address in the pod's /etc/hosts to another.
+func (a *Agent) MoveHost(from, to netip.Addr) error {
+	return a.do(wire.Request{Op: wire.MoveHost, Address: netip.AddrPortFrom(from, 0), Gateway: to})
+}

@@ -23,8 +23,11 @@ import (
 
 // allowed lists the operations of each role.
 var allowed = map[wire.Role][]wire.Op{
-	wire.Node:    {wire.Ping, wire.Dial, wire.OpenPort, wire.SetBackend, wire.SetFault, wire.Use, wire.ClosePort},
-	wire.Pause:   {wire.Ping, wire.Dial, wire.Sockets, wire.Machine, wire.AddRoute, wire.Isolate, wire.Allow, wire.Disallow, wire.Refused},
+	wire.Node: {wire.Ping, wire.Dial, wire.OpenPort, wire.SetBackend, wire.SetFault, wire.Use, wire.ClosePort},
+	wire.Pause: {
+		wire.Ping, wire.Dial, wire.Sockets, wire.Machine, wire.AddRoute, wire.MoveHost,
+		wire.Isolate, wire.Allow, wire.Disallow, wire.Refused, wire.WatchDNS, wire.Queries,
+	},
 	wire.Copier:  {wire.Ping, wire.Copy},
 	wire.Watcher: {wire.Ping, wire.PIDs, wire.Processes, wire.Descriptors, wire.Signal, wire.OpenPipe, wire.DrainPipe, wire.ClosePipe},
 }
@@ -36,6 +39,7 @@ type server struct {
 	session *wire.Session
 	ports   map[netip.AddrPort]*proxy.Port
 	pipes   map[int]bool // the descriptors that openPipe returned
+	queries [][]byte
 }
 
 // Serve answers the requests that come over conn, until conn ends.
@@ -70,6 +74,12 @@ func (s *server) handle(r wire.Request, stream *wire.Stream) {
 		err = allow(r.Subnet, syscall.RTM_DELRULE)
 	case r.Op == wire.Refused:
 		reply.Refused, err = refusedAny()
+	case r.Op == wire.WatchDNS:
+		err = s.watchDNS(r.Address.Addr())
+	case r.Op == wire.Queries:
+		reply.Queries = s.seenQueries()
+	case r.Op == wire.MoveHost:
+		err = moveHost(r.Address.Addr(), r.Gateway)
 	case r.Op == wire.Copy:
 		reply.Size, err = copySource(r.Name, r.Limit)
 	case r.Op == wire.OpenPort:

@@ -61,6 +61,12 @@ const (
 	Disallow Op = "disallow"
 	// Refused tells whether the isolation has stopped a connection or a DNS query.
 	Refused Op = "refused"
+	// WatchDNS begins to note the DNS queries that go to the IP of Address.
+	WatchDNS Op = "watchDNS"
+	// Queries returns those queries.
+	Queries Op = "queries"
+	// MoveHost replaces the IP of Address with Gateway in the pod's /etc/hosts.
+	MoveHost Op = "moveHost"
 
 	// Copy copies Name from CopyFrom to CopyTo, unless it is larger than Limit. It returns the size.
 	Copy Op = "copy"
@@ -150,6 +156,7 @@ type Reply struct {
 	Pipe          int            `json:",omitzero"`
 	Ended         bool           `json:",omitzero"`
 	Refused       bool           `json:",omitzero"`
+	Queries       [][]byte       `json:",omitzero"`
 	Size          int64          `json:",omitzero"`
 }
 
