@@ -21,6 +21,8 @@ type Controller struct {
 	Parallel bool
 	// ServiceName is a StatefulSet's headless Service.
 	ServiceName string
+	// FirstOrdinal is the number of a StatefulSet's first pod.
+	FirstOrdinal int32
 }
 
 // A Strategy is the way in which a controller replaces its pods.
@@ -51,6 +53,7 @@ func (b *builder) decodeController() {
 	decodeInto(&d, yamldoc.Get(spec, "minReadySeconds"), &c.MinReadySeconds)
 	decodeInto(&d, yamldoc.Get(spec, "progressDeadlineSeconds"), &c.ProgressDeadlineSeconds)
 	decodeInto(&d, yamldoc.Get(spec, "serviceName"), &c.ServiceName)
+	decodeInto(&d, yamldoc.Get(spec, "ordinals", "start"), &c.FirstOrdinal)
 	c.Parallel = yamldoc.Text(spec, "podManagementPolicy") == "Parallel"
 	for _, key := range []string{"strategy", "updateStrategy"} {
 		decodeInto(&d, yamldoc.Get(spec, key, "type"), &c.Strategy)

@@ -57,6 +57,11 @@ func (s *Set) Service(namespace, name string) *corev1.Service {
 	return lastNamed(s.Services, namespace, name)
 }
 
+// Claim returns the PersistentVolumeClaim that applying the set would leave, or nil.
+func (s *Set) Claim(namespace, name string) *corev1.PersistentVolumeClaim {
+	return lastNamed(s.Claims, namespace, name)
+}
+
 type named interface {
 	GetNamespace() string
 	GetName() string

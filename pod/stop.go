@@ -18,7 +18,8 @@ func (r *Runner) terminate() {
 			c.monitor.Terminating()
 		}
 	}
-	r.stopAll(manifest.Grace(&r.Pod.Spec, nil))
+	// calculateEffectiveGracePeriod gives every deletion at least a second, so preStop always starts.
+	r.stopAll(max(manifest.Grace(&r.Pod.Spec, nil), time.Second))
 	r.watchers.Wait()
 	r.update(func() { r.state.finished = true })
 }

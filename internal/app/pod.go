@@ -8,12 +8,16 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"os"
 	"slices"
 	"sync"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/plan"
 	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
 )
 
@@ -60,8 +64,9 @@ func (a *App) newPod(ctx context.Context, n node.Node, spec *podspec.Spec) (*Pod
 	}
 	err := p.open(ctx, own)
 	if errors.Is(err, errors.ErrUnsupported) && len(p.dependencies) == 0 {
-		// It only named itself, so it may well run without its Services.
-		p.Sandbox, err = n.NewSandbox(ctx, spec)
+		// It has only its own Services, so it may well run without them.
+		p.routes = nil
+		p.Sandbox, err = n.NewSandbox(ctx, p.withServiceVariables())
 	}
 	if err != nil {
 		return nil, errors.Join(err, p.Close())
@@ -74,7 +79,7 @@ func (a *App) newPod(ctx context.Context, n node.Node, spec *podspec.Spec) (*Pod
 func (p *Pod) open(ctx context.Context, own []*plan.Route) (err error) {
 	services := p.describeServices(own)
 	if len(services) == 0 {
-		p.Sandbox, err = p.node.NewSandbox(ctx, p.spec)
+		p.Sandbox, err = p.node.NewSandbox(ctx, p.withServiceVariables())
 		return err
 	}
 	n, ok := p.node.(node.ServiceNode)
@@ -124,25 +129,44 @@ func (p *Pod) describeServices(own []*plan.Route) (services []node.Service) {
 	return services
 }
 
-// withServiceVariables returns a copy of the spec that has DB_SERVICE_HOST and the like.
+// noServiceIP is the address of a Service that does not run here. It is reserved
+// for documentation, so nothing answers at it.
+var noServiceIP = netip.MustParseAddr("192.0.2.1")
+
+// withServiceVariables returns a copy of the spec that has DB_SERVICE_HOST and the like,
+// for every Service of the namespace, as in the kubelet's getServiceEnvVarMap.
 func (p *Pod) withServiceVariables() *podspec.Spec {
 	spec := *p.spec
 	if links := spec.Pod.Spec.EnableServiceLinks; links != nil && !*links {
 		return &spec
 	}
 	spec.ServiceVariables = nil
-	for _, r := range p.routes {
-		if r.Service == nil || r.Namespace != spec.Pod.Namespace {
-			continue
+	for _, service := range spec.Set.Services {
+		if spec.Set.Service(spec.Pod.Namespace, service.Name) == service {
+			spec.ServiceVariables = append(spec.ServiceVariables, p.variablesOf(service)...)
 		}
-		spec.ServiceVariables = append(spec.ServiceVariables, podspec.ServiceVariables(r.Service, func(port int) netip.AddrPort {
-			if _, ok := r.Ports[port]; !ok {
-				return netip.AddrPort{}
-			}
-			return p.services.Address(r.ID(), port)
-		})...)
 	}
 	return &spec
+}
+
+func (p *Pod) variablesOf(service *corev1.Service) []manifest.Variable {
+	i := slices.IndexFunc(p.routes, func(r *plan.Route) bool { return r.Service == service })
+	variables := podspec.ServiceVariables(service, func(port int) netip.AddrPort {
+		if i < 0 {
+			return netip.AddrPortFrom(noServiceIP, uint16(port))
+		}
+		r := p.routes[i]
+		if _, carried := r.Ports[port]; carried {
+			return p.services.Address(r.ID(), port)
+		}
+		ip := p.services.Address(r.ID(), slices.Min(slices.Collect(maps.Keys(r.Ports)))).Addr()
+		return netip.AddrPortFrom(ip, uint16(port))
+	})
+	if i >= 0 || p.node.Traits().Image {
+		return variables
+	}
+	// A command on the host may get DB_PORT from the user's shell, for a database that the user runs.
+	return slices.DeleteFunc(variables, func(v manifest.Variable) bool { return os.Getenv(v.Name) != "" })
 }
 
 func (p *Pod) location() location {

@@ -90,7 +90,7 @@ type Links struct {
 	Dependencies []*Dependency
 	// After lists those of them that must be ready before the pod starts.
 	After []*Dependency
-	// Own are the pod's own Services, if it names one of them.
+	// Own are the pod's own Services.
 	Own []*Route
 	// StartHint says what was not started that the pod may need, or is empty.
 	StartHint string

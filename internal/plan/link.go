@@ -242,14 +242,19 @@ func (l *linker) noteUnused() {
 	}
 }
 
-// ownRoutes returns the routes to the pod itself, if it uses one of them.
+// ownRoutes returns the routes to the pod itself. An app often builds these names
+// from its host name, so they are there even if no setting has them.
 func (l *linker) ownRoutes(spec *podspec.Spec) []*Route {
+	i := slices.IndexFunc(l.all, func(d *Dependency) bool { return d.workload == spec.Workload })
+	if i < 0 {
+		return nil
+	}
 	for _, m := range l.mentionsOf(spec) {
-		if m.dependency.workload == spec.Workload {
-			return m.dependency.Routes
+		if m.dependency == l.all[i] && m.route.direct {
+			m.route.Open(m.port)
 		}
 	}
-	return nil
+	return l.all[i].Routes
 }
 
 func (l *linker) linksUnderTest(spec *podspec.Spec, needs []*Dependency) Links {
@@ -269,7 +274,7 @@ func (l *linker) linksUnderTest(spec *podspec.Spec, needs []*Dependency) Links {
 		links.Dependencies = slices.DeleteFunc(links.Dependencies, func(d *Dependency) bool { return d.Kind == Peer })
 	}
 	hasCopy := slices.ContainsFunc(links.Dependencies, func(d *Dependency) bool { return d.workload == spec.Workload })
-	if len(links.Dependencies) > 0 && !hasCopy {
+	if !hasCopy {
 		links.Own = l.ownRoutes(spec)
 	}
 	links.Outside, links.Incomplete = l.outsideHosts(spec), len(l.excluded)+len(l.offered[spec]) > 0

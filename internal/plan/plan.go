@@ -158,11 +158,12 @@ func (p *Plan) newSpec(w *manifest.Workload) *podspec.Spec {
 	pod := w.Pod.DeepCopy()
 	pod.UID = uuid.NewUUID()
 	if w.Kind == "StatefulSet" {
-		pod.Spec.Hostname, pod.Spec.Subdomain = w.Name+"-0", w.Controller.ServiceName
+		ordinal := fmt.Sprint(w.Controller.FirstOrdinal)
+		pod.Spec.Hostname, pod.Spec.Subdomain = w.Name+"-"+ordinal, w.Controller.ServiceName
 		if pod.Labels == nil {
 			pod.Labels = map[string]string{}
 		}
-		pod.Labels[podspec.StatefulPodLabel], pod.Labels["apps.kubernetes.io/pod-index"] = pod.Spec.Hostname, "0"
+		pod.Labels[podspec.StatefulPodLabel], pod.Labels["apps.kubernetes.io/pod-index"] = pod.Spec.Hostname, ordinal
 	}
 	return &podspec.Spec{Pod: pod, Workload: w, Set: p.options.Scope(w), Versions: p.options.Versions(w), Gates: p.gates}
 }

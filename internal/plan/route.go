@@ -62,7 +62,14 @@ func (r *Route) hosts(from string) []string {
 // Hosts returns the names under which the pod finds the route. It leaves out a
 // name that --add-host or the pod's hostAliases supply, because those win.
 func (p *Plan) Hosts(spec *podspec.Spec, r *Route) []string {
-	return slices.DeleteFunc(r.hosts(spec.Pod.Namespace), func(host string) bool { return p.supplied(spec, host) })
+	hosts := slices.DeleteFunc(r.hosts(spec.Pod.Namespace), func(host string) bool { return p.supplied(spec, host) })
+	for _, host := range hosts {
+		// A full name may end in a dot, and the C library then looks for that spelling in /etc/hosts.
+		if strings.Contains(host, ".svc.") || r.Namespace == "" && strings.Contains(host, ".") {
+			hosts = append(hosts, host+".")
+		}
+	}
+	return hosts
 }
 
 func (p *Plan) supplied(spec *podspec.Spec, host string) bool {

@@ -33,8 +33,8 @@ func (s *Spec) Services() (found []*corev1.Service) {
 }
 
 // TargetPort returns the pod's port to which a Service sends that port's traffic.
-// It returns 0 for a name that no container declares, as FindPort in Kubernetes's
-// pkg/api/v1/pod fails for one.
+// It returns 0 for a name that no regular container or sidecar declares, as FindPort
+// in k8s.io/endpointslice fails for one.
 func TargetPort(spec *corev1.PodSpec, port corev1.ServicePort) int {
 	if port.TargetPort.Type == intstr.Int {
 		return int(cmp.Or(port.TargetPort.IntVal, port.Port))
@@ -42,7 +42,10 @@ func TargetPort(spec *corev1.PodSpec, port corev1.ServicePort) int {
 	if port.TargetPort.StrVal == "" {
 		return int(port.Port)
 	}
-	for _, c := range slices.Concat(spec.Containers, spec.InitContainers) {
+	for i, c := range slices.Concat(spec.Containers, spec.InitContainers) {
+		if i >= len(spec.Containers) && !manifest.IsSidecar(&c) {
+			continue
+		}
 		for _, declared := range c.Ports {
 			if declared.Name == port.TargetPort.StrVal && cmp.Or(declared.Protocol, corev1.ProtocolTCP) == cmp.Or(port.Protocol, corev1.ProtocolTCP) {
 				return int(declared.ContainerPort)
@@ -81,8 +84,7 @@ func DNSNames(name, namespace, from string) []string {
 func VariablePrefix(name string) string { return strings.ToUpper(strings.ReplaceAll(name, "-", "_")) }
 
 // ServiceVariables returns the variables that the kubelet's envvars.FromServices
-// sets for a Service. address gives the address of a port, and an invalid one for
-// a port that does not work here.
+// sets for a Service. address gives the address of a port.
 func ServiceVariables(service *corev1.Service, address func(port int) netip.AddrPort) (all []manifest.Variable) {
 	if Headless(service) || service.Spec.Type == corev1.ServiceTypeExternalName {
 		return nil
@@ -90,13 +92,10 @@ func ServiceVariables(service *corev1.Service, address func(port int) netip.Addr
 	add := func(suffix, value string) {
 		all = append(all, manifest.Variable{Name: VariablePrefix(service.Name) + suffix, Value: value})
 	}
-	for _, p := range TCPPorts(service) {
-		to := address(int(p.Port))
-		if !to.IsValid() {
-			continue
-		}
-		host, port, url := to.Addr().String(), strconv.Itoa(int(to.Port())), "tcp://"+to.String()
-		if len(all) == 0 {
+	for i, p := range service.Spec.Ports {
+		to, protocol := address(int(p.Port)), strings.ToLower(string(cmp.Or(p.Protocol, corev1.ProtocolTCP)))
+		host, port, url := to.Addr().String(), strconv.Itoa(int(to.Port())), protocol+"://"+to.String()
+		if i == 0 {
 			add("_SERVICE_HOST", host)
 			add("_SERVICE_PORT", port)
 			add("_PORT", url)
@@ -104,9 +103,9 @@ func ServiceVariables(service *corev1.Service, address func(port int) netip.Addr
 		if p.Name != "" {
 			add("_SERVICE_PORT_"+VariablePrefix(p.Name), port)
 		}
-		link := fmt.Sprintf("_PORT_%d_TCP", p.Port)
+		link := fmt.Sprintf("_PORT_%d_%s", p.Port, strings.ToUpper(protocol))
 		add(link, url)
-		add(link+"_PROTO", "tcp")
+		add(link+"_PROTO", protocol)
 		add(link+"_PORT", port)
 		add(link+"_ADDR", host)
 	}

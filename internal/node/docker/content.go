@@ -104,12 +104,22 @@ func (r *review) planVolume(mountedAt manifest.Path, name string) *volume {
 		r.ignore(source.EmptyDir.Mode != nil, "emptyDir.mode")
 	case source.Ephemeral != nil, i < 0 && r.spec.Workload.Kind == "StatefulSet":
 		r.ignore(true, fmt.Sprintf("the claim template of volume %q (it starts empty)", name))
+	case r.startsEmpty(source.PersistentVolumeClaim):
 	case i < 0:
 		r.fail(p.at, "add it to volumes, or "+supply, "the pod has no volume named %q", name)
 	case source != corev1.VolumeSource{}: // no source at all is an emptyDir
 		r.fail(p.at, supply, "volume %q needs storage from a cluster", name)
 	}
 	return v
+}
+
+// startsEmpty reports whether the input defines the claim, and does not fill it from a snapshot or the like.
+func (r *review) startsEmpty(source *corev1.PersistentVolumeClaimVolumeSource) bool {
+	if source == nil {
+		return false
+	}
+	claim := r.spec.Set.Claim(r.spec.Pod.Namespace, source.ClaimName)
+	return claim != nil && claim.Spec.DataSource == nil && claim.Spec.DataSourceRef == nil
 }
 
 // setsOwner reports whether the volume sets defaultUser, or user on one of its items. Both are alpha.
