@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -28,6 +29,22 @@ func (a hookAnnotations) temporary() bool {
 	return len(a.events()) > 0 && (!onInstall || slices.Contains(a.list(deleteAnnotation), "hook-succeeded"))
 }
 
+// HookEvents returns the events at which Helm creates the workload, such as
+// pre-install. It is empty for a workload that is no hook.
+func (w *Workload) HookEvents() []string { return hookAnnotations(w.Annotations).events() }
+
+// helm template starts each document with the path of its template.
+var subchartSource = regexp.MustCompile(`(?m)^# Source: [^/\n]+/charts/`)
+
+// FromSubchart reports whether Helm rendered the workload from a dependency of the chart.
+func (w *Workload) FromSubchart() bool {
+	if w.source == nil {
+		return false
+	}
+	start, end := w.piece.doc.Span()
+	return subchartSource.Match(w.source.file.Text[start:end])
+}
+
 // ConfigMapFor returns the ConfigMap that the workload's pods find, or an error that says
 // why there is none. Unlike [Set.ConfigMap], it lets a Helm hook find the other hooks of its event.
 func (s *Set) ConfigMapFor(w *Workload, name string) (*corev1.ConfigMap, *Error) {
@@ -36,7 +53,11 @@ func (s *Set) ConfigMapFor(w *Workload, name string) (*corev1.ConfigMap, *Error)
 
 // SecretFor is like [Set.ConfigMapFor].
 func (s *Set) SecretFor(w *Workload, name string) (*corev1.Secret, *Error) {
-	return seenBy(w, s.Secrets, "Secret", name)
+	secret, missing := seenBy(w, s.Secrets, "Secret", name)
+	if keys := s.ManagedKeys(w.Pod.Namespace, name); missing != nil && keys != nil {
+		missing.Hint = "a controller makes it, with the keys " + strings.Join(keys, ", ") + ": pass a Secret with test values"
+	}
+	return secret, missing
 }
 
 // seenBy follows Helm's execHook, which deletes a hook only when all hooks of its event have run.
@@ -50,7 +71,7 @@ func seenBy[T named](w *Workload, objects []T, kind, name string) (found T, miss
 			continue
 		}
 		a := hookAnnotations(o.GetAnnotations())
-		runsWithPod := func(event string) bool { return slices.Contains(hookAnnotations(w.Annotations).events(), event) }
+		runsWithPod := func(event string) bool { return slices.Contains(w.HookEvents(), event) }
 		if !a.temporary() || slices.ContainsFunc(a.events(), runsWithPod) {
 			found, missing = o, nil
 		} else if missing != nil {

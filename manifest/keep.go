@@ -37,6 +37,11 @@ func (r reader) keep(o object) {
 			s.Data[key] = []byte(value)
 		}
 		r.set.Secrets = append(r.set.Secrets, s)
+	case "external-secrets.io/ExternalSecret":
+		r.set.ManagedSecrets = append(r.set.ManagedSecrets, externalSecret(meta, spec))
+	case "bitnami.com/SealedSecret":
+		s := secretWithKeys(meta, yamldoc.Get(spec, "encryptedData"), yamldoc.Get(spec, "template", "data"))
+		r.set.ManagedSecrets = append(r.set.ManagedSecrets, s)
 	case "v1/Service":
 		s := &corev1.Service{ObjectMeta: meta}
 		decodeInto(&d, spec, &s.Spec)

@@ -28,6 +28,9 @@ type Set struct {
 	ConfigMaps []*corev1.ConfigMap
 	Secrets    []*corev1.Secret // with stringData merged into Data
 	Services   []*corev1.Service
+	// ManagedSecrets are those that a controller makes from an ExternalSecret or a
+	// SealedSecret. They have keys, and no values.
+	ManagedSecrets []*corev1.Secret
 	// Namespaces keep their labels and annotations, which can switch a mesh on.
 	Namespaces []*corev1.Namespace
 	Claims     []*corev1.PersistentVolumeClaim

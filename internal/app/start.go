@@ -37,7 +37,8 @@ var errInterrupted = errors.New("interrupted before the dependencies were ready"
 func (a *App) StartDependencies(ctx context.Context, options Options) error {
 	a.options, a.dependencies = options, map[*plan.Dependency]*dependency{}
 	var composed []*dependency
-	for _, planned := range options.Plan.Dependencies {
+	needed := options.Plan.Needed()
+	for _, planned := range needed {
 		d := newDependency(planned)
 		a.dependencies[planned] = d
 		switch {
@@ -56,7 +57,7 @@ func (a *App) StartDependencies(ctx context.Context, options Options) error {
 	var pods runningPods
 	a.OnClose(pods.close)
 	group, groupCtx := errgroup.WithContext(ctx)
-	for _, planned := range options.Plan.Dependencies {
+	for _, planned := range needed {
 		if d := a.dependencies[planned]; d.Kind != plan.Peer && d.Kind != plan.Composed {
 			group.Go(func() error { return a.start(groupCtx, d, &pods) })
 		}
@@ -75,7 +76,8 @@ func interruptedOr(ctx context.Context, err error) error {
 func (a *App) start(ctx context.Context, d *dependency, pods *runningPods) error {
 	defer d.settle()
 	for _, earlier := range d.After {
-		if earlier.Kind == plan.Peer { // the plan leaves this only for one that cannot run
+		// The plan leaves a Peer here only for one that cannot run. A Job may be for a pod that does not run.
+		if earlier.Kind == plan.Peer || a.dependencies[earlier] == nil {
 			continue
 		}
 		select {

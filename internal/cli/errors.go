@@ -36,6 +36,14 @@ func (s *Streams) Note(format string, args ...any) {
 }
 
 func (s *Streams) print(label, message, hint string) {
+	if s.Guard == nil {
+		s.write(label, message, hint)
+	} else {
+		s.Guard(func() { s.write(label, message, hint) })
+	}
+}
+
+func (s *Streams) write(label, message, hint string) {
 	fmt.Fprintln(s.Err, label, text.Clean(s.Redactor.String(message)))
 	if hint != "" {
 		fmt.Fprintln(s.Err, " ", output.Palette(s.Err).Hint("hint:"), text.Clean(s.Redactor.String(hint)))

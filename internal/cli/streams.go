@@ -20,6 +20,9 @@ type Streams struct {
 	// Redactor is applied to errors, warnings and notes. A command sets it once it has
 	// read its input.
 	Redactor *redact.Redactor
+	// Guard, if set, runs each write of an error, a warning or a note. A command that
+	// writes from several goroutines sets it, to keep their lines apart.
+	Guard func(write func())
 }
 
 // Standard returns the streams of this process.

@@ -9,6 +9,7 @@ package drill
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -49,7 +50,9 @@ type Options struct {
 	// Starts is the number of timed cold starts.
 	Starts int
 	// Jobs is how many pods may run at a time, where each has its own address.
-	Jobs    int
+	Jobs int
+	// Pool also bounds them, together with the pods of other workloads. By default there is no such bound.
+	Pool    *Pool
 	Traffic traffic.Options
 	// Load, OutageBegin and OutageEnd are the user's shell commands, or empty.
 	Load, OutageBegin, OutageEnd string
@@ -89,6 +92,7 @@ func (o Options) withDefaults() Options {
 		o.Jobs = DefaultJobs
 	}
 	o.Jobs = max(o.Jobs, 1)
+	o.Pool = cmp.Or(o.Pool, NewPool(math.MaxInt64, 0))
 	return o
 }
 

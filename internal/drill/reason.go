@@ -49,6 +49,7 @@ const (
 
 // The reasons that usually go with the outcome "unjudged".
 const (
+	CannotRun          Reason = "CannotRun"
 	NotStarted         Reason = "NotStarted"
 	OtherContainer     Reason = "OtherContainer"
 	NotSteady          Reason = "NotSteady"

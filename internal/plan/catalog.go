@@ -36,13 +36,20 @@ type entry struct {
 // newCatalog gives each name to one dependency. --dependency wins over --compose,
 // and --compose wins over the input.
 func (p *Plan) newCatalog(set *manifest.Set) (*catalog, error) {
-	c := &catalog{plan: p, set: set, byLabel: map[string][]entry{}, byVariable: map[string][]entry{}, taken: map[*corev1.Service]bool{}}
+	c := p.emptyCatalog(set)
 	if err := c.addExternals(); err != nil {
 		return nil, err
 	}
 	c.addComposeServices()
 	c.addWorkloads()
 	return c, nil
+}
+
+func (p *Plan) emptyCatalog(set *manifest.Set) *catalog {
+	return &catalog{
+		plan: p, set: set,
+		byLabel: map[string][]entry{}, byVariable: map[string][]entry{}, taken: map[*corev1.Service]bool{},
+	}
 }
 
 func (c *catalog) addRoute(d *Dependency, r *Route) {
@@ -160,6 +167,9 @@ func (c *catalog) addServiceWithoutPods(service *corev1.Service) {
 // named returns the dependencies that a flag's value names.
 func (c *catalog) named(flag, name string) ([]*Dependency, error) {
 	found := slices.DeleteFunc(slices.Clone(c.all), func(d *Dependency) bool { return !d.HasName(name) })
+	if len(found) == 0 {
+		found = c.jobWithStem(name)
+	}
 	if len(found) > 0 {
 		return found, nil
 	}

@@ -38,6 +38,8 @@ func (p *Plan) choose(set *manifest.Set, files []string) ([]*manifest.Workload, 
 		return p.chooseAttached(keep(all, func(w *manifest.Workload) bool {
 			return len(p.options.Workloads) == 0 || hasAnyName(w, p.options.Workloads)
 		}))
+	case p.options.Each && len(p.options.Workloads) == 0 && (p.options.All || p.Mode != Command):
+		return p.chooseEach(set)
 	case p.options.All:
 		return p.chooseAll(all)
 	}
@@ -70,13 +72,17 @@ func (p *Plan) chooseOne(workloads []*manifest.Workload) (*manifest.Workload, er
 	return nil, text.Hint(fmt.Errorf("the input has %d workloads, and none was chosen", len(workloads)), "%s", hint)
 }
 
-func (p *Plan) chooseAll(all []*manifest.Workload) ([]*manifest.Workload, error) {
-	// A dump of a cluster has each workload again as its ReplicaSets and Pods.
-	all = keep(all, func(w *manifest.Workload) bool {
+// withoutOwned leaves out the ReplicaSets and Pods in which a dump of a cluster has each workload again.
+func withoutOwned(all []*manifest.Workload) []*manifest.Workload {
+	return keep(all, func(w *manifest.Workload) bool {
 		return w.Owner == nil || !slices.ContainsFunc(all, func(o *manifest.Workload) bool {
 			return o.Kind == w.Owner.Kind && o.Name == w.Owner.Name && o.Namespace == w.Namespace
 		})
 	})
+}
+
+func (p *Plan) chooseAll(all []*manifest.Workload) ([]*manifest.Workload, error) {
+	all = withoutOwned(all)
 	probed := keep(all, hasProbes)
 	if len(probed) == 0 {
 		return nil, text.Hint(errors.New("--all: no workload of the input has a probe"), "choose with --workload: %s", listWorkloads(all))

@@ -107,7 +107,10 @@ func (p *Plan) setImages() error {
 			name, ref = "", arg
 		}
 		found, err := p.findContainers(name, "--image CONTAINER=REF")
-		if err != nil {
+		if err != nil && !named && len(p.Specs) > 1 {
+			found = p.containersOfTheApp()
+		}
+		if len(found) == 0 {
 			return err
 		}
 		for _, c := range found {
@@ -115,4 +118,26 @@ func (p *Plan) setImages() error {
 		}
 	}
 	return nil
+}
+
+// containersOfTheApp returns the containers that run the app's image, as a server and its
+// worker do. That is the only image of the workloads with probes. With no such image it returns nil.
+func (p *Plan) containersOfTheApp() (found []*corev1.Container) {
+	var images []string
+	probed := slices.ContainsFunc(p.Specs, func(s *podspec.Spec) bool { return hasProbes(s.Workload) })
+	for _, spec := range p.Specs {
+		for _, c := range spec.Pod.Spec.Containers {
+			if (!probed || hasProbes(spec.Workload)) && !slices.Contains(images, c.Image) {
+				images = append(images, c.Image)
+			}
+		}
+	}
+	for _, spec := range p.Specs {
+		for i, c := range spec.Pod.Spec.Containers {
+			if len(images) == 1 && c.Image == images[0] {
+				found = append(found, &spec.Pod.Spec.Containers[i])
+			}
+		}
+	}
+	return found
 }

@@ -152,6 +152,13 @@ func (p *Plan) prepareDependency(d *Dependency) error {
 	if scaledToZero(w) && !d.Asked {
 		return fmt.Errorf("%s has replicas: 0", d.Title())
 	}
+	// The app and its database often share a Secret that is not in the input.
+	lacking := lackingVariables(d.Spec)
+	for _, v := range p.options.Overrides {
+		if _, ok := lacking[v.Name]; ok {
+			d.Spec.Overrides = append(d.Spec.Overrides, v)
+		}
+	}
 	errs := []error{text.Join(w.Problems)}
 	for _, c := range podspec.Containers(&d.Spec.Pod.Spec) {
 		_, err := p.applyGates(d.Spec, c)

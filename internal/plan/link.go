@@ -126,7 +126,15 @@ func (l *linker) choose(root *podspec.Spec) (needs []*Dependency) {
 		}
 	}
 	l.offer(root, needs)
-	return needs
+	if !unasked {
+		return needs
+	}
+	// What only a hook needs is started, and is no dependency of the pod: its outage would show nothing.
+	own, hooks := slices.Clone(needs), l.installHooks(root)
+	for _, d := range hooks {
+		add(d, d.Name, "Helm runs it before an install")
+	}
+	return slices.DeleteFunc(needs, func(d *Dependency) bool { return !slices.Contains(own, d) && !slices.Contains(hooks, d) })
 }
 
 // offer tells the user of the workloads that the pod names, and that are not started.
@@ -303,7 +311,8 @@ func (l *linker) sharedWith(job *Dependency, needs []*Dependency) *Dependency {
 	if job.Kind != Job || job.Asked || l.excluded[job] || job.workload.Kind != "Job" || l.plan.underTest(job.workload) {
 		return nil
 	}
-	if hook, ok := job.workload.Annotations["helm.sh/hook"]; ok && !strings.Contains(hook, "install") && !strings.Contains(hook, "upgrade") {
+	hook := strings.Join(job.workload.HookEvents(), ",")
+	if slices.Contains(needs, job) || hook != "" && !strings.Contains(hook, "install") && !strings.Contains(hook, "upgrade") {
 		return nil
 	}
 	for _, m := range l.mentionsOf(job.Spec) {

@@ -38,7 +38,8 @@ func (l *linker) order() {
 		for _, o := range p.Dependencies {
 			// A Job is most often a migration, which all that it does not need should wait for.
 			afterJob := o.Kind == Job && d.Kind != Job && d.Spec != nil && !neededByJob(d)
-			if afterJob || slices.Contains(reached[d], o) && !slices.Contains(reached[o], d) {
+			afterHook := o.Kind == Job && d.Kind == Job && compareHooks(o, d) < 0
+			if afterJob || afterHook || slices.Contains(reached[d], o) && !slices.Contains(reached[o], d) {
 				d.After = append(d.After, o)
 			}
 		}

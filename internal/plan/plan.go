@@ -43,12 +43,15 @@ type Options struct {
 	Local bool
 
 	// Workloads names the workloads under test. All chooses every workload that has
-	// probes, other than those that Except names.
+	// probes, or with Each runs for long, other than those that Except names.
 	Workloads, Except []string
 	All               bool
 	// Together is true if the workloads run at the same time, one pod each, and
 	// reach one another. Otherwise each is tested by itself.
 	Together bool
+	// Each is true if every workload gets a verdict of its own. Then none has to be named,
+	// and what keeps one from running is among its [Plan.Obstacles], and is no error.
+	Each bool
 
 	// Container names the container that Command replaces. It may be empty.
 	Container string
@@ -89,9 +92,12 @@ type Plan struct {
 	Warnings []*manifest.Error
 
 	options Options
+	all     []*manifest.Workload // of the input
 	gates   map[string]bool
 	warned  map[string]bool
 	links   map[podKey]Links
+	// obstacles has an entry for each workload under test that cannot run.
+	obstacles map[*manifest.Workload][]error
 }
 
 // New applies the options to the input, which was read from files. It returns
@@ -109,14 +115,15 @@ func New(set *manifest.Set, files []string, options Options) (*Plan, error) {
 	if options.Versions == nil {
 		options.Versions = func(*manifest.Workload) kubeversion.Range { return kubeversion.Range{} }
 	}
-	p := &Plan{Mode: options.Mode, options: options, gates: gates, warned: map[string]bool{}}
+	p := &Plan{Mode: options.Mode, options: options, all: set.Workloads, gates: gates, warned: map[string]bool{}}
+	p.obstacles = map[*manifest.Workload][]error{}
 	workloads, err := p.choose(set, files)
 	if err != nil {
 		return nil, err
 	}
 	var errs []error
 	for _, w := range workloads {
-		if len(w.Problems) > 0 {
+		if len(w.Problems) > 0 && !options.Each {
 			errs = append(errs, text.Join(w.Problems))
 		} else {
 			p.Specs = append(p.Specs, p.specUnderTest(w))
@@ -129,7 +136,11 @@ func New(set *manifest.Set, files []string, options Options) (*Plan, error) {
 		return p, errors.Join(append(errs, err)...)
 	}
 	for _, spec := range p.Specs {
-		errs = append(errs, p.prepare(spec, ports))
+		if err := p.prepare(spec, ports); options.Each {
+			p.Block(spec, cmp.Or(text.Join(spec.Workload.Problems), err))
+		} else {
+			errs = append(errs, err)
+		}
 	}
 	if err := errors.Join(append(errs, p.checkVolumes())...); err != nil {
 		return p, err

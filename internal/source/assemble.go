@@ -97,7 +97,7 @@ func (r *reader) scopePlainFiles(plain []*output) {
 			holders[key] = append(holders[key], o)
 		}
 	}
-	all.Workloads, all.Namespaces = r.Workloads, r.Namespaces
+	all.Workloads, all.Namespaces, all.ManagedSecrets = r.Workloads, r.Namespaces, r.ManagedSecrets
 	all.ConfigMaps, all.Secrets, all.Services = r.ConfigMaps, r.Secrets, r.Services
 	for _, o := range plain {
 		others := map[string]bool{} // files and folders
@@ -125,6 +125,7 @@ func appendShared(to, from *manifest.Set) {
 	to.Workloads = append(to.Workloads, from.Workloads...)
 	to.ConfigMaps = append(to.ConfigMaps, from.ConfigMaps...)
 	to.Secrets = append(to.Secrets, from.Secrets...)
+	to.ManagedSecrets = append(to.ManagedSecrets, from.ManagedSecrets...)
 	to.Services = append(to.Services, from.Services...)
 	to.Namespaces = append(to.Namespaces, from.Namespaces...)
 	to.Routes = append(to.Routes, from.Routes...)

@@ -163,7 +163,7 @@ func (o *output) moveTo(namespace string) {
 		move(&o.Skipped[i].Namespace)
 	}
 	objects := slices.Concat(metadata(o.ConfigMaps), metadata(o.Secrets), metadata(o.Services),
-		metadata(o.Claims), metadata(o.Budgets), metadata(o.Autoscalers))
+		metadata(o.ManagedSecrets), metadata(o.Claims), metadata(o.Budgets), metadata(o.Autoscalers))
 	for _, object := range objects {
 		own := object.GetNamespace()
 		move(&own)

@@ -36,6 +36,7 @@ type Flags struct {
 	all          bool
 	except       []string
 	together     bool
+	each         bool
 	container    string
 	podIP        string
 	skipped      []string
@@ -83,6 +84,10 @@ func (f *Flags) Input() *input.Flags { return f.input }
 // RunTogether makes the chosen workloads run at the same time, one pod each, and
 // reach one another. Without it, each is tested by itself.
 func (f *Flags) RunTogether() { f.together = true }
+
+// TestEach chooses every long-running workload unless one is named. One that cannot
+// run then has obstacles in the plan, and is no error.
+func (f *Flags) TestEach() { f.each = true }
 
 // Except makes --all skip the workloads with these names. If none is left, the
 // plan has no Specs.

@@ -14,7 +14,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sonde/sonde/internal/cli"
-	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/node/docker"
 	"github.com/sonde/sonde/internal/output"
 	"github.com/sonde/sonde/internal/text"
@@ -42,17 +41,13 @@ func (*imageFlags) names() []string {
 	return []string{"volume", "network", "add-host", "publish", "platform"}
 }
 
-func (f *imageFlags) open(ctx context.Context, streams *cli.Streams, note func(string)) (node.Node, error) {
+func (f *imageFlags) open(ctx context.Context, streams *cli.Streams, note func(string)) (*docker.Node, error) {
 	options, err := f.options()
 	if err != nil {
 		return nil, err
 	}
 	options.Pulling, options.Note = showPulls(streams), note
-	engine, err := docker.NewNode(ctx, options)
-	if err != nil {
-		return nil, err
-	}
-	return engine, nil
+	return docker.NewNode(ctx, options)
 }
 
 func (f *imageFlags) options() (docker.Options, error) {

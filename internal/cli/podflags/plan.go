@@ -16,6 +16,7 @@ import (
 
 	"github.com/sonde/sonde/internal/app/compose"
 	"github.com/sonde/sonde/internal/cli"
+	"github.com/sonde/sonde/internal/node/docker"
 	"github.com/sonde/sonde/internal/plan"
 	"github.com/sonde/sonde/internal/secrets"
 	"github.com/sonde/sonde/internal/source"
@@ -32,6 +33,7 @@ type Run struct {
 	command []string
 	compose *compose.File
 	streams *cli.Streams
+	notes   *notes
 }
 
 // Plan reads the input that args name, and applies the flags to it. It prints
@@ -73,7 +75,7 @@ func (f *Flags) options(cmd *cobra.Command, command []string) (plan.Options, err
 	}
 	options := plan.Options{
 		Mode: mode, Command: command, Attach: f.attach, Local: f.local,
-		Workloads: f.workloads, All: f.all, Except: f.except, Together: f.together,
+		Workloads: f.workloads, All: f.all, Except: f.except, Together: f.together, Each: f.each,
 		Container: f.container, Skip: f.skipped, Images: f.images, Ports: f.ports, Volumes: slices.Sorted(maps.Keys(image.Volumes)),
 		AllowHosts: f.allowHosts, Gates: f.gates, Overrides: overrides,
 		With: f.dependencies.with, Without: f.dependencies.without, External: f.dependencies.external, JoinsNetwork: image.Network != "",
@@ -113,7 +115,18 @@ func (f *Flags) plan(ctx context.Context, in *source.Input, files []string, opti
 		return nil, text.Hint(fmt.Errorf("--publish needs a single pod, but %d would run", len(p.Specs)),
 			"choose one with --workload, and start the others with --with")
 	}
-	return &Run{Plan: p, Input: in, flags: f, compose: composeFile, command: options.Command, streams: streams}, nil
+	if f.each && p.Mode == plan.Images {
+		image, _ := f.image.options() // its errors have ended the command before
+		for _, spec := range p.Specs {
+			if len(spec.Workload.Problems) == 0 {
+				p.Block(spec, docker.Review(spec, image))
+			}
+		}
+	}
+	return &Run{
+		Plan: p, Input: in, flags: f, compose: composeFile, command: options.Command,
+		streams: streams, notes: &notes{streams: streams, shown: map[string]bool{}},
+	}, nil
 }
 
 // redactor hides the secrets of the pods under test and of their dependencies.

@@ -14,13 +14,15 @@ import (
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/node/host"
 	"github.com/sonde/sonde/internal/plan"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/pod"
 )
 
 // Start opens the node on which the plan's pods run, starts their dependencies,
 // and returns when those are ready. The caller closes the App.
 func (r *Run) Start(ctx context.Context) (*app.App, error) {
-	notes := &notes{streams: r.streams, shown: map[string]bool{}}
+	notes := r.notes
 	n, err := r.openNode(ctx, notes)
 	if err != nil {
 		return nil, err
@@ -33,6 +35,35 @@ func (r *Run) Start(ctx context.Context) (*app.App, error) {
 		return nil, errors.Join(err, a.Close())
 	}
 	return a, nil
+}
+
+// FindImages pulls the images of the plan's pods, and adds each failure to that pod's
+// obstacles. It returns the engine's memory in bytes. An error is the engine's own.
+func (r *Run) FindImages(ctx context.Context) (memory int64, err error) {
+	engine, err := r.flags.image.open(ctx, r.streams, r.notes.note)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, engine.Close()) }()
+	if memory, err = engine.Memory(ctx); err != nil {
+		return 0, err
+	}
+	for _, spec := range r.Specs {
+		err := engine.FindImages(ctx, spec)
+		if ctx.Err() != nil {
+			return 0, errors.New("interrupted before the pod started")
+		} else if errors.Is(err, pod.ErrRuntimeLost) {
+			return 0, err
+		}
+		r.Block(spec, err)
+	}
+	return memory, nil
+}
+
+// SideBySide reports whether each of the plan's pods has addresses and ports of its own.
+func (r *Run) SideBySide() bool {
+	onHost := func(spec *podspec.Spec) bool { return spec.Pod.Spec.HostNetwork && r.Obstacles(spec) == nil }
+	return r.Mode == plan.Images && len(r.flags.image.ports) == 0 && !slices.ContainsFunc(r.Specs, onHost)
 }
 
 func (r *Run) openNode(ctx context.Context, notes *notes) (node.Node, error) {

@@ -12,7 +12,7 @@ import (
 type selection struct {
 	// workload is the only one to test, if it has a name.
 	workload config.Workload
-	// all tests every workload that has probes, other than those in except.
+	// all tests every workload, other than those in except.
 	all    bool
 	except []string
 }
@@ -21,9 +21,7 @@ type selection struct {
 func (p *project) selections(cmd *cobra.Command) (selections []selection) {
 	named := valuesOf(cmd, workloadFlag)
 	if len(p.file.Workloads) == 0 || (len(named) > 0 && isTrue(cmd, allFlag)) {
-		// One command on the host stands for one workload, so it cannot go with --all.
-		oneCommand := cmd.ArgsLenAtDash() >= 0 || p.file.Command != nil
-		return []selection{{all: len(named) == 0 && !oneCommand && cmd.Flag(allFlag) != nil && !cmd.Flags().Changed(allFlag)}}
+		return []selection{{}}
 	}
 	if len(named) == 0 {
 		named = p.names()

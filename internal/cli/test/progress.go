@@ -28,17 +28,16 @@ type progress struct {
 	streams *cli.Streams
 	live    bool
 
-	mu sync.Mutex
-	// workload is "" if only one is tested.
-	workload string
-	steps    []*step
-	notes    []string // that have been shown
-	logged   time.Time
-	drawn    bool
+	mu     sync.Mutex
+	steps  []*step
+	notes  []string // that have been shown
+	logged time.Time
+	drawn  bool
 }
 
 // A step is what one drill is doing.
 type step struct {
+	workload   *workload
 	drill      drill.Name
 	what, news string
 	since      time.Time
@@ -48,12 +47,12 @@ func newProgress(streams *cli.Streams) *progress {
 	return &progress{streams: streams, live: output.IsTerminal(streams.Err)}
 }
 
-// clear empties the line until the next step, so that others can write.
-func (p *progress) clear() {
+// aside takes the line away while others write.
+func (p *progress) aside(write func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.eraseLocked()
-	p.steps = nil
+	write()
 }
 
 func (p *progress) eraseLocked() {
@@ -63,30 +62,38 @@ func (p *progress) eraseLocked() {
 	p.drawn = false
 }
 
-func (p *progress) tell(news drill.Progress) {
+func (p *progress) tell(w *workload, news drill.Progress) {
+	if note := p.update(w, news); note != "" {
+		p.streams.Note("%s", note)
+	}
+}
+
+// update returns the news's note, unless that has been shown.
+func (p *progress) update(w *workload, news drill.Progress) (note string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	ofDrill := func(s *step) bool { return s.drill == news.Drill }
+	ofDrill := func(s *step) bool { return s.workload == w && s.drill == news.Drill }
 	switch i := slices.IndexFunc(p.steps, ofDrill); {
 	case news.Done:
 		p.steps = slices.DeleteFunc(p.steps, ofDrill)
-	case news.Note != "" && !slices.Contains(p.notes, news.Note):
-		p.notes = append(p.notes, news.Note)
-		p.eraseLocked()
-		p.streams.Note("%s", news.Note)
+	case news.Note != "":
+		if note = strings.TrimPrefix(w.label+": "+news.Note, ": "); slices.Contains(p.notes, note) {
+			return ""
+		}
+		p.notes = append(p.notes, note)
 	case news.Step != "":
-		next := &step{drill: news.Drill, what: news.Step, since: time.Now()}
+		next := &step{workload: w, drill: news.Drill, what: news.Step, since: time.Now()}
 		p.steps = append(slices.DeleteFunc(p.steps, ofDrill), next)
 		p.showLocked(next)
 	case news.News != "" && i >= 0:
 		p.steps[i].news = news.News
 	}
+	return note
 }
 
-// start keeps the display fresh until the function that it returns is called.
-func (p *progress) start(ctx context.Context, workload string) (stop func()) {
-	p.workload = workload
-	unwatch := context.AfterFunc(ctx, func() { p.tell(drill.Progress{Drill: "interrupted", Step: "cleaning up"}) })
+// start keeps the display of a workload's drills fresh until the function that it returns is called.
+func (p *progress) start(ctx context.Context, w *workload) (stop func()) {
+	unwatch := context.AfterFunc(ctx, func() { p.tell(w, drill.Progress{Drill: "interrupted", Step: "cleaning up"}) })
 	ticking, cancel := context.WithCancel(context.Background())
 	var wg sync.WaitGroup
 	wg.Go(func() {
@@ -102,20 +109,20 @@ func (p *progress) start(ctx context.Context, workload string) (stop func()) {
 		unwatch()
 		cancel()
 		wg.Wait()
-		p.clear()
+		p.aside(func() { p.steps = slices.DeleteFunc(p.steps, func(s *step) bool { return s.workload == w }) })
 	}
 }
 
 func (p *progress) refresh() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.steps) > 0 && (p.live || time.Since(p.logged) >= logEvery) {
+	if since := time.Since(p.logged); len(p.steps) > 0 && (p.live && since >= redraw/2 || since >= logEvery) {
 		p.showLocked(p.steps[len(p.steps)-1])
 	}
 }
 
 func (p *progress) showLocked(s *step) {
-	line := strings.TrimSpace(fmt.Sprintf("%s %s: %s", p.workload, s.drill, s.what))
+	line := strings.TrimSpace(fmt.Sprintf("%s %s: %s", s.workload.label, s.drill, s.what))
 	if elapsed := time.Since(s.since); elapsed >= time.Second {
 		line += fmt.Sprintf(" (%d s)", int(elapsed.Seconds()))
 	}

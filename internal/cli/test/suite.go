@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sonde/sonde/internal/app"
 	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/cli/podflags"
@@ -19,9 +18,8 @@ import (
 	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/internal/node/spawn"
 	"github.com/sonde/sonde/internal/output/report"
-	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/plan"
 	"github.com/sonde/sonde/internal/text"
-	"github.com/sonde/sonde/manifest"
 	"github.com/sonde/sonde/pod"
 )
 
@@ -37,6 +35,10 @@ type suite struct {
 	// edits counts the times that --fix has written files.
 	edits  int
 	tested []*workload
+	// memory is that of the engine's machine, in bytes.
+	memory int64
+	// shown is true once the terminal has a report.
+	shown bool
 	// reports has one entry for each workload that was tested.
 	reports report.Suite
 }
@@ -44,11 +46,10 @@ type suite struct {
 // A group is the workloads that share their flags.
 type group struct {
 	*flags
-	cmd    *cobra.Command
-	plan   *podflags.Run
-	editor *fix.Editor
-	// reports are the group's part of the suite's.
-	reports report.Suite
+	cmd       *cobra.Command
+	plan      *podflags.Run
+	editor    *fix.Editor
+	workloads []*workload
 }
 
 // add plans a group. All groups are planned before any runs, so that a mistake shows at once.
@@ -60,96 +61,129 @@ func (s *suite) add(cmd *cobra.Command, args []string, f *flags) error {
 	if err != nil || len(plan.Specs) == 0 {
 		return err
 	}
+	g := &group{flags: f, cmd: cmd, plan: plan}
 	for _, spec := range plan.Specs {
-		probed := slices.ContainsFunc(podspec.Containers(&spec.Pod.Spec), podspec.HasProbes)
-		planned := traffic.NewPlan(spec, f.Traffic)
-		if planned.Err != nil {
-			return planned.Err
+		if plan.Obstacles(spec) == nil {
+			if err := traffic.NewPlan(spec, f.Traffic).Err; err != nil {
+				return err
+			}
 		}
-		if !probed && !planned.Active() && !slices.Contains(f.Drills, drill.Shutdown) && !slices.Contains(f.Drills, drill.Start) {
-			return spec.Errorf(manifest.Path{}.Key("containers"), "sonde init writes probes for it; --drills start,shutdown needs none", "the pod has no probe to test")
+		g.workloads = append(g.workloads, &workload{suite: s, group: g, spec: spec, onDisk: spec})
+	}
+	if s.flags.fixing {
+		g.editor = fix.NewEditor(plan.Input)
+	}
+	s.groups = append(s.groups, g)
+	return nil
+}
+
+// noteUnlisted names the workloads that are not tested because sonde.yaml lists others.
+func (s *suite) noteUnlisted() {
+	var listed []string
+	for _, g := range s.groups {
+		names, _ := g.cmd.Flags().GetStringSlice("workload") // the flag exists
+		listed = append(listed, names...)
+	}
+	if len(listed) == 0 {
+		return
+	}
+	if first := s.groups[0].plan; first.Mode != plan.Command {
+		if others := first.Unlisted(first.Input.Set, listed); others != "" {
+			s.streams.Note("not testing %s: sonde.yaml lists other workloads; list these too, or add --all", others)
 		}
 	}
-	s.groups = append(s.groups, &group{flags: f, cmd: cmd, plan: plan})
-	return nil
+}
+
+func workloadsOf(groups []*group) (all []*workload) {
+	for _, g := range groups {
+		all = append(all, g.workloads...)
+	}
+	return all
+}
+
+func reportsOf(workloads []*workload) (all []*report.Report) {
+	for _, w := range workloads {
+		if w.report != nil {
+			all = append(all, w.report)
+		}
+	}
+	return all
 }
 
 func (s *suite) run(ctx context.Context) error {
 	s.reports.Version = cli.Version()
-	var err error
-	for _, g := range s.groups {
-		if err == nil && ctx.Err() == nil {
-			err = s.runGroup(ctx, g)
+	all := workloadsOf(s.groups)
+	if len(all) > 1 {
+		for _, w := range all {
+			w.label = w.spec.Workload.Name
+		}
+	}
+	err := s.findImages(ctx)
+	if !slices.ContainsFunc(all, (*workload).ready) {
+		return s.refuse(all, err)
+	}
+	for _, w := range all {
+		if !w.ready() {
+			w.report = w.cannotRun()
+			s.show(w.report)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	for _, batch := range s.batches() {
+		if ctx.Err() == nil && !errors.Is(err, pod.ErrRuntimeLost) {
+			err = errors.Join(err, s.runBatch(ctx, batch))
 		}
 	}
 	if ctx.Err() == nil {
 		err = errors.Join(err, s.retest(ctx))
 	}
-	for _, g := range s.groups {
-		unjudgeSkippedByName(g.reports.Final(), g.Drills)
-	}
-	if len(s.reports.Reports) == 0 {
+	if len(s.tested) == 0 {
 		return cmp.Or(err, errors.New("interrupted"))
 	}
-	if len(s.reports.Reports) > 1 {
+	for _, g := range s.groups {
+		unjudgeSkippedByName((&report.Suite{Reports: reportsOf(g.workloads)}).Final(), g.Drills)
+	}
+	for _, w := range all {
+		if w.report == nil {
+			w.report = w.notTested(ctx)
+		}
+	}
+	if s.reports.Reports = reportsOf(all); len(all) > 1 {
 		s.terminal().Total(&s.reports)
 	}
 	return s.verdict(ctx, errors.Join(err, s.publish()))
 }
 
-func (s *suite) runGroup(ctx context.Context, g *group) error {
-	if s.flags.fixing {
-		g.editor = fix.NewEditor(g.plan.Input)
-	}
-	if err := s.runBuild(ctx, g.build); err != nil {
-		return err
-	}
-	app, err := g.plan.Start(ctx)
-	if err != nil {
-		return err
-	}
-	defer func() {
-		if err := app.Close(); err != nil {
-			s.streams.PrintError(err)
+// findImages builds and pulls before any drill, so that every obstacle shows at once.
+func (s *suite) findImages(ctx context.Context) (err error) {
+	for _, g := range s.groups {
+		if g.plan.Mode != plan.Images {
+			continue
 		}
-	}()
-	hasTraffic := slices.ContainsFunc(g.plan.Specs, func(spec *podspec.Spec) bool { return traffic.NewPlan(spec, g.Traffic).Active() })
-	for _, note := range g.idleFlags(g.cmd, hasTraffic, app.Traits().OwnAddress) {
-		s.streams.Note("%s", note)
-	}
-	faults, err := g.faultsByWorkload(app)
-	if err != nil {
-		return err
-	}
-	var errs []error
-	for _, spec := range g.plan.Specs {
-		w := &workload{suite: s, group: g, app: app, spec: spec, onDisk: spec, faults: faults[spec]}
-		// One workload that cannot run here does not keep the others from their verdicts.
-		if errs = append(errs, w.test(ctx)); ctx.Err() != nil || errors.Is(errs[len(errs)-1], pod.ErrRuntimeLost) {
-			break
+		if err := s.runBuild(ctx, g.build); err != nil {
+			return err
+		}
+		if s.memory, err = g.plan.FindImages(ctx); err != nil {
+			return err
 		}
 	}
-	return errors.Join(errs...)
+	return nil
 }
 
-// faultsByWorkload gives each workload the faults of its own dependencies.
-func (g *group) faultsByWorkload(a *app.App) (map[*podspec.Spec][]drill.Fault, error) {
-	faults := map[*podspec.Spec][]drill.Fault{}
-	for _, fault := range g.Faults {
-		var unknown []error
-		for _, spec := range g.plan.Specs {
-			if name, err := a.DependencyName(spec, fault.Dependency); err != nil {
-				unknown = append(unknown, err)
-			} else {
-				faults[spec] = append(faults[spec], drill.Fault{Dependency: name, Fault: fault.Fault})
-			}
+// show writes a workload's table in one piece.
+func (s *suite) show(r *report.Report) {
+	s.write(func(terminal report.Terminal) {
+		if s.shown {
+			terminal.Gap()
 		}
-		if len(unknown) == len(g.plan.Specs) {
-			return nil, fmt.Errorf("--fault: %w", unknown[0])
-		}
-	}
-	return faults, nil
+		terminal.Results(r)
+		s.shown = true
+	})
 }
+
+func (s *suite) write(to func(report.Terminal)) { s.progress.aside(func() { to(s.terminal()) }) }
 
 func (s *suite) runBuild(ctx context.Context, command string) error {
 	if command == "" || slices.Contains(s.built, command) {

@@ -4,8 +4,6 @@
 package test
 
 import (
-	"errors"
-
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/cli"
@@ -18,8 +16,8 @@ func New(streams *cli.Streams) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "test [PATH…] [-- CMD…]",
 		Short: "Try slow starts, hangs, outages, shutdown and a rollout, and prove a fix",
-		Long: `Test runs your app through drills, under its own probes at their own periods, and
-under traffic to the ports of its Services.
+		Long: `Test runs each long-running workload through drills, under its own probes at their
+own periods, and under traffic to the ports of its Services.
 
   start      the app must start within its budget, and then stay Ready
   latency    probes must answer within half of their timeout
@@ -36,7 +34,7 @@ SONDE_POD_PORT and SONDE_POD_ADDR.
 It exits 1 if a drill failed, and otherwise 2 if one could not be judged, or was
 named in --drills and skipped.`,
 		Example: `  sonde test deploy.yaml
-  sonde test ./chart --all --fix
+  sonde test ./chart --fix
   sonde test deploy.yaml --fix --build 'go build -o server .' -- ./server
   sonde test deploy.yaml --drills rollout --request 'POST /orders' --keep-alive
   sonde test deploy.yaml --workload web --fault db=slow:2s`,
@@ -48,14 +46,15 @@ named in --drills and skipped.`,
 			return err
 		}
 		s := &suite{streams: streams, flags: groups[0].Flags, progress: newProgress(streams)}
+		streams.Guard = s.progress.aside
 		for _, g := range groups {
 			g.Flags.pod.Except(g.Except)
 			if err := s.add(g.Cmd, g.Args, g.Flags); err != nil {
 				return err
 			}
 		}
-		if len(s.groups) == 0 {
-			return errors.New("no workload has a probe to test")
+		if !cmd.Flags().Changed("workload") && !cmd.Flags().Changed("all") {
+			s.noteUnlisted()
 		}
 		stop, _, release := podflags.Interruptible(cmd.Context())
 		defer release()

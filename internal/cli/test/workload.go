@@ -4,9 +4,12 @@ package test
 
 import (
 	"context"
+	"errors"
+	"runtime"
 	"slices"
 	"sync/atomic"
 
+	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/internal/app"
@@ -17,6 +20,7 @@ import (
 	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/internal/output/report"
 	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/manifest"
 )
 
 // A workload is the test of one workload.
@@ -26,6 +30,10 @@ type workload struct {
 	app    *app.App
 	spec   *podspec.Spec
 	faults []drill.Fault
+	// label names it in the progress, and is "" if only one workload is tested.
+	label string
+	// ahead gets the outcome of the first drills, if they run beside those of other workloads.
+	ahead chan outcome
 
 	report *report.Report
 	fix    *fix.Fix
@@ -40,38 +48,60 @@ type workload struct {
 	opened atomic.Bool
 }
 
+type outcome struct {
+	results []*drill.Result
+	err     error
+}
+
+// firstResults returns those for the files as they stand now.
+func (w *workload) firstResults(ctx context.Context) ([]*drill.Result, error) {
+	var early outcome
+	if w.ahead != nil {
+		if early = <-w.ahead; ctx.Err() != nil {
+			return early.results, early.err
+		}
+	}
+	changed, err := w.catchUp(ctx)
+	switch {
+	case err != nil:
+		return nil, err
+	case w.ahead == nil:
+	case !changed:
+		return early.results, early.err
+	default:
+		w.suite.streams.Note("an earlier fix changed %s, so it is tested again", w.label)
+	}
+	return w.drill(ctx, w.spec, w.group.Drills)
+}
+
 func (w *workload) test(ctx context.Context) error {
 	s := w.suite
-	if _, err := w.catchUp(ctx); err != nil {
+	results, err := w.firstResults(ctx)
+	if results == nil || err != nil && !w.opened.Load() {
+		if _, inInput := errors.AsType[*manifest.Error](err); inInput { // such as a program that this host lacks
+			w.group.plan.Block(w.spec, err)
+			w.report = w.cannotRun()
+		}
 		return err
 	}
-	results, err := w.drill(ctx, w.spec, w.group.Drills)
-	if err != nil && !w.opened.Load() {
-		return err
-	}
-	if len(w.group.plan.Specs) == 1 { // otherwise that is known only after the last workload
+	if len(w.group.workloads) == 1 { // otherwise that is known only after the last workload
 		unjudgeSkippedByName(results, w.group.Drills)
 	}
 	w.report = &report.Report{Spec: w.spec, Where: w.group.plan.Where(), Results: results}
-	s.reports.Reports = append(s.reports.Reports, w.report)
-	s.tested, w.group.reports.Reports = append(s.tested, w), append(w.group.reports.Reports, w.report)
+	s.reports.Reports, s.tested = append(s.reports.Reports, w.report), append(s.tested, w)
 	var changed bool
 	if s.flags.fixing && err == nil && ctx.Err() == nil {
 		changed, err = w.apply(ctx, results)
 	}
-	terminal := s.terminal()
-	if len(s.reports.Reports) > 1 {
-		terminal.Gap()
-	}
-	terminal.Results(w.report)
+	s.show(w.report)
 	switch {
 	case changed:
 		if err == nil {
 			err = w.prove(ctx)
 		}
-		terminal.Fix(w.report)
+		s.write(func(terminal report.Terminal) { terminal.Fix(w.report) })
 	case !s.flags.fixing:
-		terminal.Offer(w.report)
+		s.write(func(terminal report.Terminal) { terminal.Offer(w.report) })
 	case slices.ContainsFunc(results, isFailure) && ctx.Err() == nil && err == nil:
 		s.streams.Note("--fix changed nothing: Sonde has no setting to write for what failed")
 	}
@@ -93,15 +123,16 @@ func unjudgeSkippedByName(results []*drill.Result, named []drill.Name) {
 
 func (w *workload) drill(ctx context.Context, spec *podspec.Spec, names []drill.Name) ([]*drill.Result, error) {
 	progress := w.suite.progress
-	label := ""
-	if len(w.suite.groups) > 1 || len(w.group.plan.Specs) > 1 {
-		label = spec.Workload.Name
-	}
-	defer progress.start(ctx, label)()
+	defer progress.start(ctx, w)()
 	options := w.group.Options
-	options.Drills, options.Faults, options.Progress = names, w.faults, progress.tell
+	options.Drills, options.Faults = names, w.faults
+	options.Progress = func(news drill.Progress) { progress.tell(w, news) }
 	return runner.Run(ctx, spec, watchedBackend{local.New(spec, local.InApp(w.app, spec), options.Diagnose), w}, options)
 }
+
+// engineTurns bounds the pods that are created at a time. That work is the engine's,
+// and would otherwise take the processors from the pods that are being timed.
+var engineTurns = semaphore.NewWeighted(int64(runtime.NumCPU()))
 
 type watchedBackend struct {
 	scenario.Backend
@@ -109,9 +140,10 @@ type watchedBackend struct {
 }
 
 func (t watchedBackend) Deploy(ctx context.Context, d scenario.Deployment) (scenario.Pod, error) {
-	if !t.workload.opened.Load() {
-		t.workload.suite.progress.clear() // the first pod may print notes, and pull images
+	if err := engineTurns.Acquire(ctx, 1); err != nil {
+		return nil, err
 	}
+	defer engineTurns.Release(1)
 	p, err := t.Backend.Deploy(ctx, d)
 	if err == nil {
 		t.workload.opened.Store(true)

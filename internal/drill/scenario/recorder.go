@@ -47,9 +47,7 @@ type Recorder struct {
 	// slots has room for the pods that may run at the same time, and turns for those
 	// that may start, because a start takes more CPU than anything else that they do.
 	slots, turns *semaphore.Weighted
-	// deployed counts all pods so far, and running those that are not yet closed.
-	deployed, running atomic.Int64
-	watched           atomic.Bool
+	watched      atomic.Bool
 
 	mu         sync.Mutex // guards cleanupErr, and Records.Freezes
 	cleanupErr error
@@ -176,6 +174,11 @@ func once[T any](ctx context.Context, r *Recorder, s script[T]) (value T, t *tri
 	}
 	endTurn := sync.OnceFunc(func() { r.turns.Release(1) })
 	defer endTurn()
+	release, err := r.subject.Options.Pool.Admit(ctx, &r.subject.Spec.Pod.Spec, s.avoid.Has(record.Crowded))
+	if err != nil {
+		return value, t, err
+	}
+	defer func() { t.crowded = release() }()
 
 	t.variants = variants{r.subject, r.Records.Starts, s.avoid.Has(record.ShortDelays)}
 	t.deployment = s.deployment
@@ -186,12 +189,10 @@ func once[T any](ctx context.Context, r *Recorder, s script[T]) (value T, t *tri
 	if starts := r.Records.Starts; starts != nil {
 		defer time.AfterFunc(min(starts[0].Took, maxStartTurn), endTurn).Stop()
 	}
-	number, beside := r.deployed.Add(1), r.running.Add(1)-1
-	defer r.running.Add(-1)
 	t.pauseMark, t.seen = r.pauses.Begin(), &record.Pod{}
 	t.refresh()
 	value = s.act(ctx, t)
-	t.paused, t.crowded = r.pauses.End(t.pauseMark), beside > 0 || r.deployed.Load() > number
+	t.paused = r.pauses.End(t.pauseMark)
 	r.cleanupFailed(t.pod.Close(t.seen))
 	t.seen.Unsteady, t.seen.LoadFailure = t.unsteady, t.loadFailure
 	return value, t, t.err

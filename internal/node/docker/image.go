@@ -45,7 +45,7 @@ func (s *Sandbox) ImageConfig(container string) node.ImageConfig { return s.imag
 func (s *Sandbox) findImages(ctx context.Context) error {
 	var errs []error
 	for _, c := range podspec.Containers(&s.spec.Pod.Spec) {
-		found, err := s.findImage(ctx, c)
+		found, err := s.node.findImage(ctx, s.spec, c)
 		s.images[c.Name], errs = found, append(errs, err)
 	}
 	return errors.Join(errs...)
@@ -63,36 +63,36 @@ func (s *Sandbox) findAccounts(ctx context.Context) (err error) {
 
 // findImage returns the container's image, and pulls it only if it is missing:
 // a tag that was just built here must not be replaced by the registry's.
-func (s *Sandbox) findImage(ctx context.Context, c *corev1.Container) (image, error) {
-	at, supply := s.spec.Path(c.Name).Key("image"), fmt.Sprintf("--image %s=REF", c.Name)
-	wanted := s.options.Platform
+func (n *Node) findImage(ctx context.Context, spec *podspec.Spec, c *corev1.Container) (image, error) {
+	at, supply := spec.Path(c.Name).Key("image"), fmt.Sprintf("--image %s=REF", c.Name)
+	wanted := n.options.Platform
 	name := fmt.Sprintf("%q", c.Image)
 	if wanted != nil {
 		name += " for " + platforms.Format(*wanted)
 	}
-	found, err := s.engine.inspectImage(ctx, c.Image, wanted)
+	found, err := n.engine.inspectImage(ctx, c.Image, wanted)
 	switch {
 	case errdefs.IsNotFound(err) && c.ImagePullPolicy == corev1.PullNever:
-		return image{}, s.spec.Errorf(at, "build it, or name another with "+supply, "image %s is not in the engine, and imagePullPolicy is Never", name)
+		return image{}, spec.Errorf(at, "build it, or name another with "+supply, "image %s is not in the engine, and imagePullPolicy is Never", name)
 	case errdefs.IsNotFound(err):
-		if err := s.node.pull(ctx, c.Image); err != nil {
+		if err := n.pull(ctx, c.Image); err != nil {
 			hint := "build it, log in with `docker login`, or name another with " + supply
 			if message := err.Error(); strings.Contains(message, "no matching manifest") || strings.Contains(message, "no image found in") {
 				hint = "the image is for another processor; if the engine can emulate that one, name it, as in --platform linux/amd64"
 			}
-			return image{}, s.spec.Errorf(at, hint, "cannot pull image %s: %s", name, engineMessage(err))
+			return image{}, spec.Errorf(at, hint, "cannot pull image %s: %s", name, engineMessage(err))
 		}
-		found, err = s.engine.inspectImage(ctx, c.Image, wanted)
+		found, err = n.engine.inspectImage(ctx, c.Image, wanted)
 	}
 	if err != nil {
-		return image{}, s.failure(err, "use image %s", name)
+		return image{}, n.failure(err, "use image %s", name)
 	}
-	if found.Architecture != "" && found.Architecture != s.engine.arch {
-		s.node.note(fmt.Sprintf("image %q is for %s and the engine is on %s, so it runs emulated and slower, if at all", c.Image, found.Architecture, s.engine.arch))
+	if found.Architecture != "" && found.Architecture != n.engine.arch {
+		n.note(fmt.Sprintf("image %q is for %s and the engine is on %s, so it runs emulated and slower, if at all", c.Image, found.Architecture, n.engine.arch))
 	}
 	img := image{id: found.ID}
 	// Podman would look for the image again, and has one platform for each ID anyway.
-	if !s.engine.podman {
+	if !n.engine.podman {
 		img.platform = wanted
 	}
 	if found.Config == nil {
