@@ -54,6 +54,9 @@ func (b *builder) decodeController() {
 	decodeInto(&d, yamldoc.Get(spec, "progressDeadlineSeconds"), &c.ProgressDeadlineSeconds)
 	decodeInto(&d, yamldoc.Get(spec, "serviceName"), &c.ServiceName)
 	decodeInto(&d, yamldoc.Get(spec, "ordinals", "start"), &c.FirstOrdinal)
+	for _, template := range yamldoc.Items(yamldoc.Get(spec, "volumeClaimTemplates")) {
+		b.ClaimTemplates = append(b.ClaimTemplates, yamldoc.Text(template, "metadata", "name"))
+	}
 	c.Parallel = yamldoc.Text(spec, "podManagementPolicy") == "Parallel"
 	for _, key := range []string{"strategy", "updateStrategy"} {
 		decodeInto(&d, yamldoc.Get(spec, key, "type"), &c.Strategy)

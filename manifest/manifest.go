@@ -115,6 +115,8 @@ type Workload struct {
 	Pod *corev1.Pod
 	// Controller says how the pods are replaced.
 	Controller Controller
+	// ClaimTemplates are the names of a StatefulSet's volumeClaimTemplates.
+	ClaimTemplates []string
 	// Owner is the controller of the object itself, as in a dump of a cluster, or nil.
 	Owner *metav1.OwnerReference
 	// PodIP is status.podIP of a Pod in a dump of a cluster, or empty.

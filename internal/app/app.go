@@ -147,12 +147,16 @@ func (a *App) DependencyTrouble(spec *podspec.Spec, since time.Time) error {
 }
 
 // MissingDependency returns an error if one of the pod's dependencies was left out
-// because it cannot run here, or an [OutsideError]. If the pod does not start, that may be the reason.
+// because it cannot run here, if an init container was, or an [OutsideError].
+// If the pod does not start, that may be the reason.
 func (a *App) MissingDependency(spec *podspec.Spec) error {
 	for _, d := range a.needs(spec) {
 		if err := d.leftOut(); err != nil {
 			return err
 		}
+	}
+	if err := a.options.Plan.Untuned(spec); err != nil {
+		return err
 	}
 	if err := a.outside(spec); err != nil {
 		return err

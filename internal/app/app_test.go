@@ -86,6 +86,8 @@ func (s *fakeServices) SetFault(_ context.Context, service string, fault node.Fa
 	return nil
 }
 
+func (*fakeServices) Use(context.Context, string) (node.Use, error) { return node.Use{}, nil }
+
 func (s *fakeServices) Close() error { s.count(-1); return nil }
 
 type fakeSandbox struct {

@@ -129,6 +129,11 @@ func (a *App) connectComposed(ctx context.Context, d *dependency, project *compo
 		short, cancel := context.WithTimeout(ctx, impliedListenLimit)
 		defer cancel()
 		_ = d.awaitListening(short, at)
+		// It may also be a seed that runs in the database's image, and has ended by now.
+		if now, err := project.Containers(ctx); err == nil && now[d.ComposeService].Completed {
+			d.Routes = nil
+			return nil
+		}
 	default:
 		if err := d.awaitListening(ctx, at); err != nil {
 			return d.CannotRun(text.Hint(err, "%s", d.troubleHint()))
@@ -141,6 +146,7 @@ func (a *App) connectComposed(ctx context.Context, d *dependency, project *compo
 		switch now := containers[d.ComposeService]; {
 		case err != nil:
 			return "could not be checked (" + err.Error() + ")"
+		case now.Completed && d.Implied:
 		case !now.Running:
 			return "stopped"
 		case now.Unhealthy:

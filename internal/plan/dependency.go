@@ -152,6 +152,7 @@ func (p *Plan) prepareDependency(d *Dependency) error {
 	if scaledToZero(w) && !d.Asked {
 		return fmt.Errorf("%s has replicas: 0", d.Title())
 	}
+	p.skipNodeTuning(d.Spec)
 	// The app and its database often share a Secret that is not in the input.
 	lacking := lackingVariables(d.Spec)
 	for _, v := range p.options.Overrides {

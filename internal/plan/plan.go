@@ -78,6 +78,8 @@ type Options struct {
 	JoinsNetwork bool
 	// AllowNetwork lets pods from images reach the network outside the run.
 	AllowNetwork bool
+	// AllowPrivileged lets them have power over the engine's host.
+	AllowPrivileged bool
 }
 
 // A Plan is what will run. Nothing has started yet.
@@ -98,6 +100,7 @@ type Plan struct {
 	links   map[podKey]Links
 	// obstacles has an entry for each workload under test that cannot run.
 	obstacles map[*manifest.Workload][]error
+	untuned   map[*manifest.Workload]error
 }
 
 // New applies the options to the input, which was read from files. It returns
@@ -116,7 +119,7 @@ func New(set *manifest.Set, files []string, options Options) (*Plan, error) {
 		options.Versions = func(*manifest.Workload) kubeversion.Range { return kubeversion.Range{} }
 	}
 	p := &Plan{Mode: options.Mode, options: options, all: set.Workloads, gates: gates, warned: map[string]bool{}}
-	p.obstacles = map[*manifest.Workload][]error{}
+	p.obstacles, p.untuned = map[*manifest.Workload][]error{}, map[*manifest.Workload]error{}
 	workloads, err := p.choose(set, files)
 	if err != nil {
 		return nil, err
@@ -184,6 +187,7 @@ func (p *Plan) underTest(w *manifest.Workload) bool {
 }
 
 func (p *Plan) prepare(spec *podspec.Spec, ports *portMap) error {
+	p.skipNodeTuning(spec)
 	var errs []error
 	for _, c := range podspec.Containers(&spec.Pod.Spec) {
 		ports.apply(c)

@@ -21,8 +21,8 @@ import (
 	"github.com/sonde/sonde/internal/text/redact"
 )
 
-// Config returns the file as `docker compose config --format json` resolves it.
-func Config(ctx context.Context, file string) ([]byte, error) {
+// Config returns the file as `docker compose config --format json` resolves it. flags are Compose's own.
+func Config(ctx context.Context, file string, flags ...string) ([]byte, error) {
 	if _, err := os.Stat(file); err != nil {
 		return nil, text.Hint(err, "name a Compose file, such as compose.yaml")
 	}
@@ -30,7 +30,7 @@ func Config(ctx context.Context, file string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	out, err := output(ctx, append(program, "--file", file, "config", "--format", "json"))
+	out, err := output(ctx, slices.Concat(program, flags, []string{"--file", file, "config", "--format", "json"}))
 	if err != nil {
 		return nil, text.Hint(fmt.Errorf("%s: %w", file, err),
 			"check it with: docker compose --file %s config", shell.Quote(file))
@@ -93,6 +93,7 @@ type service struct {
 	ContainerName string   `json:"container_name"`
 	Hostname      string   `json:"hostname"`
 	Expose        []string `json:"expose"`
+	Links         []string `json:"links"`
 	Ports         []struct {
 		Target   int    `json:"target"`
 		Protocol string `json:"protocol"`
@@ -116,9 +117,9 @@ type service struct {
 	Provider     object            `json:"provider"`
 }
 
-// Load reads a Compose file.
+// Load reads a Compose file, with the services of every profile.
 func Load(ctx context.Context, path string) (*File, error) {
-	config, err := Config(ctx, path)
+	config, err := Config(ctx, path, "--profile", "*")
 	if err != nil {
 		return nil, err
 	}
@@ -149,6 +150,13 @@ func (f *File) Aliases(name string) []string {
 	aliases := []string{s.ContainerName, s.Hostname}
 	for _, network := range s.Networks {
 		aliases = append(aliases, network.Aliases...)
+	}
+	for _, other := range f.services {
+		for _, link := range other.Links {
+			if target, alias, _ := strings.Cut(link, ":"); target == name {
+				aliases = append(aliases, alias)
+			}
+		}
 	}
 	for i, alias := range aliases {
 		aliases[i] = strings.ToLower(alias)

@@ -28,7 +28,7 @@ type Options struct {
 // droppedKeys would make a copy clash with the user's own project, come back after the
 // run, or write to the user's log server.
 var droppedKeys = []string{
-	"ports", "container_name", "networks", "profiles", "depends_on", "external_links", "restart", "logging",
+	"ports", "container_name", "networks", "profiles", "depends_on", "links", "external_links", "restart", "logging",
 }
 
 var proxyLabel = regexp.MustCompile(`^(traefik|caddy)`)

@@ -19,13 +19,15 @@ import (
 	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/node/spawn"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/wait"
 )
 
 const (
 	projectPrefix = "sonde-compose-"
-	// waitSeconds is how long services may take to become healthy, once they are pulled and built.
-	waitSeconds = "300"
-	downLimit   = time.Minute
+	// waitLimit is how long services may take to become healthy, once they are pulled and built.
+	waitLimit = 5 * time.Minute
+	waitPause = 500 * time.Millisecond
+	downLimit = time.Minute
 )
 
 // A Project is a set of services that Sonde starts and removes.
@@ -100,14 +102,12 @@ func (p *Project) fileFlags(f *File) []string {
 func (p *Project) Up(ctx context.Context, f *File, wanted []string) (err error) {
 	defer os.Remove(p.filePath())
 	file := p.fileFlags(f)
-	// up --wait fails for a service that completes, unless another one waits for that.
 	var started map[string]Container
 	if servers := slices.DeleteFunc(slices.Clone(wanted), f.RunsOnce); len(servers) > 0 {
-		up := []string{"up", "--detach", "--quiet-pull", "--wait", "--wait-timeout", waitSeconds}
-		if err := p.run(ctx, slices.Concat(file, up, servers)...); err != nil {
+		if err := p.run(ctx, slices.Concat(file, []string{"up", "--detach", "--quiet-pull"}, servers)...); err != nil {
 			return err
 		}
-		if started, err = p.Containers(ctx); err != nil {
+		if started, err = p.awaitHealthy(ctx); err != nil {
 			return err
 		}
 	}
@@ -119,6 +119,35 @@ func (p *Project) Up(ctx context.Context, f *File, wanted []string) (err error) 
 		}
 	}
 	return nil
+}
+
+// awaitHealthy does the work of up --wait, which fails for a service that exits with code 0.
+func (p *Project) awaitHealthy(ctx context.Context) (map[string]Container, error) {
+	for deadline := time.Now().Add(waitLimit); ; {
+		containers, err := p.Containers(ctx)
+		if err != nil {
+			return nil, err
+		}
+		var waiting string
+		for _, name := range slices.Sorted(maps.Keys(containers)) {
+			switch c := containers[name]; {
+			case c.exitCode != 0:
+				return nil, fmt.Errorf("service %s exited with code %d", name, c.exitCode)
+			case c.Running && c.Unhealthy:
+				return nil, fmt.Errorf("service %s is unhealthy", name)
+			case c.Running && c.starting:
+				waiting = name
+			}
+		}
+		switch {
+		case waiting == "":
+			return containers, nil
+		case time.Now().After(deadline):
+			return nil, fmt.Errorf("service %s was not healthy after %s", waiting, text.Seconds(waitLimit))
+		case !wait.For(ctx, waitPause):
+			return nil, ctx.Err()
+		}
+	}
 }
 
 // run runs Compose below Sonde's shim, which kills it if Sonde dies, and keeps
@@ -152,6 +181,11 @@ type Container struct {
 	Running   bool
 	Unhealthy bool
 	StartedAt time.Time
+	// Completed is true if it has exited with code 0.
+	Completed bool
+
+	exitCode int
+	starting bool // its health check has not passed yet
 }
 
 // Containers returns a container of each service, by the service's name.
@@ -171,6 +205,7 @@ func (p *Project) Containers(ctx context.Context) (map[string]Container, error) 
 		}
 		State struct {
 			Status    string
+			ExitCode  int
 			StartedAt time.Time
 			Health    struct{ Status string }
 		}
@@ -187,6 +222,8 @@ func (p *Project) Containers(ctx context.Context) (map[string]Container, error) 
 			IP:    c.NetworkSettings.Networks[p.Network()].IPAddress,
 			Ports: tcpPorts(slices.Collect(maps.Keys(c.Config.ExposedPorts))), StartedAt: c.State.StartedAt,
 			Running: c.State.Status == "running", Unhealthy: c.State.Health.Status == "unhealthy",
+			Completed: c.State.Status == "exited" && c.State.ExitCode == 0,
+			exitCode:  c.State.ExitCode, starting: c.State.Health.Status == "starting",
 		}
 	}
 	return containers, nil

@@ -79,7 +79,7 @@ func (f *Flags) options(cmd *cobra.Command, command []string) (plan.Options, err
 		Container: f.container, Skip: f.skipped, Images: f.images, Ports: f.ports, Volumes: slices.Sorted(maps.Keys(image.Volumes)),
 		AllowHosts: f.allowHosts, Gates: f.gates, Overrides: overrides,
 		With: f.dependencies.with, Without: f.dependencies.without, External: f.dependencies.external, JoinsNetwork: image.Network != "",
-		AllowNetwork: image.AllowNetwork,
+		AllowNetwork: image.AllowNetwork, AllowPrivileged: image.AllowPrivileged,
 	}
 	for _, host := range image.Hosts {
 		options.AddedHosts = append(options.AddedHosts, host.Name)

@@ -83,6 +83,10 @@ func (r *review) planVolume(mountedAt manifest.Path, name string) *volume {
 	if i >= 0 {
 		source, p.at = r.spec.Pod.Spec.Volumes[i].VolumeSource, manifest.Path{}.Key("volumes").Index(i)
 	}
+	fromTemplate := slices.Contains(r.spec.Workload.ClaimTemplates, name)
+	if fromTemplate { // the controller's updateStorage replaces a volume of that name
+		source = corev1.VolumeSource{}
+	}
 	projected := podspec.AsProjected(source)
 	v.readOnly = projected != nil || source.Image != nil || (source.PersistentVolumeClaim != nil && source.PersistentVolumeClaim.ReadOnly)
 	supply := fmt.Sprintf("give its content with --volume %s=PATH, or leave it empty with --volume %[1]s=", name)
@@ -93,6 +97,8 @@ func (r *review) planVolume(mountedAt manifest.Path, name string) *volume {
 	case projected != nil:
 		r.ignore(setsOwner(source), "the owner of a volume's files")
 		p.project(projected)
+	case mayBeNew(source.HostPath) && !r.options.AllowPrivileged:
+		r.ignore(true, fmt.Sprintf("the hostPath of volume %q (it starts empty, as on a new node)", name))
 	case source.HostPath != nil:
 		v.hostPath = source.HostPath
 		if !r.options.AllowPrivileged {
@@ -102,7 +108,7 @@ func (r *review) planVolume(mountedAt manifest.Path, name string) *volume {
 		r.ignore(source.EmptyDir.Medium != "", "emptyDir.medium")
 		r.ignore(source.EmptyDir.SizeLimit != nil, "emptyDir.sizeLimit")
 		r.ignore(source.EmptyDir.Mode != nil, "emptyDir.mode")
-	case source.Ephemeral != nil, i < 0 && r.spec.Workload.Kind == "StatefulSet":
+	case source.Ephemeral != nil, fromTemplate, i < 0 && r.spec.Workload.Kind == "StatefulSet":
 		r.ignore(true, fmt.Sprintf("the claim template of volume %q (it starts empty)", name))
 	case r.startsEmpty(source.PersistentVolumeClaim):
 	case i < 0:
@@ -111,6 +117,11 @@ func (r *review) planVolume(mountedAt manifest.Path, name string) *volume {
 		r.fail(p.at, supply, "volume %q needs storage from a cluster", name)
 	}
 	return v
+}
+
+// mayBeNew reports whether the kubelet creates the folder, so that the app must expect an empty one.
+func mayBeNew(source *corev1.HostPathVolumeSource) bool {
+	return source != nil && source.Type != nil && *source.Type == corev1.HostPathDirectoryOrCreate
 }
 
 // startsEmpty reports whether the input defines the claim, and does not fill it from a snapshot or the like.

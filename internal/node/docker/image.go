@@ -71,6 +71,13 @@ func (n *Node) findImage(ctx context.Context, spec *podspec.Spec, c *corev1.Cont
 		name += " for " + platforms.Format(*wanted)
 	}
 	found, err := n.engine.inspectImage(ctx, c.Image, wanted)
+	if errdefs.IsNotFound(err) && wanted != nil {
+		// The platform may be meant for another image, and a pull would replace the one that was built here.
+		if own, ownErr := n.engine.inspectImage(ctx, c.Image, nil); ownErr == nil && n.engine.builtHere(own) {
+			n.note(fmt.Sprintf("image %q was built here for %s, and runs as it is", c.Image, own.Architecture))
+			found, wanted, err = own, nil, nil
+		}
+	}
 	switch {
 	case errdefs.IsNotFound(err) && c.ImagePullPolicy == corev1.PullNever:
 		return image{}, spec.Errorf(at, "build it, or name another with "+supply, "image %s is not in the engine, and imagePullPolicy is Never", name)
@@ -83,6 +90,9 @@ func (n *Node) findImage(ctx context.Context, spec *podspec.Spec, c *corev1.Cont
 			return image{}, spec.Errorf(at, hint, "cannot pull image %s: %s", name, engineMessage(err))
 		}
 		found, err = n.engine.inspectImage(ctx, c.Image, wanted)
+	}
+	if err == nil && wanted == nil && found.Architecture == "" {
+		found, wanted, err = n.engine.inspectOtherPlatform(ctx, found)
 	}
 	if err != nil {
 		return image{}, n.failure(err, "use image %s", name)
@@ -131,6 +141,30 @@ func (e *engine) inspectImage(ctx context.Context, ref string, wanted *Platform)
 		}
 	}
 	return found, errdefs.ErrNotFound.WithMessage("the image is for " + arch)
+}
+
+// builtHere reports whether the image is for the engine's processor, and may be in no registry.
+// The containerd store, which alone gives a descriptor, has a digest for every image.
+func (e *engine) builtHere(found client.ImageInspectResult) bool {
+	return found.Architecture == e.arch && (len(found.RepoDigests) == 0 || found.Descriptor != nil)
+}
+
+// inspectOtherPlatform is for an image of which the containerd store has only another platform
+// than its own. The engine runs that one, and yet gives an empty configuration unless it is named.
+func (e *engine) inspectOtherPlatform(
+	ctx context.Context, empty client.ImageInspectResult,
+) (client.ImageInspectResult, *Platform, error) {
+	if e.podman || versions.LessThan(e.ClientVersion(), platformAPIVersion) {
+		return empty, nil, nil
+	}
+	index, err := e.ImageInspect(ctx, empty.ID, client.ImageInspectWithManifests(true))
+	for _, m := range index.Manifests {
+		if m.Available && m.ImageData != nil {
+			found, err := e.inspectImage(ctx, empty.ID, &m.ImageData.Platform)
+			return found, &m.ImageData.Platform, err
+		}
+	}
+	return empty, nil, err
 }
 
 // pull pulls the image, unless another pod has done so meanwhile.
