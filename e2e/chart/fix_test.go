@@ -3,7 +3,6 @@
 package chart_test
 
 import (
-	"errors"
 	"strings"
 	"testing"
 
@@ -59,6 +58,14 @@ func TestValuesAreFound(t *testing.T) {
 			fixedLiveness + "      timeoutSeconds: {{ .Values.patience }}\n", "livenessProbe: {timeoutSeconds: 1}\npatience: 1\n",
 			timeout, "livenessProbe: {timeoutSeconds: 1}\npatience: 4\n",
 		},
+		"a parent block": {
+			fixedLiveness + "    {{- with .Values.more }}{{ toYaml . | nindent 4 }}{{ end }}\n", "more: {}\n",
+			sleep, "more:\n  lifecycle:\n    preStop:\n      sleep:\n        seconds: 5\n",
+		},
+		"a switch and a block of any name": {
+			fixedLiveness + "    {{- if .Values.slow }}\n    startupProbe: {{ toJson .Values.boot }}\n    {{- end }}\n",
+			"slow: false\nboot: {}\n", startup, "slow: true\n" + strings.Replace(newStartup, "startupProbe", "boot", 1),
+		},
 		"a hook in place of another": {
 			blocks, "lifecycle:\n  preStop:\n    exec: {command: [slep]}\n",
 			sleep, "lifecycle:\n  preStop:\n    sleep:\n      seconds: 5\n",
@@ -90,26 +97,6 @@ func TestTheLastValuesFileGetsTheFix(t *testing.T) {
 		const want = "# production\n" + newStartup + "  timeoutSeconds: 4\nlifecycle:\n  preStop:\n    sleep:\n      seconds: 5\n    exec: null\nlivenessProbe:\n  timeoutSeconds: 4\n"
 		if got := content(t, "prod.yaml"); got != want || content(t, "web/values.yaml") != values {
 			t.Errorf("prod.yaml is\n%s", got)
-		}
-	})
-}
-
-func TestTheChartOfHelmCreate(t *testing.T) {
-	eachHelm(t, func(t *testing.T) {
-		enter(t, "")
-		run(t, "helm", "create", "app")
-		before := content(t, "app/values.yaml")
-		written, err := write(t, read(t, source.Options{}, "app"), startup, sleep)
-		if added := "  initialDelaySeconds: 30\n"; strings.Replace(content(t, "app/values.yaml"), added, "", 1) != before ||
-			read(t, source.Options{}, "app").Workloads[0].Pod.Spec.Containers[0].LivenessProbe.InitialDelaySeconds != 30 {
-			t.Errorf("the values are\n%s", content(t, "app/values.yaml"))
-		}
-		if c := written.Spec.Pod.Spec.Containers[0]; c.StartupProbe != nil || c.LivenessProbe.InitialDelaySeconds != 30 || !strings.Contains(written.Note, "waits 30 s") {
-			t.Errorf("the note is %q, and the container to prove is %v", written.Note, c)
-		}
-		refusal, ok := errors.AsType[*fix.Refusal](err)
-		if !ok || refusal.Template != "app/templates/deployment.yaml" || !strings.HasSuffix(refusal.Lines, "\nlifecycle:\n  preStop:\n    sleep:\n      seconds: 5\n") {
-			t.Errorf("the refusal is %#v", err)
 		}
 	})
 }

@@ -60,13 +60,20 @@ func (a assignment) apply(release *helm.Release) ([]byte, error) {
 		return nil, err
 	}
 	if a.value != nil {
-		return setValue(data, a.path, a.value)
+		data, err = setValue(data, a.path, a.value)
+		if err == nil && len(fields) > 0 && old != nil && old.Node.Tag == "!!null" {
+			// The null hid the mapping of an earlier file, whose keys are now back.
+			if now := release.Edited(data).Merged().At(a.path); len(now.Below) > len(fields) {
+				return a.apply(release.Edited(data))
+			}
+		}
+		return data, err
 	}
 	data, err = editValues(data, a.path, func(file *edit.File, doc int) error { return file.Delete(doc, a.path) })
 	if err != nil || release.Edited(data).Merged().At(a.path) == nil {
 		return data, err
 	}
-	if len(release.Values) == 0 {
+	if release.EditsDefaults() {
 		// The value is a subchart's, and Helm 4 ignores a null for it in the parent's values.yaml.
 		return nil, errNoValue
 	}

@@ -14,13 +14,15 @@ import (
 	"github.com/sonde/sonde/manifest"
 )
 
-// A candidate is an edit of the values that may give a setting.
+// A candidate is an edit of the chart that may give a setting.
 type candidate struct {
 	// root is the value that stands for the probe, the hook or the field.
 	root        manifest.Path
 	assignments []assignment
 	// adjustable means that the probe that results may need more assignments.
 	adjustable bool
+	// template, if not nil, is a template of the chart with new lines.
+	template *helm.File
 }
 
 // What charts call the values for each probe and field.
@@ -40,6 +42,7 @@ var (
 	anyProbeName  = regexp.MustCompile(`(?i)probe|health|check`)
 	lifecycleName = regexp.MustCompile(`(?i)lifecycle`)
 	preStopName   = regexp.MustCompile(`(?i)pre_?stop`)
+	strategyName  = regexp.MustCompile(`(?i)strategy`)
 	switchName    = regexp.MustCompile(`(?i)enable`)
 )
 
@@ -56,20 +59,27 @@ type finder struct {
 	all  []candidate
 }
 
-// candidates returns the edits to try for a goal, the likeliest first.
-func (s *search) candidates(ctx context.Context, g *goal) []candidate {
-	w := g.workload
-	f := &finder{goal: g, output: s.output, values: s.output.Release.Merged()}
-	sources := func(path manifest.Path) []manifest.Path { return s.output.Sources(ctx, w.Document, w.Locate(path)) }
+func (s *search) finder(ctx context.Context, g *goal) *finder {
+	f := &finder{goal: g, output: s.output, values: s.output.Release.Merged(), anchors: s.anchors(ctx, g)}
+	f.listKeys()
+	return f
+}
+
+func (s *search) anchors(ctx context.Context, g *goal) (all []manifest.Path) {
 	container := manifest.Path{}.Key("containers").Index(0)
-	if len(g.part) > 2 {
+	if containerAt(&g.workload.Pod.Spec, g.part) != nil {
 		container = g.part[:2]
 	}
 	for _, kind := range probeKinds {
-		f.anchors = append(f.anchors, sources(container.Key(probeKey(kind)))...)
+		all = append(all, s.output.Sources(ctx, g.workload.Document, g.workload.Locate(container.Key(probeKey(kind))))...)
 	}
-	f.listKeys()
+	return all
+}
 
+// candidates returns the edits that the names and the sources of the values suggest, the likeliest first.
+func (s *search) candidates(ctx context.Context, g *goal) []candidate {
+	w, f := g.workload, s.finder(ctx, g)
+	sources := func(path manifest.Path) []manifest.Path { return s.output.Sources(ctx, w.Document, w.Locate(path)) }
 	kind, isProbe := probeKindOf(g.part)
 	switch {
 	case isProbe && manifest.ProbeOf(containerAt(&reread(g.before, w).Pod.Spec, g.part), kind) != nil:
@@ -83,6 +93,11 @@ func (s *search) candidates(ctx context.Context, g *goal) []candidate {
 		f.addProbes(kind)
 	case isProbe:
 		f.addProbes(kind)
+	case inStrategy(g.part):
+		f.addScalars(f.named(regexp.MustCompile(`(?i)` + g.part.LastKey())))
+		for _, root := range f.named(strategyName) {
+			f.addScalars([]manifest.Path{root.Join(g.part[1:])})
+		}
 	case len(g.part) == 1:
 		f.addScalars(slices.Concat(sources(g.part), f.named(fieldNames[Grace])))
 	default:
@@ -90,6 +105,70 @@ func (s *search) candidates(ctx context.Context, g *goal) []candidate {
 	}
 	f.addEqualNumbers()
 	return f.all
+}
+
+// candidatesByUse returns the edits that follow from what the templates do with
+// the values, whatever their names. Finding those takes some renders.
+func (s *search) candidatesByUse(ctx context.Context, g *goal) []candidate {
+	f, doc := s.finder(ctx, g), g.workload.Document
+	read := s.output.Reads(doc)
+	mappings := slices.DeleteFunc(slices.Clone(f.keys), func(path manifest.Path) bool {
+		isRead := slices.Contains(read.Keys, path.LastKey()) ||
+			slices.ContainsFunc(read.Paths, func(p manifest.Path) bool { return slices.Equal(p, path) })
+		return !isRead || f.typeAt(path) != yamldoc.Mapping ||
+			slices.ContainsFunc(path, func(step manifest.Step) bool { return step.InList })
+	})
+	for _, block := range s.output.Blocks(ctx, doc, mappings) {
+		if at := g.at(); at.HasPrefix(block.Rendered) {
+			root := block.Value.Join(at[len(block.Rendered):])
+			f.add(candidate{root: root, assignments: s.adjustments(ctx, g, s.output, root)})
+			f.add(candidate{root: root, assignments: []assignment{{root, g.wanted()}}})
+		}
+	}
+	f.addSwitches()
+	return f.all
+}
+
+var identifier = regexp.MustCompile(`\w+`)
+
+// addSwitches tries the values that the templates read next to the part's key: a
+// boolean as a switch, and any other as the part's content.
+func (f *finder) addSwitches() {
+	rest := f.part
+	if containerAt(&f.workload.Pod.Spec, rest) != nil {
+		rest = rest[2:]
+	}
+	for _, file := range f.output.Writers(f.workload.Document) {
+		t := parseTemplate(file.Data)
+		for i, line := range t {
+			m := keyLine.FindStringSubmatch(line)
+			if m == nil || !slices.ContainsFunc(rest, func(step manifest.Step) bool { return step.Key == m[2] }) {
+				continue
+			}
+			below := rest[slices.Index(rest, manifest.Step{Key: m[2]})+1:]
+			near := identifier.FindAllString(strings.Join(t[max(i-2, 0):min(i+4, len(t))], ""), -1)
+			switches, contents := [][]assignment{nil}, []manifest.Path{}
+			for _, key := range f.keys {
+				if v := f.values.At(key); !slices.Contains(near, key.LastKey()) {
+					continue
+				} else if f.typeAt(key) == yamldoc.Bool {
+					switches = append(switches, []assignment{{key, toJSON(v.Node.Value != "true")}})
+				} else if f.typeAt(key) == yamldoc.Mapping {
+					contents = append(contents, key.Join(below))
+				} else if _, isNumber := f.value.(int32); v == nil || isNumber {
+					contents = append(contents, key)
+				}
+			}
+			for _, on := range switches {
+				if on != nil {
+					f.add(candidate{root: on[0].path[:len(on[0].path)-1], assignments: on, adjustable: true})
+				}
+				for _, root := range contents {
+					f.add(candidate{root: root, assignments: append(slices.Clone(on), assignment{root, f.wanted()})})
+				}
+			}
+		}
+	}
 }
 
 func (f *finder) add(c candidate) {
@@ -188,7 +267,7 @@ func (f *finder) addBlock(root manifest.Path, block json.RawMessage) {
 // addEqualNumbers tries the values that equal the field now, whatever their names.
 func (f *finder) addEqualNumbers() {
 	documents := documentsOf(f.before)
-	now := yamldoc.At(yamldoc.FirstRoot(documents[f.workload.Document]), f.workload.Locate(f.path))
+	now := yamldoc.At(yamldoc.FirstRoot(documents[f.workload.Document]), locate(f.workload, f.path))
 	if _, ok := f.value.(int32); !ok || now == nil {
 		return
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,9 +19,9 @@ import (
 	"github.com/sonde/sonde/manifest"
 )
 
-// writeValues writes the parts of the fix that the chart's values can express.
+// writeValues writes the parts of the fix that the chart's values, or lines in its own templates, can express.
 func (e *Editor) writeValues(ctx context.Context, r *source.Rendering, f *Fix) (Written, error) {
-	editable, ok := r.Chart.Release.Editable()
+	editable, ok := e.editing(r.Chart.Release).Editable()
 	if !ok {
 		return Written{}, text.Hint(fmt.Errorf("%s is a packaged chart, which cannot be edited", r.Chart.Release.Path),
 			"pass a values file with -f, and the fix is written there; the file may be empty")
@@ -42,14 +43,16 @@ func (e *Editor) writeValues(ctx context.Context, r *source.Rendering, f *Fix) (
 	if err := e.checkOtherCharts(ctx, r, file, edited.Data); err != nil {
 		return Written{}, err
 	}
-	if err := file.replace(edited.Data); err != nil {
+	changes, old := []fileChange{{file, edited.Data}}, output.Release.Templates()
+	for i, template := range s.output.Release.Templates() {
+		changes = append(changes, fileChange{e.file(template.Path, old[i].Data), template.Data})
+	}
+	files, err := e.save(f, changes)
+	if err != nil {
 		return Written{}, err
 	}
-	e.charts[r] = s.output
-	written := Written{Note: strings.Join(notes, "; "), Spec: reached.Spec()}
-	if len(missed) < len(reached.settings()) {
-		written.Files = []string{file.name}
-	}
+	e.charts[r], e.written[f.spec.Workload] = s.output, reached
+	written := Written{Files: files, Note: strings.Join(notes, "; "), Spec: reached.Spec(), missed: missed}
 	if len(missed) > 0 {
 		return written, s.refusal(missed)
 	}
@@ -60,17 +63,22 @@ func (e *Editor) writeValues(ctx context.Context, r *source.Rendering, f *Fix) (
 // A fix for another chart may have changed the file.
 func (e *Editor) currentOutput(ctx context.Context, r *source.Rendering, file *userFile) (*helm.Output, error) {
 	output := cmp.Or(e.charts[r], r.Chart)
-	if editable, _ := output.Release.Editable(); bytes.Equal(editable.Data, file.content) {
+	release, _ := output.Release.EditingIn(file.name)
+	editable, _ := output.Release.Editable()
+	if editable.Path == file.name && bytes.Equal(editable.Data, file.content) {
 		return output, nil
 	}
-	return output.Release.Edited(file.content).Render(ctx)
+	return release.Edited(file.content).Render(ctx)
 }
 
 // checkOtherCharts refuses an edit of a -f file that would change another chart
 // of the input, since they are all rendered with it.
 func (e *Editor) checkOtherCharts(ctx context.Context, own *source.Rendering, file *userFile, edited []byte) error {
 	for _, r := range e.input.Renderings {
-		if r == own || r.Chart == nil || len(r.Chart.Release.Values) == 0 || bytes.Equal(edited, file.content) {
+		if r == own || r.Chart == nil || bytes.Equal(edited, file.content) {
+			continue
+		}
+		if _, reads := r.Chart.Release.EditingIn(file.name); !reads {
 			continue
 		}
 		before, err := e.currentOutput(ctx, r, file)
@@ -100,12 +108,12 @@ type miss struct {
 func (s *search) reachAll(ctx context.Context, f *Fix) (reached *Fix, notes []string, missed []miss) {
 	reached = f
 	for _, wanted := range graceFirst(f.settings()) {
-		err := s.reach(ctx, wanted)
+		err := s.reachOrExtend(ctx, wanted)
 		if err == nil {
 			continue
 		}
 		computed := len(s.computed) > 0
-		if other, delay, ok := reached.withLivenessDelay(wanted); ok && s.reach(ctx, delay) == nil {
+		if other, delay, ok := reached.withLivenessDelay(wanted); ok && s.reachOrExtend(ctx, delay) == nil {
 			reached = other
 			why := "no value of the chart gives container %q that startupProbe"
 			if errors.Is(err, errNotLiteral) || errors.Is(err, errParts) {
@@ -120,6 +128,18 @@ func (s *search) reachAll(ctx context.Context, f *Fix) (reached *Fix, notes []st
 		missed = append(missed, miss{wanted, err, computed})
 	}
 	return reached, notes, missed
+}
+
+func (s *search) reachOrExtend(ctx context.Context, wanted setting) error {
+	err := s.reach(ctx, wanted)
+	if err == nil {
+		return nil
+	}
+	extendErr := s.extend(ctx, wanted)
+	if extendErr == nil || errors.Is(err, errNoValue) {
+		return extendErr
+	}
+	return err
 }
 
 func delayNote(why string, delay setting) string {
@@ -140,7 +160,7 @@ func (f *Fix) withLivenessDelay(s setting) (other *Fix, delay setting, ok bool) 
 	startup := c.StartupProbe
 	seconds := max(startup.InitialDelaySeconds+(startup.FailureThreshold-1)*startup.PeriodSeconds, c.LivenessProbe.InitialDelaySeconds)
 
-	other = &Fix{spec: f.spec, podGrace: f.podGrace, containers: slices.Clone(f.containers)}
+	other = &Fix{spec: f.spec, podGrace: f.podGrace, rolling: f.rolling, containers: slices.Clone(f.containers)}
 	i := slices.IndexFunc(f.containers, func(cf *containerFix) bool { return cf.name == c.Name })
 	changed := *f.containers[i]
 	changed.newProbes = maps.Clone(changed.newProbes)
@@ -155,20 +175,33 @@ func (f *Fix) withLivenessDelay(s setting) (other *Fix, delay setting, ok bool) 
 func (s *search) refusal(missed []miss) *Refusal {
 	w := s.workload
 	var (
+		template        string
 		fields, reasons []string
 		owners          []string // "the pod spec", or a container
 		lines           = map[string]map[string]any{}
 	)
 	for _, m := range missed {
 		owner, at, path := "the pod spec", manifest.Path{}, m.path
-		if c := containerAt(&w.Pod.Spec, m.path); c != nil {
+		if inStrategy(m.path) {
+			owner, at = "the "+w.Kind+"'s spec", m.path[:1]
+		} else if c := containerAt(&w.Pod.Spec, m.path); c != nil {
 			owner, at, path = fmt.Sprintf("container %q", c.Name), m.path[:2], m.path[2:]
 		}
-		owner += " at " + s.output.TemplatePosition(w.Document, w.Locate(at)).String()
+		position := s.output.TemplatePosition(w.Document, locate(w, at))
+		if file, line, ok := s.output.Origin(w.Document, locate(w, at)); ok && file.Path != position.File {
+			position = manifest.Position{File: file.Path, Line: line + 1, Column: parseTemplate(file.Data).column(line) + 1}
+		}
+		owner, template = owner+" at "+position.String(), position.File
 		if lines[owner] == nil {
 			owners, lines[owner] = append(owners, owner), map[string]any{}
 		}
-		mappingAt(lines[owner], path[:len(path)-1])[path.LastKey()] = m.shown()
+		if p, ok := m.shown().(json.Marshaler); ok { // a later setting may be for a field of this probe
+			var fields map[string]any
+			_ = json.Unmarshal(toJSON(p), &fields) // a probe is a mapping
+			maps.Copy(mappingAt(lines[owner], path), fields)
+		} else {
+			mappingAt(lines[owner], path[:len(path)-1])[path.LastKey()] = m.shown()
+		}
 		fields = append(fields, path.String())
 		if m.why != nil {
 			reasons = append(reasons, m.why.Error())
@@ -185,7 +218,6 @@ func (s *search) refusal(missed []miss) *Refusal {
 	if len(reasons) > 0 {
 		message += " (" + strings.Join(reasons, "; ") + ")"
 	}
-	template := s.output.Template(w.Document)
 	return &Refusal{Template: template, Lines: all.String(), reason: text.Hint(errors.New(message), "put the printed lines in %s", template)}
 }
 

@@ -1,10 +1,12 @@
 package fix
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/source"
@@ -15,7 +17,7 @@ import (
 )
 
 // An Editor writes fixes to the files that an input was read from: a manifest, a
-// chart's values, or the files of a kustomization.
+// chart's values and templates, or the files of a kustomization.
 type Editor struct {
 	input *source.Input
 	// files are keyed by their real paths, because one file may have several names.
@@ -23,15 +25,20 @@ type Editor struct {
 	// charts and builds hold each rendering's output with the fixes so far.
 	charts map[*source.Rendering]*helm.Output
 	builds map[*source.Rendering]*kustomize.Build
-	// edited holds the files of a kustomization that have each workload's fix.
+	// edited holds the files that have each workload's fix.
 	edited map[*manifest.Workload][]string
+	// written holds a workload's fix if it was written with equivalents.
+	written map[*manifest.Workload]*Fix
+	// place is the file that the user chose for the fixes, or "".
+	place string
 }
 
 // NewEditor remembers the input's files as they are now. Call it before the
 // drills, so that Write can tell if someone changed a file meanwhile.
 func NewEditor(input *source.Input) *Editor {
 	e := &Editor{
-		input: input, files: map[string]*userFile{}, edited: map[*manifest.Workload][]string{},
+		written: map[*manifest.Workload]*Fix{},
+		input:   input, files: map[string]*userFile{}, edited: map[*manifest.Workload][]string{},
 		charts: map[*source.Rendering]*helm.Output{}, builds: map[*source.Rendering]*kustomize.Build{},
 	}
 	for _, w := range input.Workloads {
@@ -40,6 +47,48 @@ func NewEditor(input *source.Input) *Editor {
 		}
 	}
 	return e
+}
+
+// Choose makes the file the place for all fixes. For a kustomization it may also be a folder.
+// It returns an error unless the workload is made from that file.
+func (e *Editor) Choose(place string, w *manifest.Workload) error {
+	e.place = cmp.Or(kustomize.FileIn(place), place)
+	var reads bool
+	switch r := e.input.RenderingOf(w); {
+	case r == nil:
+		reads = kustomize.RealPath(w.File) == kustomize.RealPath(e.place)
+	case r.Chart != nil:
+		_, reads = r.Chart.Release.EditingIn(e.place)
+	default:
+		reads = r.Build.Content(kustomize.RealPath(e.place)) != nil
+	}
+	if !reads {
+		return text.Hint(fmt.Errorf("%s %s is not made from %s, so a fix there could not be proved", w.Kind, w.Name, place),
+			"name the chart's values.yaml, a file that you pass with -f, or a file that the kustomization reads")
+	}
+	return nil
+}
+
+// editing returns the release with the chosen file as the one to edit.
+func (e *Editor) editing(release *helm.Release) *helm.Release {
+	if e.place != "" {
+		release, _ = release.EditingIn(e.place) // Choose has checked it
+	}
+	return release
+}
+
+// save makes the changes, and returns all the files that the workload's fix has changed so far.
+func (e *Editor) save(f *Fix, changes []fileChange) ([]string, error) {
+	changes = slices.DeleteFunc(changes, func(c fileChange) bool { return bytes.Equal(c.content, c.file.content) })
+	if err := replaceAll(changes); err != nil {
+		return nil, err
+	}
+	names := e.edited[f.spec.Workload]
+	for _, change := range changes {
+		names = append(names, change.file.name)
+	}
+	e.edited[f.spec.Workload] = slices.Compact(slices.Sorted(slices.Values(names)))
+	return e.edited[f.spec.Workload], nil
 }
 
 // file returns the file of that name. content is what it held when the input was read.
@@ -60,6 +109,10 @@ type Written struct {
 	Note string
 	// Spec is the pod to prove. It has all of the fix, written or not.
 	Spec *podspec.Spec
+	// Changes has a line for each part of the fix, in the form in which it was written.
+	Changes []string
+
+	missed []miss
 }
 
 // A Refusal says why a fix, or a part of it, was not written.
@@ -84,7 +137,7 @@ func (r *Refusal) Advice() string {
 // fix that has grown, but not concurrently.
 //
 // Every error is a *Refusal. A manifest or a kustomization gets all of the fix or
-// none. A chart gets the parts that its values can express, so Files may be set
+// none. A chart gets the parts that it can take, so Files may be set
 // along with a refusal.
 func (e *Editor) Write(ctx context.Context, f *Fix) (Written, error) {
 	var (
@@ -104,6 +157,14 @@ func (e *Editor) Write(ctx context.Context, f *Fix) (Written, error) {
 	}
 	if written.Spec == nil {
 		written.Spec = f.Spec()
+	}
+	for _, s := range cmp.Or(e.written[f.spec.Workload], f).settings() {
+		line := s.describe(f.spec.Workload)
+		missed := slices.ContainsFunc(written.missed, func(m miss) bool { return slices.Equal(m.path, s.path) })
+		if missed && len(written.Files) > 0 {
+			line += " (not written)"
+		}
+		written.Changes = append(written.Changes, line)
 	}
 	if _, refused := errors.AsType[*Refusal](err); err != nil && !refused {
 		err = &Refusal{Lines: f.Patch().Text, reason: err}

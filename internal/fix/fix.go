@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/kubeversion"
@@ -21,13 +22,16 @@ type Fix struct {
 	spec       *podspec.Spec
 	containers []*containerFix
 	podGrace   int32 // 0 leaves it as it is
+	rolling    *Rolling
 }
 
 // A containerFix is the part of a fix that applies to one container.
 type containerFix struct {
 	name string
 	// newProbes holds the handler, as it runs, of each probe that the fix adds.
-	newProbes    map[health.Kind]*corev1.ProbeHandler
+	newProbes map[health.Kind]*corev1.ProbeHandler
+	// liveness, if not nil, is the new handler of the liveness probe.
+	liveness     *corev1.ProbeHandler
 	changes      []Change
 	preStopSleep int32 // 0 leaves the hook as it is
 }
@@ -39,7 +43,7 @@ func New(spec *podspec.Spec) *Fix { return &Fix{spec: spec} }
 // larger, which is the more lenient for every field.
 func (f *Fix) Add(suggestions ...*Suggestion) {
 	for _, s := range suggestions {
-		f.podGrace = max(f.podGrace, s.PodGrace)
+		f.podGrace, f.rolling = max(f.podGrace, s.PodGrace), cmp.Or(s.Rolling, f.rolling)
 		for _, name := range slices.Sorted(maps.Keys(s.OtherSleeps)) {
 			f.Add(&Suggestion{Container: name, PreStopSleep: s.OtherSleeps[name]})
 		}
@@ -63,6 +67,12 @@ func (cf *containerFix) add(s *Suggestion, c *corev1.Container) {
 	var liveness *corev1.ProbeHandler
 	if c.LivenessProbe != nil {
 		liveness = &c.LivenessProbe.ProbeHandler
+	}
+	if cf.liveness = cmp.Or(s.LivenessHandler, cf.liveness); cf.liveness != nil {
+		if cf.newProbes[health.Startup] == liveness {
+			cf.newProbes[health.Startup] = cf.liveness
+		}
+		liveness = cf.liveness
 	}
 	if s.NewStartup {
 		cf.newProbes[health.Startup] = cmp.Or(s.StartupHandler, cf.newProbes[health.Startup], liveness)
@@ -108,6 +118,14 @@ func (f *Fix) Spec() *podspec.Spec {
 	if f.podGrace > 0 {
 		spec.Pod.Spec.TerminationGracePeriodSeconds = new(int64(f.podGrace))
 	}
+	if f.rolling != nil {
+		controller := spec.Controller()
+		controller.MaxUnavailable = new(intstr.FromInt32(f.rolling.MaxUnavailable))
+		if f.rolling.MaxSurge > 0 {
+			controller.MaxSurge = new(intstr.FromInt32(f.rolling.MaxSurge))
+		}
+		spec.FixedController = &controller
+	}
 	for _, cf := range f.containers {
 		c := podspec.Container(&spec.Pod.Spec, cf.name)
 		cf.applyProbes(c)
@@ -125,6 +143,9 @@ func (cf *containerFix) applyProbes(c *corev1.Container) {
 	}
 	if handler := cf.newProbes[health.Readiness]; handler != nil {
 		c.ReadinessProbe = newProbe(handler)
+	}
+	if cf.liveness != nil {
+		c.LivenessProbe.ProbeHandler = *cf.liveness.DeepCopy()
 	}
 	for _, change := range cf.changes {
 		assign(manifest.ProbeOf(c, change.Probe), change)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -106,7 +107,7 @@ func newGoal(output []byte, w *manifest.Workload, s setting) (*goal, error) {
 }
 
 // at returns the path of the part in its document.
-func (g *goal) at() manifest.Path { return g.workload.Locate(g.part) }
+func (g *goal) at() manifest.Path { return locate(g.workload, g.part) }
 
 // wanted returns the part, or a key of it, as it should be written.
 func (g *goal) wanted(key ...string) json.RawMessage {
@@ -120,6 +121,10 @@ func (g *goal) partOf(w *manifest.Workload) any {
 	switch kind, isProbe := probeKindOf(g.part); {
 	case len(g.part) == 1:
 		return w.Pod.Spec.TerminationGracePeriodSeconds
+	case inStrategy(g.part) && g.part.LastKey() == "maxSurge":
+		return w.Controller.MaxSurge
+	case inStrategy(g.part):
+		return w.Controller.MaxUnavailable
 	case c == nil:
 		return nil
 	case isProbe:
@@ -138,7 +143,7 @@ func (g *goal) metBy(output []byte) bool {
 // sideEffects returns the differences that an output has outside the part.
 func (g *goal) sideEffects(output []byte) []difference {
 	return slices.DeleteFunc(differences(g.before, output), func(d difference) bool {
-		return d.document == g.workload.Document && d.path.HasPrefix(g.at())
+		return d.document == g.workload.Document && d.path.HasPrefix(g.at()) || d.isChecksum()
 	})
 }
 
@@ -149,6 +154,15 @@ type difference struct {
 	path     manifest.Path
 	// before and after are the texts there, if it is a scalar.
 	before, after string
+}
+
+var checksum = regexp.MustCompile(`^[0-9a-f]{32,}$`)
+
+// isChecksum reports whether an annotation has another hash. Charts hash their values to
+// replace the pods when those change. If the hash is of an object, that differs too.
+func (d difference) isChecksum() bool {
+	return len(d.path) > 1 && d.path[len(d.path)-2].Key == "annotations" &&
+		checksum.MatchString(d.before) && checksum.MatchString(d.after)
 }
 
 func (d difference) String() string {

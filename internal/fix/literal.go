@@ -90,7 +90,7 @@ func (s *search) partsInOtherRelease(ctx context.Context, g *goal, edited *helm.
 	if probe, ok := g.value.(addedProbe); !ok || probe.copyOf == nil {
 		return false
 	}
-	other := *edited
+	other := *edited.WithValues(edited.Values)
 	other.Name = "other"
 	var changes []byte
 	for _, c := range s.computed {

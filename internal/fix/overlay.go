@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
@@ -31,6 +32,10 @@ type overlay struct {
 	build *kustomize.Build
 	// shared holds the files that other kustomizations of the input read.
 	shared map[string]bool
+	// home is the index, in the build's Files, of the kustomization that gets the fix.
+	home int
+	// only, if not "", is the one file that may be edited.
+	only string
 }
 
 // writeOverlay edits the files that set the fields if they are the kustomization's
@@ -46,7 +51,7 @@ func (e *Editor) writeOverlay(r *source.Rendering, f *Fix) (written Written, err
 			written.Note = delayNote(fmt.Sprintf(
 				"%s changes the livenessProbe of container %q, and would not change a startupProbe",
 				overlay, containerAt(&f.spec.Workload.Pod.Spec, s.path).Name), delay)
-			f, written.Spec = other, other.Spec()
+			f, written.Spec, e.written[f.spec.Workload] = other, other.Spec(), other
 			build, err = e.editOverlay(r, f)
 		}
 	}
@@ -61,16 +66,10 @@ func (e *Editor) writeOverlay(r *source.Rendering, f *Fix) (written Written, err
 			changes = append(changes, fileChange{e.file(before.Name(file.Path), old), file.Data})
 		}
 	}
-	if err := replaceAll(changes); err != nil {
+	if written.Files, err = e.save(f, changes); err != nil {
 		return Written{}, err
 	}
 	e.builds[r] = build
-	for _, change := range slices.Backward(changes) {
-		if !slices.Contains(e.edited[f.spec.Workload], change.file.name) {
-			e.edited[f.spec.Workload] = append(e.edited[f.spec.Workload], change.file.name)
-		}
-	}
-	written.Files = e.edited[f.spec.Workload]
 	return written, nil
 }
 
@@ -86,9 +85,14 @@ func buildsOn(r, base *source.Rendering) bool {
 // editOverlay returns the build with the fix. It writes nothing.
 func (e *Editor) editOverlay(r *source.Rendering, f *Fix) (*kustomize.Build, error) {
 	o := &overlay{workload: f.spec.Workload, build: e.currentBuild(r), shared: map[string]bool{}}
+	if place := kustomize.RealPath(e.place); e.place != "" && kustomize.IsFileName(filepath.Base(place)) {
+		o.home = slices.IndexFunc(o.build.Files, func(file kustomize.File) bool { return file.Path == place })
+	} else if e.place != "" {
+		o.only = place
+	}
 	for _, other := range e.input.Renderings {
 		// Naming a base along with its overlays is asking for the base to be fixed.
-		if other != r && other.Build != nil && !buildsOn(other, r) {
+		if other != r && other.Build != nil && e.place == "" && !buildsOn(other, r) {
 			for _, file := range other.Build.Files {
 				o.shared[file.Path] = true
 			}
@@ -99,6 +103,10 @@ func (e *Editor) editOverlay(r *source.Rendering, f *Fix) (*kustomize.Build, err
 		return nil, err
 	}
 	if rest := slices.DeleteFunc(graceFirst(settings), o.editInPlace); len(rest) > 0 {
+		if o.only != "" {
+			return nil, text.Hint(fmt.Errorf("%s cannot set %s", e.place, rest[0].path.LastKey()),
+				"it does not describe that container, or a later patch sets the field; choose another place")
+		}
 		if err := o.addPatch(rest); err != nil {
 			return nil, err
 		}
@@ -106,21 +114,26 @@ func (e *Editor) editOverlay(r *source.Rendering, f *Fix) (*kustomize.Build, err
 	return o.build, nil
 }
 
-// overlayThatParts returns an overlay of the input in which the probe that the setting
-// adds to its base would check something else than the probe that it copies, or "".
-func (e *Editor) overlayThatParts(base *source.Rendering, edited *kustomize.Build, s setting) string {
+// overlayThatParts returns another kustomization in which the probe that the setting
+// adds to a shared file would check something else than the probe that it copies, or "".
+func (e *Editor) overlayThatParts(own *source.Rendering, edited *kustomize.Build, s setting) string {
+	var others []*kustomize.Build
 	for _, r := range e.input.Renderings {
-		if !buildsOn(r, base) {
-			continue
+		if r != own && r.Build != nil {
+			others = append(others, e.currentBuild(r))
 		}
-		before := e.currentBuild(r)
+	}
+	if probe, ok := s.value.(addedProbe); ok && probe.copyOf != nil {
+		others = append(others, siblingBuilds(e.currentBuild(own))...)
+	}
+	for _, before := range others {
 		after, err := before.With(edited.Files...)
 		if err != nil {
 			continue // the overlay's own test reports it
 		}
-		for _, w := range manifest.Parse(r.Build.Dir, after.Text).Workloads {
+		for _, w := range manifest.Parse(before.Dir, after.Text).Workloads {
 			if s.partsIn(w) && !s.partsIn(reread(before.Text, w)) {
-				return r.Build.Dir
+				return before.Dir
 			}
 		}
 	}
@@ -129,7 +142,10 @@ func (e *Editor) overlayThatParts(base *source.Rendering, edited *kustomize.Buil
 
 // owns reports whether the place may be edited.
 func (o *overlay) owns(place kustomize.Place) bool {
-	rel, err := filepath.Rel(kustomize.RealPath(o.build.Dir), place.File)
+	if o.only != "" {
+		return place.File == o.only && !place.Inline
+	}
+	rel, err := filepath.Rel(filepath.Dir(o.build.Files[o.home].Path), place.File)
 	return err == nil && filepath.IsLocal(rel) && !place.Inline && !o.shared[place.File]
 }
 
@@ -148,7 +164,7 @@ func (o *overlay) editInPlace(s setting) bool {
 		values = append(values, toJSON(replacingHook(containerAt(&o.workload.Pod.Spec, s.path), hook)))
 	}
 	// The file that sets the field comes first, then those that set what is around it.
-	doc, at := o.workload.Document, o.workload.Locate(s.path)
+	doc, at := o.workload.Document, locate(o.workload, s.path)
 	for n := len(at); n >= len(at)-len(s.path); n-- {
 		for _, place := range slices.Concat(o.build.Sources(doc, at[:n]), o.build.Declarations(doc, at[:n])) {
 			place.Path = place.Path.Join(at[n:])
@@ -189,7 +205,7 @@ func editFile(data []byte, change func(*edit.File) error) ([]byte, error) {
 
 // addPatch puts the settings in a new patch file, and names it in the kustomization.
 func (o *overlay) addPatch(settings []setting) error {
-	own := o.build.Files[0]
+	own := o.build.Files[o.home]
 	root := yamldoc.FirstRoot(own.Data)
 	// Patches apply before the overlay's own prefix, suffix and namespace.
 	w := *reread(o.build.Text, o.workload)
@@ -197,10 +213,46 @@ func (o *overlay) addPatch(settings []setting) error {
 	w.Namespace = ""
 	patch := kustomize.File{Path: o.unusedName(filepath.Dir(own.Path), w.Name), Data: []byte(patchFor(&w, settings).Text)}
 
-	entry := object{{"path", filepath.Base(patch.Path)}, {"target", object{{"kind", w.Kind}, {"name", w.Name}}}}
-	var err error
+	var first error
+	for _, target := range o.targets(w.Name) {
+		err := o.tryPatch(patch, target, settings)
+		if err == nil {
+			return nil
+		}
+		first = cmp.Or(first, err)
+	}
+	return first
+}
+
+// targets returns ways to select the workload, the simplest first. A target matches an object
+// by its name in a base too, and in any namespace, so kind and name may select several.
+func (o *overlay) targets(name string) []object {
+	w := reread(o.build.Text, o.workload)
+	plain := object{{"kind", w.Kind}, {"name", name}}
+	with := func(key, value string) object { return append(slices.Clone(plain), member{key, value}) }
+	all := []object{plain, with("namespace", w.Namespace)}
+	labelsOf := func(w *manifest.Workload) *yaml.Node {
+		return yamldoc.Get(yamldoc.FirstRoot(documentsOf(o.build.Text)[w.Document]), "metadata", "labels")
+	}
+	for _, other := range manifest.Parse(w.File, o.build.Text).Workloads {
+		for _, label := range yamldoc.Pairs(labelsOf(other)) {
+			if value := yamldoc.Text(label.Value); other.Kind == w.Kind && strings.Contains(other.Name, name) &&
+				value != yamldoc.Text(labelsOf(w), label.Name()) {
+				all = append(all, with("labelSelector", label.Name()+"!="+value))
+			}
+		}
+	}
+	// While it builds, kustomize marks each object that got a suffix or a prefix. Nothing else tells such twins apart.
+	const renamed = "!internal.config.kubernetes.io/"
+	return append(all, with("annotationSelector", renamed+"suffixes"), with("annotationSelector", renamed+"prefixes"))
+}
+
+// tryPatch keeps the patch if it gives exactly the settings.
+func (o *overlay) tryPatch(patch kustomize.File, target object, settings []setting) (err error) {
+	own := o.build.Files[o.home]
+	end := manifest.Path{}.Key("patches").Index(len(yamldoc.Items(yamldoc.Get(yamldoc.FirstRoot(own.Data), "patches"))))
 	own.Data, err = editFile(own.Data, func(file *edit.File) error {
-		return file.Insert(0, manifest.Path{}.Key("patches").Index(len(yamldoc.Items(yamldoc.Get(root, "patches")))), entry)
+		return file.Insert(0, end, object{{"path", filepath.Base(patch.Path)}, {"target", target}})
 	})
 	if err != nil {
 		return fmt.Errorf("%s: %w", o.build.Name(own.Path), err)
@@ -209,12 +261,18 @@ func (o *overlay) addPatch(settings []setting) error {
 	if err != nil {
 		return fmt.Errorf("the kustomization does not build with the patch: %w", err)
 	}
-	want, wantPod, err := withSettings(o.build.Text, o.workload, settings...)
+	want, wanted, err := withSettings(o.build.Text, o.workload, settings...)
 	if err != nil {
 		return err
 	}
+	got := reread(build.Text, o.workload)
 	for _, d := range differences(want, build.Text) {
-		if got := reread(build.Text, o.workload); d.document != o.workload.Document || got == nil || !equality.Semantic.DeepEqual(got.Pod, wantPod.Pod) {
+		if d.document != o.workload.Document {
+			return text.Hint(errors.New("a patch in the kustomization would also change "+d.String()),
+				"give the two objects labels that tell them apart, or choose another place with --fix-in")
+		}
+		if got == nil || !equality.Semantic.DeepEqual(got.Pod, wanted.Pod) ||
+			!equality.Semantic.DeepEqual(got.Controller, wanted.Controller) {
 			return text.Hint(errors.New("a patch in the kustomization would not give exactly the fix: it differs in "+d.String()),
 				"a later patch or a replacement may set the field; make the change there")
 		}

@@ -79,13 +79,16 @@ func strategicPatch(w *manifest.Workload, settings []setting) map[string]any {
 		metadata["namespace"] = w.Namespace
 	}
 	root := map[string]any{"apiVersion": w.APIVersion, "kind": w.Kind, "metadata": metadata}
-	spec := mappingAt(root, inObject(w.Path))
 	for _, s := range settings {
-		parent, path, value := spec, s.path, s.value
-		if c := containerAt(&w.Pod.Spec, path); c != nil {
-			parent, path = containerPatch(spec, &w.Pod.Spec, path), path[2:]
+		parent, path, value := root, inObject(locate(w, s.path)), s.value
+		if c := containerAt(&w.Pod.Spec, s.path); c != nil {
+			parent, path = containerPatch(mappingAt(root, inObject(w.Path)), &w.Pod.Spec, s.path), s.path[2:]
 			if hook, ok := value.(*corev1.LifecycleHandler); ok {
 				value = replacingHook(c, hook)
+			} else if probe, ok := value.(addedProbe); ok && probe.replaces != "" {
+				key, action := actionOf(probe.handler)
+				mappingAt(parent, path)[probe.replaces] = nil // a merge would leave two handlers
+				path, value = path.Key(key), action
 			}
 		}
 		mappingAt(parent, path[:len(path)-1])[path.LastKey()] = value
@@ -108,7 +111,7 @@ func mappingAt(m map[string]any, path manifest.Path) map[string]any {
 
 // containerAt returns the container that a path in the pod spec leads into, or nil.
 func containerAt(pod *corev1.PodSpec, path manifest.Path) *corev1.Container {
-	if len(path) < 2 || path[1].Index >= len(containerList(pod, path)) {
+	if len(path) < 2 || !path[1].InList || path[1].Index >= len(containerList(pod, path)) {
 		return nil
 	}
 	return &containerList(pod, path)[path[1].Index]
@@ -161,12 +164,21 @@ type operation struct {
 }
 
 func operations(w *manifest.Workload, settings []setting) (all []operation) {
-	at := func(p manifest.Path) string { return pointer(inObject(w.Locate(p))) }
+	hasLimits := false
+	at := func(p manifest.Path) string { return pointer(inObject(locate(w, p))) }
 	for _, s := range settings {
 		add := operation{Op: "add", Path: at(s.path), Value: s.value}
+		if c := w.Controller; inStrategy(s.path) && c.MaxSurge == nil && c.MaxUnavailable == nil && !hasLimits {
+			all, hasLimits = append(all, operation{Op: "add", Path: at(s.path[:1]), Value: object{{s.path[1].Key, object{}}}}), true
+		}
 		switch value := s.value.(type) {
 		case addedProbe:
-			if value.copyOf != nil {
+			if key, action := actionOf(value.handler); value.replaces != "" {
+				all = append(all, operation{Op: "remove", Path: at(s.path.Key(value.replaces))})
+				if add.Path, add.Value = at(s.path.Key(key)), action; value.copyOf != nil {
+					add = operation{Op: "copy", From: at(value.copyOf), Path: add.Path}
+				}
+			} else if value.copyOf != nil {
 				add.Value = value.fields
 				all = append(all, add)
 				add = operation{Op: "copy", From: at(value.copyOf), Path: at(s.path.Key(value.copyOf.LastKey()))}

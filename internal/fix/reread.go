@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/sonde/sonde/internal/source"
+	"github.com/sonde/sonde/internal/source/helm"
 	"github.com/sonde/sonde/internal/source/kustomize"
 	"github.com/sonde/sonde/manifest"
 )
@@ -45,16 +46,7 @@ func (e *Editor) reload(name string, old []byte) []byte {
 }
 
 func (e *Editor) renderAgain(ctx context.Context, r *source.Rendering) ([]byte, error) {
-	release := *r.Chart.Release
-	release.Values = nil
-	for _, file := range r.Chart.Release.Values {
-		file.Data = e.reload(file.Path, file.Data)
-		release.Values = append(release.Values, file)
-	}
-	current := &release
-	if own, ok := release.Editable(); ok && len(release.Values) == 0 {
-		current = release.Edited(e.reload(own.Path, own.Data))
-	}
+	current := e.editing(r.Chart.Release).Reloaded(func(file helm.File) []byte { return e.reload(file.Path, file.Data) })
 	output, err := current.Render(ctx)
 	if err != nil {
 		return nil, err

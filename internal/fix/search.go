@@ -38,8 +38,15 @@ func (s *search) reach(ctx context.Context, wanted setting) error {
 		return err
 	}
 	s.computed = s.computedFor(ctx, g)
+	if err = s.tryEach(ctx, g, s.candidates(ctx, g)); errors.Is(err, errNoValue) {
+		err = s.tryEach(ctx, g, s.candidatesByUse(ctx, g))
+	}
+	return err
+}
+
+// tryEach keeps the first candidate that meets the goal and does no harm.
+func (s *search) tryEach(ctx context.Context, g *goal, candidates []candidate) error {
 	closest := errNoValue
-	candidates := s.candidates(ctx, g)
 	for _, c := range candidates[:min(len(candidates), maxCandidates)] {
 		output, err := s.try(ctx, g, c)
 		if err == nil {
@@ -57,10 +64,14 @@ func (s *search) reach(ctx context.Context, wanted setting) error {
 
 // try returns the output for a candidate if its part is as wanted.
 func (s *search) try(ctx context.Context, g *goal, c candidate) (*helm.Output, error) {
-	output, err := s.renderWith(ctx, s.output, c.assignments)
+	release := s.output.Release
+	if c.template != nil {
+		release = release.WithTemplate(*c.template)
+	}
+	output, err := s.renderWith(ctx, release, c.assignments)
 	if err == nil && c.adjustable && !g.metBy(output.Text) {
 		// A switch turns on a probe that has the chart's own settings.
-		output, err = s.renderWith(ctx, output, s.adjustments(ctx, g, output, c.root))
+		output, err = s.renderWith(ctx, output.Release, s.adjustments(ctx, g, output, c.root))
 	}
 	if err == nil && !g.metBy(output.Text) {
 		err = errNoValue
@@ -76,15 +87,19 @@ func (s *search) check(ctx context.Context, g *goal, c candidate, output *helm.O
 	if s.partsInOtherRelease(ctx, g, output.Release) {
 		return errParts
 	}
+	if probe, ok := g.value.(addedProbe); ok && probe.copyOf != nil && output.Release.EditsDefaults() {
+		// Every environment gets the new probe, also one whose values change the probe that it copies.
+		for _, sibling := range siblingReleases(output.Release) {
+			if g.partsIn(counterpart(ctx, sibling, output, g.workload)) {
+				return errParts
+			}
+		}
+	}
 	return nil
 }
 
 // renderWith renders the chart with the assignments made in its values file.
-func (s *search) renderWith(ctx context.Context, from *helm.Output, assignments []assignment) (*helm.Output, error) {
-	if len(assignments) == 0 {
-		return nil, errNoValue
-	}
-	release := from.Release
+func (s *search) renderWith(ctx context.Context, release *helm.Release, assignments []assignment) (*helm.Output, error) {
 	for _, a := range assignments {
 		data, err := a.apply(release)
 		if err != nil {
@@ -110,7 +125,7 @@ func (s *search) adjustments(ctx context.Context, g *goal, output *helm.Output, 
 		return nil
 	}
 	has, wants := yamldoc.FirstRoot(toJSON(g.partOf(got))), yamldoc.FirstRoot(toJSON(g.partOf(g.want)))
-	if has == nil {
+	if !yamldoc.IsMapping(has) {
 		return nil
 	}
 	for _, field := range differingPaths(has, wants, nil) {

@@ -18,7 +18,7 @@ import (
 // A setting gives one field of the pod spec a value. Edits and patches are all
 // made from a fix's settings.
 type setting struct {
-	// path leads from the pod spec to the field.
+	// path leads from the pod spec to the field, or from the workload's spec for a strategy.
 	path manifest.Path
 	// value is an int32, a *corev1.LifecycleHandler or an addedProbe.
 	value any
@@ -32,6 +32,26 @@ type addedProbe struct {
 	// copyOf leads from the pod spec to the same handler in another probe, or is nil.
 	copyOf manifest.Path
 	fields object
+	// replaces, if not "", is the key of the handler that the probe has now. Its other fields stay.
+	replaces string
+}
+
+// The keys of a workload's spec that hold its strategy.
+const (
+	deploymentStrategy = "strategy"
+	updateStrategy     = "updateStrategy"
+)
+
+func inStrategy(path manifest.Path) bool {
+	return len(path) > 0 && (path[0].Key == deploymentStrategy || path[0].Key == updateStrategy)
+}
+
+// locate turns the path of a setting into one from the root of the workload's document.
+func locate(w *manifest.Workload, path manifest.Path) manifest.Path {
+	if inStrategy(path) {
+		return w.Path[:len(w.Path)-2].Join(path) // the pod spec is at template.spec
+	}
+	return w.Locate(path)
 }
 
 func (p addedProbe) MarshalJSON() ([]byte, error) {
@@ -48,9 +68,14 @@ var probeKinds = []health.Kind{health.Liveness, health.Readiness, health.Startup
 func (f *Fix) settings() (all []setting) {
 	for _, cf := range f.containers {
 		at := f.spec.Path(cf.name)
+		if cf.liveness != nil {
+			p := f.addedProbe(cf, health.Liveness, cf.liveness)
+			p.fields, p.replaces = nil, actionKey(&podspec.Container(&f.spec.Pod.Spec, cf.name).LivenessProbe.ProbeHandler)
+			all = append(all, setting{at.Key(probeKey(health.Liveness)), p})
+		}
 		for _, kind := range probeKinds {
 			if cf.newProbes[kind] != nil {
-				all = append(all, setting{at.Key(probeKey(kind)), f.addedProbe(cf, kind)})
+				all = append(all, setting{at.Key(probeKey(kind)), f.addedProbe(cf, kind, cf.newProbes[kind])})
 			}
 		}
 		for _, change := range cf.changes {
@@ -65,6 +90,16 @@ func (f *Fix) settings() (all []setting) {
 	if f.podGrace > 0 {
 		all = append(all, setting{manifest.Path{}.Key(string(Grace)), f.podGrace})
 	}
+	if f.rolling != nil {
+		at := manifest.Path{}.Key(updateStrategy, "rollingUpdate")
+		if f.spec.Workload.Kind == "Deployment" {
+			at[0].Key = deploymentStrategy
+		}
+		if f.rolling.MaxSurge > 0 {
+			all = append(all, setting{at.Key("maxSurge"), f.rolling.MaxSurge})
+		}
+		all = append(all, setting{at.Key("maxUnavailable"), f.rolling.MaxUnavailable})
+	}
 	return all
 }
 
@@ -75,10 +110,10 @@ func graceFirst(settings []setting) []setting {
 	return settings
 }
 
-func (f *Fix) addedProbe(cf *containerFix, kind health.Kind) addedProbe {
+func (f *Fix) addedProbe(cf *containerFix, kind health.Kind, handler *corev1.ProbeHandler) addedProbe {
 	running := podspec.Container(&f.spec.Pod.Spec, cf.name)
 	written := podspec.Container(&f.spec.Workload.Pod.Spec, cf.name)
-	p := addedProbe{container: cf.name, handler: cf.newProbes[kind].DeepCopy()}
+	p := addedProbe{container: cf.name, handler: handler.DeepCopy()}
 	i := slices.IndexFunc(probeKinds, func(other health.Kind) bool {
 		probe := manifest.ProbeOf(running, other)
 		return probe != nil && other != kind && reflect.DeepEqual(&probe.ProbeHandler, p.handler)
@@ -86,7 +121,7 @@ func (f *Fix) addedProbe(cf *containerFix, kind health.Kind) addedProbe {
 	if i >= 0 {
 		p.handler = manifest.ProbeOf(written, probeKinds[i]).ProbeHandler.DeepCopy()
 		// Knative fills in a missing port for some probes only, so the port is written out.
-		if key, _ := actionOf(p.handler); !f.spec.Workload.Knative() || p.handler.Exec != nil {
+		if key := actionKey(p.handler); !f.spec.Workload.Knative() || p.handler.Exec != nil {
 			p.copyOf = f.spec.Path(cf.name).Key(probeKey(probeKinds[i]), key)
 		}
 	} else {
@@ -147,6 +182,11 @@ func probeKindOf(path manifest.Path) (health.Kind, bool) {
 	return 0, false
 }
 
+func actionKey(h *corev1.ProbeHandler) string {
+	key, _ := actionOf(h)
+	return key
+}
+
 // actionOf returns the handler's one key, and the value of that key.
 func actionOf(h *corev1.ProbeHandler) (key string, action any) {
 	switch {
@@ -166,16 +206,24 @@ func actionOf(h *corev1.ProbeHandler) (key string, action any) {
 func (s setting) write(file *edit.File, w *manifest.Workload) error {
 	probe, ok := s.value.(addedProbe)
 	if !ok {
-		return file.Set(w.Document, w.Locate(s.path), s.value)
+		return file.Set(w.Document, locate(w, s.path), s.value)
 	}
-	value := s.value
+	key, action := actionOf(probe.handler)
 	if probe.copyOf != nil {
 		// The handler is copied as the user wrote it, with no field that a default filled in.
-		if action := file.Get(w.Document, w.Locate(probe.copyOf)); action != nil {
-			value = probe.with(probe.copyOf.LastKey(), action)
+		if written := file.Get(w.Document, w.Locate(probe.copyOf)); written != nil {
+			action = written
 		}
 	}
-	return file.SetBefore(w.Document, w.Locate(s.path), value, s.nextKey())
+	at := w.Locate(s.path)
+	if probe.replaces == "" {
+		return file.SetBefore(w.Document, at, probe.with(key, action), s.nextKey())
+	}
+	err := file.SetBefore(w.Document, at.Key(key), action, probe.replaces)
+	if err != nil || key == probe.replaces {
+		return err
+	}
+	return file.Delete(w.Document, at.Key(probe.replaces))
 }
 
 // nextKey returns the key above which the setting's own reads best, or "".

@@ -34,8 +34,8 @@ type Change struct {
 	From, To int32
 }
 
-// A Suggestion is a change to one container, or to its pod's grace period. It
-// never shortens a time that the manifest allows.
+// A Suggestion is a change to one container, its pod's grace period or its
+// strategy. It never shortens a time that the manifest allows.
 //
 // Handlers are given as they run, so with the ports that --port chose. They are
 // written with the manifest's own ports.
@@ -51,6 +51,8 @@ type Suggestion struct {
 	StartupHandler *corev1.ProbeHandler
 	// NewReadiness, if not nil, adds a readiness probe with this handler.
 	NewReadiness *corev1.ProbeHandler
+	// LivenessHandler, if not nil, replaces the handler of the liveness probe.
+	LivenessHandler *corev1.ProbeHandler
 	// Changes set fields of the container's probes, the new ones included.
 	Changes []Change
 
@@ -61,6 +63,15 @@ type Suggestion struct {
 	OtherSleeps map[string]int32
 	// PodGrace, if not 0, is the pod's new terminationGracePeriodSeconds.
 	PodGrace int32
+	// Rolling, if not nil, sets the limits of the workload's rolling update.
+	Rolling *Rolling
+}
+
+// Rolling holds the limits of a rolling update, in pods.
+type Rolling struct {
+	// MaxSurge is left as it is if this is 0.
+	MaxSurge       int32
+	MaxUnavailable int32
 }
 
 // Merge adds other, which is for the same container, to s.
@@ -70,6 +81,8 @@ func (s *Suggestion) Merge(other *Suggestion) {
 	s.NewStartup = s.NewStartup || other.NewStartup
 	s.StartupHandler = cmp.Or(other.StartupHandler, s.StartupHandler)
 	s.NewReadiness = cmp.Or(other.NewReadiness, s.NewReadiness)
+	s.LivenessHandler = cmp.Or(other.LivenessHandler, s.LivenessHandler)
+	s.Rolling = cmp.Or(other.Rolling, s.Rolling)
 	s.Changes = append(s.Changes, other.Changes...)
 	s.PreStopSleep = max(s.PreStopSleep, other.PreStopSleep)
 	for name, seconds := range other.OtherSleeps {

@@ -14,7 +14,7 @@ func (p *Plan) Refresh(spec *podspec.Spec, now *manifest.Workload) (*podspec.Spe
 	ports, err := parsePorts(p.options.Ports)
 	errs := []error{err, text.Join(now.Problems)}
 	fresh, written := *spec, &now.Pod.DeepCopy().Spec
-	fresh.Pod = spec.Pod.DeepCopy()
+	fresh.Pod, fresh.FixedController = spec.Pod.DeepCopy(), &now.Controller
 	fresh.Pod.Spec.TerminationGracePeriodSeconds = written.TerminationGracePeriodSeconds
 	for _, c := range podspec.Containers(&fresh.Pod.Spec) {
 		from := podspec.Container(written, c.Name)

@@ -21,6 +21,8 @@ type Spec struct {
 	// Workload gives positions for errors.
 	Workload *manifest.Workload
 	Set      *manifest.Set
+	// FixedController, if not nil, is the Workload's Controller after a fix.
+	FixedController *manifest.Controller
 	// Versions are those of Kubernetes that the pod is for.
 	Versions kubeversion.Range
 	// Gates are the feature gates that the user turned on or off.
@@ -45,6 +47,14 @@ func (s *Spec) ClaimVolumes() (names []string) {
 		}
 	}
 	return names
+}
+
+// Controller returns the settings of the workload's controller, with any fix.
+func (s *Spec) Controller() manifest.Controller {
+	if s.FixedController != nil {
+		return *s.FixedController
+	}
+	return s.Workload.Controller
 }
 
 // PodAt returns a copy of the pod as the downward API sees it at that address.

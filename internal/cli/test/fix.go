@@ -41,7 +41,8 @@ func (w *workload) catchUp(ctx context.Context) (changed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	changed = !equality.Semantic.DeepEqual(now.Pod.Spec, w.onDisk.Pod.Spec)
+	changed = !equality.Semantic.DeepEqual(now.Pod.Spec, w.onDisk.Pod.Spec) ||
+		!equality.Semantic.DeepEqual(now.Controller(), w.onDisk.Controller())
 	w.spec, w.onDisk, w.spec.Workload.Pod = now, now, w.written
 	return changed, nil
 }
@@ -62,7 +63,7 @@ func (w *workload) apply(ctx context.Context, results []*drill.Result) (bool, er
 	}
 	made := w.report.Fix
 	written, err := w.group.editor.Write(ctx, w.fix)
-	made.Made, made.Patch = append(made.Made, suggesting...), w.fix.Patch()
+	made.Changes, made.Patch = written.Changes, w.fix.Patch()
 	made.Files, made.Note, made.Refusal, w.fixed = written.Files, written.Note, err, written.Spec
 	if len(written.Files) == 0 {
 		return true, nil
@@ -126,8 +127,40 @@ func (s *suite) retest(ctx context.Context) (err error) {
 			s.streams.Note("a later fix changed %s, so it is tested again", w.report.Title())
 			err = errors.Join(err, w.testAgain(ctx))
 		}
+		w.nameSiblings(ctx)
 	}
 	return err
+}
+
+// nameSiblings warns of the other environments that the fix has not reached.
+func (w *workload) nameSiblings(ctx context.Context) {
+	made := w.report.Fix
+	if made == nil || made.Refusal != nil {
+		return
+	}
+	var shared string
+	if made.Lacking, shared = w.group.editor.Lacking(ctx, w.fix); len(made.Lacking) == 0 {
+		return
+	}
+	hint := "run sonde test --fix for each"
+	if shared != "" && !slices.Contains(made.Files, shared) {
+		hint += ", or undo this fix and write it once for all with --fix-in " + shared
+	}
+	w.suite.streams.Warn(fmt.Sprintf("%s still lacks the fix in %s", w.report.Title(), text.List(made.Lacking)), hint)
+}
+
+// newEditor returns the editor for a group's fixes.
+func (g *group) newEditor() (*fix.Editor, error) {
+	editor := fix.NewEditor(g.plan.Input)
+	if g.fixIn == "" {
+		return editor, nil
+	}
+	for _, spec := range g.plan.Specs {
+		if err := editor.Choose(g.fixIn, spec.Workload); err != nil {
+			return nil, fmt.Errorf("--fix-in: %w", err)
+		}
+	}
+	return editor, nil
 }
 
 func (w *workload) testAgain(ctx context.Context) (err error) {
@@ -155,6 +188,9 @@ func (w *workload) affected(results []*drill.Result) []drill.Name {
 			timeouts = timeouts || slices.ContainsFunc(s.Changes, func(c fix.Change) bool { return c.Field == fix.Timeout })
 			if s.NewReadiness != nil {
 				names = append(names, drill.Start, drill.Latency)
+			}
+			if s.LivenessHandler != nil { // the new handler may fail where the old one passed
+				names = append(names, drill.Start, drill.Latency, drill.Outage)
 			}
 			if s.AddsSleep() || s.PodGrace > 0 {
 				names = append(names, drill.Shutdown)

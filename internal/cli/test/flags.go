@@ -37,6 +37,7 @@ type flags struct {
 	keepAlive                         bool
 	build                             string
 	fixing                            bool
+	fixIn                             string
 	junit, html                       string
 	format                            *cli.Format
 }
@@ -79,6 +80,7 @@ func addFlags(cmd *cobra.Command) *flags {
 	set.StringVar(&f.OutageBegin, "outage-begin", "", "the shell `command` that takes a dependency away")
 	set.StringVar(&f.OutageEnd, "outage-end", "", "the shell `command` that brings it back")
 	set.BoolVar(&f.fixing, "fix", false, "write the suggestions to the file, or print a patch, and run the failed drills again")
+	set.StringVar(&f.fixIn, "fix-in", "", "as --fix, but write to this values `file`, or this file or folder of a kustomization")
 	set.StringVar(&f.junit, "junit", "", "also write a JUnit report to this `file`")
 	set.StringVar(&f.html, "html", "", "also write a page with timelines to this `file`")
 	for _, d := range f.durations() {
@@ -102,7 +104,7 @@ func drillNames() (names []string) {
 // check completes the options, and refuses what would go wrong only after minutes of drills.
 func (f *flags) check(cmd *cobra.Command, args []string) error {
 	_, command := cli.SplitAtDash(cmd, args)
-	f.Compiles = compiles(command)
+	f.Compiles, f.fixing = compiles(command), f.fixing || f.fixIn != ""
 	if cmd.Flags().Changed("keep-alive") {
 		f.Traffic.KeepAlive = &f.keepAlive
 	}

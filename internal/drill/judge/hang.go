@@ -2,7 +2,10 @@ package judge
 
 import (
 	"fmt"
+	"slices"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/drill"
@@ -29,6 +32,9 @@ func Hang(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Result {
 	case started(s, all.Starts, r, health.Liveness) && all.Freezes[c.Name] != nil && steady(all.Freezes[c.Name].Pod, r):
 		judgeFreeze(s, all.Freezes[c.Name], c, r)
 		underTraffic(r, all.Freezes[c.Name].Pod)
+	}
+	if r.Reason == drill.HangUnnoticed && !asksApp(liveness.Spec) {
+		suggestHandler(s, all, c, r)
 	}
 	if r.Outcome == drill.Pass && liveness.Spec.TerminationGracePeriodSeconds == nil {
 		suggestProbeGrace(s, all, c, r)
@@ -126,6 +132,50 @@ func unnoticed(s *drill.Subject, p *drill.Probe, after time.Duration, r *drill.R
 			"that is past the age which the command allows")
 		r.Settings = []string{"test:", "  hang-for: 10m"}
 	}
+}
+
+// asksApp reports whether the probe may need an answer from the app.
+func asksApp(p *corev1.Probe) bool {
+	return p.TCPSocket == nil && (p.Exec == nil || !podspec.OnlyLooks(p.Exec.Command))
+}
+
+// suggestHandler gives the liveness probe the handler of another probe, which the app must answer.
+// A handler that needs a dependency would restart every pod in an outage, which is worse than
+// the fault. So an app with dependencies gets the fix only if that handler passed through their loss.
+func suggestHandler(s *drill.Subject, all *record.Set, c *drill.Container, r *drill.Result) {
+	for _, kind := range []health.Kind{health.Readiness, health.Startup} {
+		p := c.Probe(kind)
+		if p == nil || !asksApp(p.Spec) {
+			continue
+		}
+		evidence := "the app itself must answer that; no dependency ran here, so check that it needs none"
+		if s.Options.OutageBegin != "" || len(s.Env.Dependencies) > 0 {
+			if !passesInOutages(all.Outages, p) {
+				r.Hintf("the %s probe's handler is no fix unless the outage drill shows that it needs no dependency; "+
+					"add an endpoint that checks the app alone", kind)
+				continue
+			}
+			evidence = "the app itself must answer that, and it kept passing in each outage"
+		}
+		suggestion := &fix.Suggestion{
+			Summary:         fmt.Sprintf("give the livenessProbe the handler of the %sProbe", kind),
+			Evidence:        evidence,
+			LivenessHandler: &p.Spec.ProbeHandler,
+		}
+		if from, to := c.Probe(health.Liveness).Spec.TimeoutSeconds, p.Spec.TimeoutSeconds; to > from {
+			suggestion.Summary += ", and its timeout"
+			suggestion.Changes = []fix.Change{{Probe: health.Liveness, Field: fix.Timeout, From: from, To: to}}
+		}
+		r.Suggest(suggestion)
+		return
+	}
+}
+
+func passesInOutages(all *record.Outages, p *drill.Probe) bool {
+	return all != nil && len(all.Each) > 0 && !slices.ContainsFunc(all.Each, func(o *record.Outage) bool {
+		attempts := o.Pod.Attempts.Of(p.ID).Since(o.From)
+		return !o.Loss.Cold && (o.From.IsZero() || len(attempts) == 0 || attempts.Any(record.Attempt.NotPassed))
+	})
 }
 
 // suggestProbeGrace keeps a long grace period from delaying the restart of a hung app,

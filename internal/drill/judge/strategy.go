@@ -3,6 +3,7 @@ package judge
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/drill/record"
+	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/workload"
@@ -71,7 +73,7 @@ func judgeStrategy(s *drill.Subject, life *record.Rollout, r *drill.Result) {
 
 func judgeDeployment(s *drill.Subject, life *record.Rollout, r *drill.Result) {
 	count := text.Count(replicas(s), "replica")
-	_, unavailable := workload.RollingLimits(s.Spec.Workload.Controller, replicas(s))
+	surge, unavailable := workload.RollingLimits(s.Spec.Controller(), replicas(s))
 	if unavailable < replicas(s) {
 		r.Computed = fmt.Sprintf("the strategy keeps at least %d of %s Ready", replicas(s)-unavailable, count)
 		return
@@ -94,12 +96,48 @@ func judgeDeployment(s *drill.Subject, life *record.Rollout, r *drill.Result) {
 	}
 	r.Fail(drill.NoPodReady, "the strategy lets %d of %s be unavailable, so no pod may be Ready while the new ones start",
 		unavailable, count)
-	r.Hint(cure)
+	suggestSurge(s, r, surge, cure)
+}
+
+// suggestSurge lets the new pod start before the old one is deleted. If the two may not be
+// able to run together, the rollout could then never end, so that stays the user's choice.
+func suggestSurge(s *drill.Subject, r *drill.Result, surge int, cure string) {
+	if why := exclusive(s); why != "" {
+		r.Hintf("if a new pod can run beside the old one, although %s, %s", why, cure)
+		return
+	}
+	suggestion := &fix.Suggestion{
+		Summary: "set maxUnavailable to 0", Rolling: &fix.Rolling{},
+		Evidence: "an old pod is then deleted only when a new one is Ready; the cluster needs room for the extra pod",
+	}
+	if surge == 0 {
+		suggestion.Summary, suggestion.Rolling.MaxSurge = "set maxSurge to 1 and maxUnavailable to 0", 1
+	}
+	if r.Suggestion == nil || r.Suggestion.Rolling == nil {
+		r.Suggest(suggestion)
+	}
+}
+
+// exclusive says what may keep two of the workload's pods from running together, or returns "".
+func exclusive(s *drill.Subject) string {
+	spec := &s.Spec.Workload.Pod.Spec
+	hasHostPort := func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.HostPort != 0 })
+	}
+	switch a := spec.Affinity; {
+	case spec.HostNetwork || slices.ContainsFunc(spec.Containers, hasHostPort):
+		return "it uses a port of the node"
+	case slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil }):
+		return "they share a claim"
+	case a != nil && a.PodAntiAffinity != nil && len(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0:
+		return "it has a required anti-affinity"
+	}
+	return ""
 }
 
 // judgeStatefulSet follows getStatefulSetMaxUnavailable in the StatefulSet controller.
 func judgeStatefulSet(s *drill.Subject, r *drill.Result) {
-	c, unavailable := s.Spec.Workload.Controller, 1
+	c, unavailable := s.Spec.Controller(), 1
 	const gateOn = 37 // MaxUnavailableStatefulSet
 	if c.MaxUnavailable != nil && s.Spec.Versions.Newest.Minor() >= gateOn {
 		// the API server rejects a bad value
@@ -109,7 +147,10 @@ func judgeStatefulSet(s *drill.Subject, r *drill.Result) {
 	if count := text.Count(replicas(s), "replica"); unavailable >= replicas(s) {
 		r.Fail(drill.NoPodReady, "the strategy deletes all %s at once, "+
 			"and starts each new pod only when the old one is gone", count)
-		r.Hint("lower maxUnavailable, or leave it out")
+		r.Suggest(&fix.Suggestion{
+			Summary: "set maxUnavailable to 1", Rolling: &fix.Rolling{MaxUnavailable: 1},
+			Evidence: "the other replicas then serve while one is replaced",
+		})
 	} else {
 		r.Computed = fmt.Sprintf("the strategy keeps at least %d of %s Ready", replicas(s)-unavailable, count)
 	}
@@ -117,7 +158,7 @@ func judgeStatefulSet(s *drill.Subject, r *drill.Result) {
 
 func judgeDaemonSet(s *drill.Subject, r *drill.Result) {
 	const nodes, cure = 100, "set maxSurge to 1 and maxUnavailable to 0, so that the new pod starts first"
-	c := s.Spec.Workload.Controller
+	c := s.Spec.Controller()
 	// The API server rejects a bad value.
 	surge, _ := intstr.GetScaledValueFromIntOrPercent(cmp.Or(c.MaxSurge, &intstr.IntOrString{}), nodes, true)
 	if surge > 0 {
@@ -128,7 +169,7 @@ func judgeDaemonSet(s *drill.Subject, r *drill.Result) {
 		"and the pods of other nodes serve meanwhile"
 	if c.MaxUnavailable != nil && c.MaxUnavailable.StrVal == "100%" {
 		r.Fail(drill.NoPodReady, "the strategy deletes the pods of all nodes at once")
-		r.Hint(cure)
+		suggestSurge(s, r, surge, cure)
 	}
 	for _, service := range s.Spec.Services() {
 		if policy := service.Spec.InternalTrafficPolicy; policy != nil &&
@@ -136,7 +177,7 @@ func judgeDaemonSet(s *drill.Subject, r *drill.Result) {
 			r.Computed = "on each node, the old pod is gone before the new one starts"
 			r.Fail(drill.NoPodReady, "Service %q has the internalTrafficPolicy Local, so each node loses its requests "+
 				"while its pod is replaced", service.Name)
-			r.Hint(cure)
+			suggestSurge(s, r, surge, cure)
 		} else if service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
 			r.Hintf("Service %q has the externalTrafficPolicy Local, so the old pod must serve until the load balancer's "+
 				"health check has failed; give that time with --endpoint-lag", service.Name)

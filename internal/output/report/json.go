@@ -62,6 +62,8 @@ type jsonFix struct {
 	Applied bool     `json:"applied"`
 	Reason  string   `json:"reason,omitempty"`
 	Files   []string `json:"files"`
+	Changes []string `json:"changes"`
+	Lacking []string `json:"lacking,omitempty"`
 	jsonPatch
 	Before []jsonDrill `json:"before"`
 	After  []jsonDrill `json:"after"`
@@ -96,6 +98,7 @@ func (j *jsonFix) add(r *Report) {
 			j.Files = append(j.Files, file)
 		}
 	}
+	j.Changes, j.Lacking = append(j.Changes, f.Changes...), append(j.Lacking, f.Lacking...)
 	j.Before, j.After = append(j.Before, r.jsonDrills(r.Results)...), append(j.After, r.jsonDrills(f.Proof)...)
 }
 

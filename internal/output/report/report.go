@@ -65,8 +65,10 @@ type Fix struct {
 	// Refusal says why the fix, or a part of it, was not written, or is nil.
 	Refusal error
 	Patch   fix.Patch
-	// Made holds the results whose suggestions were taken.
-	Made []*drill.Result
+	// Changes has a line for each part of the fix.
+	Changes []string
+	// Lacking names the overlays and values files of other environments that do not have the fix.
+	Lacking []string
 	// Proof holds the latest result of each drill that was run again.
 	Proof []*drill.Result
 }

@@ -92,14 +92,7 @@ func (r *Report) fixHeading() string {
 }
 
 func (r *Report) fixLines() (lines []string) {
-	for _, made := range r.Fix.Made {
-		line := made.Suggestion.Summary
-		if s := made.Suggestion; len(s.OtherSleeps) == 0 || s.PreStopSleep > 0 || len(s.Changes) > 0 { // else it names its containers
-			line = fmt.Sprintf("container %q: %s", made.Container, line)
-		}
-		lines = append(lines, text.Clean(line))
-	}
-	for _, line := range []string{r.Fix.Note, text.HintOf(r.Fix.Refusal)} {
+	for _, line := range append(slices.Clone(r.Fix.Changes), r.Fix.Note, text.HintOf(r.Fix.Refusal)) {
 		if line != "" {
 			lines = append(lines, text.Clean(line))
 		}

@@ -24,7 +24,7 @@ func (o *Output) IsLiteral(ctx context.Context, doc int, path yamldoc.Path) bool
 	found, _ := yamldoc.Find(o.root(doc), path)
 	if len(sources) > 0 {
 		own := *o.Release
-		own.Values = own.Values[max(len(own.Values)-1, 0):]
+		own.Values = own.Values[max(own.editableIndex(), 0) : own.editableIndex()+1]
 		value := own.Merged().At(sources[0])
 		inProbe := probeName.MatchString(sources[0][:len(sources[0])-1].String())
 		return inProbe && value != nil && value.Node.Value == found.Value.Value

@@ -54,36 +54,22 @@ type Release struct {
 	chart *chart
 	// defaults, if not nil, stands in for the chart's own values.yaml.
 	defaults []byte
+	// editsTemplates is true if the chart's templates differ from those on the disk.
+	editsTemplates bool
+	// afterEditable counts the Values that come after the Editable file.
+	afterEditable int
 }
 
 // IsLibrary reports whether the chart only holds templates for other charts.
-func (r *Release) IsLibrary() bool { return yamldoc.Text(r.chart.metadata, "type") == "library" }
+func (r *Release) IsLibrary() bool { return r.chart.isLibrary() }
 
-// Editable returns the file that a change of values belongs in: the last values
-// file, or else the chart's own. A packaged chart has none of its own.
-func (r *Release) Editable() (file File, ok bool) {
-	if n := len(r.Values); n > 0 {
-		return r.Values[n-1], true
-	}
-	return File{Path: r.chart.path(valuesFile), Data: r.ownValues()}, !r.chart.packed
-}
+func (c *chart) isLibrary() bool { return yamldoc.Text(c.metadata, "type") == "library" }
 
 func (r *Release) ownValues() []byte {
 	if r.defaults != nil {
 		return r.defaults
 	}
 	return r.chart.files[valuesFile]
-}
-
-// Edited returns the release as it would be if the Editable file held data.
-func (r *Release) Edited(data []byte) *Release {
-	edited := *r
-	if n := len(r.Values); n > 0 {
-		edited.Values = append(slices.Clone(r.Values[:n-1]), File{Path: r.Values[n-1].Path, Data: data})
-	} else {
-		edited.defaults = data
-	}
-	return &edited
 }
 
 // Render runs helm template. The chart's test pods are left out.
@@ -113,9 +99,10 @@ func (r *Release) render(ctx context.Context, skipSchema bool) (*Output, error) 
 func (r *Release) arguments(dir string) ([]string, error) {
 	// With an absolute path, helm never takes the chart's name for one in a repository.
 	chart := yamlfiles.Abs(r.Path)
-	if r.defaults != nil || r.hasSchema(hasExternalReference) || r.chart.additions() != nil {
+	if r.defaults != nil || r.editsTemplates || r.hasSchema(hasExternalReference) || r.chart.additions() != nil {
 		copied := filepath.Join(dir, "chart")
-		if err := errors.Join(stage(chart, copied, r.defaults, 0), r.chart.stageAdditions(copied)); err != nil {
+		err := errors.Join(stage(chart, copied, r.defaults, 0), r.chart.stageAdditions(copied), r.stageTemplates(copied))
+		if err != nil {
 			return nil, err
 		}
 		chart = copied

@@ -2,7 +2,6 @@ package helm
 
 import (
 	"bytes"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -33,13 +32,8 @@ func (o *Output) Reads(doc int) Reads {
 	defer o.mu.Unlock()
 	t := o.template(doc)
 	reads := Reads{Prefix: t.prefix}
-	for _, name := range slices.Sorted(maps.Keys(t.chart.files)) {
-		text := t.chart.files[name]
-		// Other templates make other objects, but a file of definitions may serve any.
-		if !bytes.Equal(text, t.text) && !bytes.Contains(text, []byte("define \"")) {
-			continue
-		}
-		for _, m := range reference.FindAllSubmatch(text, -1) {
+	for _, file := range o.writers(doc) {
+		for _, m := range reference.FindAllSubmatch(file.Data, -1) {
 			keys := strings.Split(strings.TrimPrefix(string(m[2])+string(m[3]), "."), ".")
 			if m[1] == nil {
 				reads.Keys = append(reads.Keys, keys...)

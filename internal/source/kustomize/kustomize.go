@@ -90,6 +90,9 @@ type Options struct {
 // Run builds the kustomization in dir. With an error, the Build has only the Files read so far.
 func Run(dir string, options Options) (*Build, error) { return run(dir, options, nil) }
 
+// Beside builds another kustomization with the same options.
+func (b *Build) Beside(dir string) (*Build, error) { return Run(dir, b.options) }
+
 // With builds the kustomization again, with some of its files replaced or added.
 func (b *Build) With(changed ...File) (*Build, error) {
 	return run(b.Dir, b.options, slices.Concat(b.Files, changed))

@@ -1,0 +1,75 @@
+package fix_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sonde/sonde/internal/fix"
+	"github.com/sonde/sonde/internal/source"
+)
+
+func TestAPatchSelectsOneOfTwoTwins(t *testing.T) {
+	for want, other := range map[string]string{
+		"annotationSelector": "nameSuffix: -canary",
+		"track!=canary":      "nameSuffix: -canary\nlabels: [{pairs: {track: canary}}]",
+		"namespace: a":       "namespace: b",
+	} {
+		own := "{resources: [../base]}"
+		if want == "namespace: a" {
+			own = "{resources: [../base], namespace: a}"
+		}
+		enter(t, base+"-- a/kustomization.yaml --\n"+own+"\n-- b/kustomization.yaml --\nresources: [../base]\n"+other+
+			"\n-- prod/kustomization.yaml --\nresources: [../a, ../b]\n")
+		in := source.Read(t.Context(), []string{"prod"}, nil, source.Options{})
+		if _, err := fix.NewEditor(in).Write(t.Context(), newFix(in, 0, timeout)); err != nil {
+			t.Fatalf("%s: %v", want, err)
+		}
+		var timeouts []int32
+		for _, w := range source.Read(t.Context(), []string{"prod"}, nil, source.Options{}).Workloads {
+			timeouts = append(timeouts, w.Pod.Spec.Containers[1].LivenessProbe.TimeoutSeconds)
+		}
+		if got := read(t, "prod/kustomization.yaml"); !strings.Contains(got, want) || !slices.Equal(timeouts, []int32{3, 1}) {
+			t.Errorf("the timeouts are %v, with\n%s", timeouts, got)
+		}
+	}
+}
+
+func TestOtherOverlays(t *testing.T) {
+	for place, want := range map[string]struct{ files, lacking []string }{
+		"dev":           {[]string{"dev/kustomization.yaml", "dev/web-probes.yaml"}, []string{"prod"}},
+		"base":          {[]string{"base/web.yaml"}, nil},
+		"base/web.yaml": {[]string{"base/web.yaml"}, nil},
+	} {
+		enter(t, base+"-- dev/kustomization.yaml --\nresources: [../base]\n-- prod/kustomization.yaml --\nresources: [../base]\n")
+		in := source.Read(t.Context(), []string{"dev"}, nil, source.Options{})
+		editor, f := fix.NewEditor(in), newFix(in, 0, timeout, &fix.Suggestion{Rolling: &fix.Rolling{}})
+		if editor.Choose("prod", in.Workloads[0]) == nil || editor.Choose(place, in.Workloads[0]) != nil {
+			t.Fatalf("only %s is in the input", place)
+		}
+		written, err := editor.Write(t.Context(), f)
+		if lacking, _ := editor.Lacking(t.Context(), f); err != nil || !slices.Equal(written.Files, want.files) ||
+			!slices.Equal(lacking, want.lacking) {
+			t.Errorf("in %s: %v, %v, and it is lacking in %v", place, err, written.Files, lacking)
+		}
+	}
+}
+
+func TestAnotherLivenessHandler(t *testing.T) {
+	const pod = head + "  - name: app\n    readinessProbe:\n      httpGet: {path: /up, port: 80}\n    livenessProbe:\n"
+	name := save(t, pod+"      tcpSocket: {port: 80}\n      periodSeconds: 3 # often\n")
+	in := load(t, name)
+	handler := &in.Workloads[0].Pod.Spec.Containers[0].ReadinessProbe.ProbeHandler
+	f, editor := newFix(in, 0, &fix.Suggestion{Container: "app", LivenessHandler: handler}), fix.NewEditor(in)
+	for range 2 {
+		if _, err := editor.Write(t.Context(), f); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got := read(t, name); got != pod+"      httpGet:\n        path: /up\n        port: 80\n      periodSeconds: 3 # often\n" {
+		t.Errorf("got\n%s", got)
+	}
+	if patch := f.Patch().Text; !strings.Contains(patch, "tcpSocket: null") || !strings.Contains(patch, "path: /up") {
+		t.Errorf("the patch is\n%s", patch)
+	}
+}
