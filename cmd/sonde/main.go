@@ -50,5 +50,6 @@ Exit codes: 0 all is well, 1 a fault was found, 2 Sonde could not judge.`,
 		inject.New(streams),
 		relay.New(streams),
 	)
+	cli.GroupFlags(root)
 	return root
 }

@@ -100,14 +100,15 @@ func TestTheWholeWorkload(t *testing.T) {
 	)
 	cases := map[string]testCase{
 		"a DaemonSet":              {kind: "DaemonSet", service: toPort8080, want: "pass"},
-		"that serves its own node": {kind: "DaemonSet", service: local, want: "fail:NoPodReady"},
+		"that serves its own node": {kind: "DaemonSet", service: local, want: "fail:NoPodReady", fixable: true},
 		"and surges": {kind: "DaemonSet", service: local,
 			controller: "updateStrategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}", want: "pass"},
 		"a StatefulSet, all at once": {kind: "StatefulSet", service: toPort8080,
-			controller: "replicas: 3, updateStrategy: {rollingUpdate: {maxUnavailable: 100%}}", want: "fail:NoPodReady"},
+			controller: "replicas: 3, updateStrategy: {rollingUpdate: {maxUnavailable: 100%}}", want: "fail:NoPodReady",
+			fixable: true},
 		"a terminating pod fills the gap": {fields: ready + ", lifecycle: {preStop: {sleep: {seconds: 20}}}",
 			service: toPort8080, controller: noPod, want: "pass"},
-		"but not with a short sleep": {service: toPort8080, controller: noPod, want: "fail:NoPodReady"},
+		"but not with a short sleep": {service: toPort8080, controller: noPod, want: "fail:NoPodReady", fixable: true},
 		"a Job's pods are selected":  {service: toPort8080, objects: job, want: "fail:UnreadyEndpoints"},
 	}
 	for name, tc := range cases {
