@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -83,6 +84,7 @@ func TestDrillsOnRealThings(t *testing.T) {
 		"patches":       testPatches,
 		"nginx":         testNginxOutage,
 		"image":         testDrillsOnImage,
+		"chart":         testChartWithRedis,
 		"shell wrapper": testShellWrapperImage,
 	})
 }
@@ -184,6 +186,24 @@ func testNginxOutage(t *testing.T) {
 			"--outage-begin", fmt.Sprint("kill -STOP ", backend.Process.Pid), "--outage-end", fmt.Sprint("kill -CONT ", backend.Process.Pid),
 			"--", "nginx", "-e", "stderr", "-p", looseDir(t), "-c", config,
 		), "pass pass pass "+want+" pass skipped")
+	}
+}
+
+// testChartWithRedis follows the second example of the README.
+func testChartWithRedis(t *testing.T) {
+	e := theEngine(t)
+	loadRedis(t, e)
+	binary, err := goBuild("examples/dependency", "CGO_ENABLED=0")
+	context := filepath.Dir(tempFile(t, "Dockerfile", readFile(t, "../examples/dependency/Dockerfile")))
+	chart := filepath.Join(t.TempDir(), "visits")
+	if err := errors.Join(err, os.Link(binary, filepath.Join(context, "visits")),
+		os.CopyFS(chart, os.DirFS("../examples/visits"))); err != nil {
+		t.Fatal(err)
+	}
+	e.docker(t, "build", "-t", "sonde-visits:1", context)
+	wantDrills(t, e.out(sonde(t, "test", chart, "--set", "redis.image=redis:1", "--drills", "rollout", "--fix", "-o", "json")), "pass")
+	if values := readFile(t, filepath.Join(chart, "values.yaml")); !strings.Contains(values, "preStop:") {
+		t.Errorf("the values have no fix:\n%s", values)
 	}
 }
 

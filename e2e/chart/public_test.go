@@ -3,6 +3,7 @@
 package chart_test
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -23,9 +24,24 @@ import (
 	"github.com/sonde/sonde/manifest"
 )
 
-// TestPublicCharts gives the figures in docs/charts.md. It tries four fixes on a
+// TestPublicCharts gives the figures in docs/fix.md. It tries four fixes on a
 // copy of each chart in the path list SONDE_CHARTS, and checks each edit with
 // runs of helm of its own.
+//
+// The figures are for these charts, with their default values. Helm 4 rendered
+// those of the first four repositories, and Helm 3 the others:
+//
+//   - prometheus-community/helm-charts, cf408a2: alertmanager, alertmanager-snmp-notifier, jiralert,
+//     kube-state-metrics, prom-label-proxy, prometheus-adapter, and the blackbox, cloudwatch, conntrack-stats
+//     and consul exporters
+//   - bitnami/charts, 5165628, with common copied into each charts/: apache, aspnet-core, cadvisor, cassandra,
+//     cert-manager, clickhouse, clickhouse-operator, cloudnative-pg, consul, contour
+//   - argoproj/argo-helm, af0a931: argo-events, argo-rollouts, argo-workflows, argocd-image-updater
+//   - grafana/helm-charts, 7a0ab96: loki-distributed, snyk-exporter
+//   - grafana-community/helm-charts, 3386a11: grafana, synthetic-monitoring-agent
+//   - codecentric/helm-charts, 57c2f8e: keycloakx, mailhog
+//   - kubernetes/ingress-nginx, dbb11b9: ingress-nginx
+//   - stefanprodan/podinfo, eec06d1: podinfo
 func TestPublicCharts(t *testing.T) {
 	charts := filepath.SplitList(os.Getenv("SONDE_CHARTS"))
 	if len(charts) == 0 {
@@ -46,6 +62,9 @@ func TestPublicCharts(t *testing.T) {
 			checker := &checker{t: t, dir: dir, values: content(t, filepath.Join(dir, "values.yaml")), workload: slices.Index(in.Workloads, w)}
 			checker.before, checker.again = flatten(t, in.Renderings[0].Chart.Text), flatten(t, checker.render())
 			for name, s := range standardFixes(w, c) {
+				if err := errors.Join(os.RemoveAll(dir), os.CopyFS(dir, os.DirFS(original))); err != nil {
+					t.Fatal(err)
+				}
 				s.Container = c.Name
 				written, err := fix.NewEditor(in).Write(t.Context(), newFix(in, w, s))
 				outcome := checker.outcome(written, err)
@@ -92,7 +111,7 @@ func (c *checker) render() []byte { return []byte(run(c.t, "helm", "template", "
 
 var fixedField = regexp.MustCompile(`/(startupProbe|livenessProbe|lifecycle|terminationGracePeriodSeconds)\b`)
 
-// outcome fails the test if the edit is wrong, and puts the values back.
+// outcome fails the test if the edit is wrong.
 func (c *checker) outcome(written fix.Written, refusal error) string {
 	name := filepath.Join(c.dir, "values.yaml")
 	edited := content(c.t, name)
@@ -119,13 +138,14 @@ func (c *checker) outcome(written fix.Written, refusal error) string {
 			c.t.Errorf("%s changed too", key)
 		}
 	}
-	if err := os.WriteFile(name, []byte(c.values), 0o600); err != nil {
-		c.t.Fatal(err)
-	}
+	outcome := "exact"
 	if written.Note != "" {
-		return "equivalent"
+		outcome = "equivalent"
 	}
-	return "exact"
+	if !slices.Equal(written.Files, []string{name}) {
+		outcome += ", with a template"
+	}
+	return outcome
 }
 
 // flatten returns each scalar of Helm's output by its path, which starts with the document's index.

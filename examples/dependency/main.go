@@ -1,7 +1,7 @@
 // Visits is an app with a dependency, for trying Sonde. It counts its visitors.
 //
 //	visits store   keeps the count, on port 7070
-//	visits web     serves it on port 8080, from the store at $STORE_URL
+//	visits web     serves it on port 8080, from the store at $STORE_URL, which may be a redis:// URL
 //
 // The web server's /readyz asks the store, and its /livez does not. $PORT changes
 // the port of either.
@@ -17,6 +17,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -46,9 +47,11 @@ func store() http.Handler {
 	return mux
 }
 
+// Without a timeout, requests would pile up while the store hangs.
+const storeTimeout = 800 * time.Millisecond
+
 func web(storeURL string) http.Handler {
-	// Without a timeout, requests would pile up while the store hangs.
-	client := &http.Client{Timeout: 800 * time.Millisecond}
+	client := &http.Client{Timeout: storeTimeout}
 	ask := func(path string) http.HandlerFunc {
 		return func(w http.ResponseWriter, r *http.Request) {
 			request, err := http.NewRequestWithContext(r.Context(), http.MethodGet, storeURL+path, nil)
@@ -67,8 +70,12 @@ func web(storeURL string) http.Handler {
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("/livez", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
-	mux.Handle("/readyz", ask("/ping"))
-	mux.Handle("/{$}", ask("/next"))
+	ping, next := ask("/ping"), ask("/next")
+	if address, ok := strings.CutPrefix(storeURL, "redis://"); ok {
+		ping, next = askRedis(address, "PING"), askRedis(address, "INCR visits")
+	}
+	mux.Handle("/readyz", ping)
+	mux.Handle("/{$}", next)
 	return mux
 }
 
