@@ -204,3 +204,50 @@ func TestChoosingWorkloads(t *testing.T) {
 		}
 	}
 }
+
+func hook(name, events, weight, container string) string {
+	return fmt.Sprintf(`---
+{apiVersion: batch/v1, kind: Job, metadata: {name: %s, annotations: {helm.sh/hook: %q, helm.sh/hook-weight: %q}},
+ spec: {template: {spec: {restartPolicy: Never, containers: [{name: app, image: x, %s}]}}}}
+`, name, events, weight, container)
+}
+
+func TestHooksRunInHelmsOrder(t *testing.T) {
+	input := served("web", "") + served("db", "") + hook("a", "pre-install", "10", "") +
+		hook("c", "pre-install,pre-upgrade", "2", uses("db")) + hook("b", "pre-install", "2", "") +
+		hook("late-x7k2p", "post-install", "0", "") + hook("check", "test", "0", "")
+	for want, options := range map[string]Options{
+		"b c<b<db a<b<c": {},
+		"b a<b":          {Without: []string{"c"}},
+		"":               {Mode: Local},
+		"late-x7k2p<b b": {With: []string{"late-plo0f"}, Without: []string{"a", "c"}},
+		"late-x7k2p":     {With: []string{"late"}, Mode: Local},
+	} {
+		options.Workloads = []string{"web"}
+		p, err := New(manifest.Parse("in", []byte(input)), nil, options)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := describe(p); got != want {
+			t.Errorf("%+v: got %s, want %s", options, got, want)
+		}
+	}
+}
+
+func TestAPodHasItsOwnNames(t *testing.T) {
+	input := strings.Replace(statefulDB, "serviceName:", "ordinals: {start: 1}, serviceName:", 1) +
+		service("dbs", "db", "clusterIP: None")
+	p, err := New(manifest.Parse("in", []byte(input)), nil, Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var hosts []string
+	for _, r := range p.Links(p.Specs[0]).Own {
+		hosts = append(hosts, p.Hosts(p.Specs[0], r)...)
+	}
+	for _, want := range []string{"dbs", "db-1.dbs", "db-1.dbs.default.svc.cluster.local."} {
+		if !slices.Contains(hosts, want) {
+			t.Errorf("%s is not among %v", want, hosts)
+		}
+	}
+}

@@ -60,7 +60,7 @@ func (p *Plan) Settings(spec *podspec.Spec) (lines []string) {
 		if d.Spec != nil {
 			for name, source := range lackingVariables(d.Spec) {
 				if _, ok := variables[name]; !ok && name != anyVariable {
-					variables[name] = source + ", for " + d.Name
+					variables[name] = fmt.Sprintf("%s, for %q", source, d.Name)
 				}
 			}
 		}

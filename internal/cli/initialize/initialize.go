@@ -32,7 +32,7 @@ func New(streams *cli.Streams) *cobra.Command {
 	var o options
 	cmd := &cobra.Command{
 		Use:   "init [--image REF | COMPOSE-FILE --service NAME | MANIFEST…] [-- CMD…]",
-		Short: "Write probes for an app that has none, and prove them",
+		Short: "Write and prove probes for an app that has none, or sonde.yaml for a chart",
 		Long: `Init runs your app, sees which ports it opens, and looks for its health checks.
 It prints a Deployment and a Service, or the manifest that you gave, with
 startup, liveness and readiness probes and a preStop sleep. A comment on each
@@ -41,9 +41,13 @@ gives the evidence. It changes no file.
 It then proves the result with the drills of sonde test, and reports them on
 standard error.
 
+For a chart or a kustomization, or with no argument in a folder that has one, init
+runs nothing. It writes a new sonde.yaml with the workloads and what they lack.
+
 Exit codes: 0 the drills passed, 1 a drill failed and the manifest was still
 printed, 2 the app could not be examined or a drill could not be judged.`,
-		Example: `  sonde init --image shop:dev > deploy.yaml
+		Example: `  sonde init
+  sonde init --image shop:dev > deploy.yaml
   sonde init --name shop -- ./server > deploy.yaml
   sonde init compose.yaml --service web > deploy.yaml
   sonde init deploy.yaml > with-probes.yaml`,

@@ -73,7 +73,8 @@ func bareApp(cmd *cobra.Command, command []string) (*generate.App, error) {
 	case len(images) > 0:
 		return nil, cli.Usage(cmd, errors.New("without a manifest, --image takes one REF and no container name"))
 	case len(command) == 0:
-		return nil, text.Hint(errors.New("no app was named"), "give --image REF, a command after --, a Compose file with --service NAME, or a manifest")
+		return nil, text.Hint(errors.New("no app was named"),
+			"give --image REF, a command after --, a Compose file with --service NAME, a manifest, or a chart")
 	}
 	// A command's own name is often that of a runtime, such as node.
 	dir, err := os.Getwd()

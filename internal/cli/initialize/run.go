@@ -39,6 +39,9 @@ type run struct {
 }
 
 func (r *run) run(args []string) error {
+	if dirs := r.projectFolders(args); dirs != nil {
+		return r.writeProject(dirs)
+	}
 	// To podflags, -c only says which container a command replaces.
 	chosen := r.cmd.Flag("container")
 	chosen.Changed = chosen.Changed && r.cmd.ArgsLenAtDash() >= 0
