@@ -145,6 +145,15 @@ func TestKillSequence(t *testing.T) {
 		r.at(200 * s)
 		r.expect("0 a Started, 10 a Signalled, 17 a Killed", Started, Signalled, Killed)
 	})
+	virtual(t, "a deletion with no grace still starts preStop", func(t *testing.T) {
+		r := newRig(t, `terminationGracePeriodSeconds: 0,
+			containers: [{name: a, lifecycle: {preStop: {exec: {command: [sleep, "99"]}}}}]`,
+			map[string]app{"a": {linger: never}}).run()
+		r.at(s)
+		r.delete()
+		r.at(60 * s)
+		r.expect("1 a Hook, 2 a Signalled, 4 a Killed", hookRan, Signalled, Killed)
+	})
 	virtual(t, "Kill waits for nothing", func(t *testing.T) {
 		r := newRig(t, `containers: [{name: a, lifecycle: {preStop: {sleep: {seconds: 20}}}}]`, map[string]app{"a": {linger: never}}).run()
 		r.at(s)

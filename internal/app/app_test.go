@@ -86,8 +86,6 @@ func (s *fakeServices) SetFault(_ context.Context, service string, fault node.Fa
 	return nil
 }
 
-func (*fakeServices) Use(context.Context, string) (node.Use, error) { return node.Use{}, nil }
-
 func (s *fakeServices) Close() error { s.count(-1); return nil }
 
 type fakeSandbox struct {
@@ -206,6 +204,26 @@ func TestDependenciesStartSideBySideAndInOrder(t *testing.T) {
 		}
 		if took := time.Since(f.node.began); took < 9500*time.Millisecond || took > 11*time.Second {
 			t.Errorf("returned after %v, and api listens after 9.5 s", took)
+		}
+	})
+}
+
+func TestEveryServiceGivesItsVariables(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, err := begin(t, served("web", "0s", "", "")+served("other", "0s", "", "")+`---
+{apiVersion: v1, kind: Service, metadata: {name: dns}, spec: {ports: [{port: 53, protocol: UDP}]}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: far, namespace: far}, spec: {ports: [{port: 80}]}}`, plan.Options{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		p, _ := f.pod(t, f.specs[0])
+		for name, want := range map[string]string{
+			"WEB_PORT": "tcp://10.0.0.1:80", "OTHER_PORT": "tcp://192.0.2.1:80", "DNS_PORT_53_UDP_PROTO": "udp", "FAR_PORT": "",
+		} {
+			if got, _ := p.Sandbox.(*fakeSandbox).spec.Variable(name); got != want {
+				t.Errorf("%s is %q, want %q", name, got, want)
+			}
 		}
 	})
 }

@@ -48,6 +48,13 @@ func TestACopySharesNothingWithTheUsersProject(t *testing.T) {
 	}
 }
 
+func TestALinkGivesAName(t *testing.T) {
+	f, err := parse([]byte(`{"services": {"store": {}, "web": {"links": ["store:DB", "store", "other:cache"]}}}`))
+	if got := fmt.Sprint(f.Aliases("store")); err != nil || got != "[db]" {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
 func TestPowerOverTheHostNeedsAFlag(t *testing.T) {
 	pipe := filepath.Join(t.TempDir(), "pipe")
 	if err := syscall.Mkfifo(pipe, 0o600); err != nil {

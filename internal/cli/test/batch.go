@@ -3,9 +3,11 @@
 package test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -17,8 +19,12 @@ import (
 	"github.com/sonde/sonde/pod"
 )
 
-// mostWorkloads bounds the workloads that are tested at a time, whatever the memory.
-const mostWorkloads = 12
+// These bound what runs at a time, whatever the memory. A pod mostly waits, but its
+// traffic and its probes take some processor time.
+const (
+	mostWorkloads = 12
+	podsPerCPU    = 12
+)
 
 // A batch is the groups whose dependencies run at the same time.
 type batch struct {
@@ -80,7 +86,8 @@ func (s *suite) runBatch(ctx context.Context, b *batch) error {
 	var pool *drill.Pool
 	if b.groups[0].sideBySide() && s.memory > 0 {
 		// Dependencies rarely use all that they may, so the drills keep a quarter in any case.
-		pool = drill.NewPool(max(s.usableMemory()-b.dependencies, s.usableMemory()/4), s.flags.Jobs)
+		memory := max(s.usableMemory()-b.dependencies, s.usableMemory()/4)
+		pool = drill.NewPool(memory, cmp.Or(s.flags.Jobs, podsPerCPU*runtime.NumCPU()))
 	}
 	var workloads []*workload
 	for i, g := range b.groups {

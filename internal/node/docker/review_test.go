@@ -23,6 +23,10 @@ const objects = `
 {apiVersion: v1, kind: ConfigMap, metadata: {name: map}, data: {key: value}}
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: empty}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: own}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: restored}, spec: {dataSource: {name: snapshot}}}
 `
 
 // specOf reads a Pod whose spec has these fields, and whose one container has those.
@@ -61,6 +65,16 @@ func TestPrivilegesNeedTheFlag(t *testing.T) {
 	}
 }
 
+func TestAClaimTemplateReplacesAVolume(t *testing.T) {
+	set := manifest.Parse("db.yaml", []byte(`{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: db}, spec: {
+		volumeClaimTemplates: [{metadata: {name: v}}], template: {spec: {
+		volumes: [{name: v, persistentVolumeClaim: {claimName: v}}], containers: [{name: app, image: app, `+mounted+`}]}}}}`))
+	spec := &podspec.Spec{Pod: set.Workloads[0].Pod, Workload: set.Workloads[0], Set: set}
+	if err := Review(spec, Options{}); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestVolumeFaults(t *testing.T) {
 	for _, test := range []struct{ source, want string }{
 		{"emptyDir: {}", ""},
@@ -72,6 +86,9 @@ func TestVolumeFaults(t *testing.T) {
 		{"secret: {secretName: map}", `needs Secret "map", which is not in the input`},
 		{"configMap: {name: map, items: [{key: other, path: a}]}", `needs key "other"`},
 		{"downwardAPI: {items: [{path: a, fieldRef: {fieldPath: metadata.nom}}]}", `no field "metadata.nom"`},
+		{"hostPath: {path: /srv, type: DirectoryOrCreate}", ""},
+		{"persistentVolumeClaim: {claimName: own}", ""},
+		{"persistentVolumeClaim: {claimName: restored}", "needs storage from a cluster"},
 		{"persistentVolumeClaim: {claimName: c}", "needs storage from a cluster"},
 		{"nfs: {server: s, path: /}", "needs storage from a cluster"},
 	} {
