@@ -1,6 +1,8 @@
 package project
 
 import (
+	"slices"
+
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
@@ -25,6 +27,11 @@ func (p *project) selections(cmd *cobra.Command) (selections []selection) {
 	}
 	if len(named) == 0 {
 		named = p.names()
+		// --without leaves a listed workload out too, unless none would be left.
+		without := valuesOf(cmd, "without")
+		if rest := slices.DeleteFunc(p.names(), func(name string) bool { return slices.Contains(without, name) }); len(rest) > 0 {
+			named = rest
+		}
 	}
 	for _, name := range named {
 		selections = append(selections, selection{workload: p.entry(name)})
