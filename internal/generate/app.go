@@ -78,13 +78,17 @@ func (a *App) Manifest(ports []*discover.Port) ([]byte, error) {
 		"securityContext", mapping("runAsUser", a.User, "runAsGroup", a.Group), "env", a.variables(), "volumeMounts", mounts, "ports", containerPorts)
 	container.Content[2].HeadComment = a.ImageComment
 
+	pod := mapping("enableServiceLinks", &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!bool", Value: "false"},
+		"terminationGracePeriodSeconds", a.GraceSeconds, "containers", []*yaml.Node{container}, "volumes", volumes)
+	pod.Content[0].HeadComment = "Otherwise a Service named web sets WEB_PORT=tcp://…, which many apps take for their own setting."
+
 	var objects []*yaml.Node
 	object := func(apiVersion, kind, key string, value *yaml.Node) {
 		objects = append(objects, mapping("apiVersion", apiVersion, "kind", kind, "metadata", mapping("name", a.Name), key, value))
 	}
 	object("apps/v1", "Deployment", "spec", mapping("replicas", 2, "selector", mapping("matchLabels", labels), "template", mapping(
 		"metadata", mapping("labels", labels),
-		"spec", mapping("terminationGracePeriodSeconds", a.GraceSeconds, "containers", []*yaml.Node{container}, "volumes", volumes),
+		"spec", pod,
 	)))
 	if servicePorts != nil {
 		object("v1", "Service", "spec", mapping("selector", labels, "ports", servicePorts))

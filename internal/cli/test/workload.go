@@ -61,6 +61,9 @@ func (w *workload) firstResults(ctx context.Context) ([]*drill.Result, error) {
 			return early.results, early.err
 		}
 	}
+	if g := w.group; w.suite.edits > 0 && len(reportsOf(g.ready())) == 0 {
+		g.editor = fix.NewEditor(g.plan.Input) // what earlier groups wrote is no change by the user
+	}
 	changed, err := w.catchUp(ctx)
 	switch {
 	case err != nil:
