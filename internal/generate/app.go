@@ -78,7 +78,7 @@ func (a *App) Manifest(ports []*discover.Port) ([]byte, error) {
 		"securityContext", mapping("runAsUser", a.User, "runAsGroup", a.Group), "env", a.variables(), "volumeMounts", mounts, "ports", containerPorts)
 	container.Content[2].HeadComment = a.ImageComment
 
-	pod := mapping("enableServiceLinks", &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!bool", Value: "false"},
+	pod := mapping("enableServiceLinks", false,
 		"terminationGracePeriodSeconds", a.GraceSeconds, "containers", []*yaml.Node{container}, "volumes", volumes)
 	pod.Content[0].HeadComment = "Otherwise a Service named web sets WEB_PORT=tcp://…, which many apps take for their own setting."
 

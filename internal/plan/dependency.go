@@ -125,6 +125,9 @@ func (d *Dependency) CannotRun(reason error) error {
 	}
 	if d.Kind == Job {
 		hint = "to see why, run it alone: sonde run FILE --workload " + d.Title()
+		if !d.Asked {
+			hint += "; if the app does not need its work, add --without " + d.Name
+		}
 	}
 	if e, ok := errors.AsType[*manifest.Error](reason); ok && strings.Contains(e.Message, "is not in the input") {
 		hint = "pass the missing object's file too; " + hint

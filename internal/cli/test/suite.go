@@ -219,9 +219,15 @@ func (s *suite) verdict(ctx context.Context, err error) error {
 	case ctx.Err() != nil:
 		return errors.New("interrupted")
 	}
-	for _, r := range s.reports.Final() {
-		if r.Outcome == drill.Unjudged {
-			return fmt.Errorf("the %s drill was not judged: %s", r.Drill, r.Message)
+	for _, of := range s.reports.Reports {
+		for _, r := range of.Final() {
+			switch {
+			case r.Outcome != drill.Unjudged:
+			case len(s.reports.Reports) > 1:
+				return fmt.Errorf("%s: the %s drill was not judged: %s", of.Title(), r.Drill, r.Message)
+			default:
+				return fmt.Errorf("the %s drill was not judged: %s", r.Drill, r.Message)
+			}
 		}
 	}
 	return nil

@@ -55,8 +55,8 @@ func rolloutSuspects(s *drill.Subject, life *record.Rollout) record.Doubts {
 	raced := len(lost) > 0 && !lost.Any(func(q traffic.Record) bool {
 		return !q.Reused || q.Outcome != traffic.CutOff || q.Elapsed >= traffic.CloseRace
 	})
-	// Beside many other pods, a client learns of that close too late for it to look like a race.
-	racedSlowly := len(lost) > 0 && !raced && life.Pod.Starved(life.DeletedAt, lost.FirstEnd(), true) &&
+	// Beside many other pods a client learns of that close late, so the race is longer and more frequent.
+	racedSlowly := len(lost) > 0 && life.Pod.Starved(life.Pod.Began, life.Pod.Until, true) &&
 		!lost.Any(func(q traffic.Record) bool { return !q.Reused || q.Outcome != traffic.CutOff })
 	return record.ShortDelays.If(len(early) > 0) | record.Busy.If(busy) | record.Delayed.If(delayed) |
 		record.Raced.If(raced) | record.Crowded.If(racedSlowly)
