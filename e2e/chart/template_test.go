@@ -136,3 +136,11 @@ func TestOtherValuesFiles(t *testing.T) {
 		}
 	}
 }
+
+func TestDefaultsAreNotMadeInvalidForAnotherEnvironment(t *testing.T) {
+	enter(t, chart("web", blocks, "lifecycle: {}\n")+"-- web/values-prod.yaml --\nlifecycle: {preStop: {exec: {command: [drain]}}}\n")
+	_, err := write(t, read(t, source.Options{}, "web"), sleep)
+	if err == nil || !strings.Contains(err.Error(), "values-prod.yaml") || content(t, "web/values.yaml") != "lifecycle: {}\n" {
+		t.Error(err)
+	}
+}

@@ -45,7 +45,9 @@ func (e *Editor) writeValues(ctx context.Context, r *source.Rendering, f *Fix) (
 	}
 	changes, old := []fileChange{{file, edited.Data}}, output.Release.Templates()
 	for i, template := range s.output.Release.Templates() {
-		changes = append(changes, fileChange{e.file(template.Path, old[i].Data), template.Data})
+		if !bytes.Equal(template.Data, old[i].Data) {
+			changes = append(changes, fileChange{e.file(template.Path, old[i].Data), template.Data})
+		}
 	}
 	files, err := e.save(f, changes)
 	if err != nil {

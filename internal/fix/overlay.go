@@ -42,11 +42,12 @@ type overlay struct {
 // own, and adds a patch for the other fields.
 func (e *Editor) writeOverlay(r *source.Rendering, f *Fix) (written Written, err error) {
 	build, err := e.editOverlay(r, f)
+	others := e.otherBuilds(r)
 	for _, s := range f.settings() {
 		if err != nil {
 			break
 		}
-		overlay := e.overlayThatParts(r, build, s)
+		overlay := overlayThatParts(others, build, s)
 		if other, delay, ok := f.withLivenessDelay(s); ok && overlay != "" {
 			written.Note = delayNote(fmt.Sprintf(
 				"%s changes the livenessProbe of container %q, and would not change a startupProbe",
@@ -54,6 +55,9 @@ func (e *Editor) writeOverlay(r *source.Rendering, f *Fix) (written Written, err
 			f, written.Spec, e.written[f.spec.Workload] = other, other.Spec(), other
 			build, err = e.editOverlay(r, f)
 		}
+	}
+	if err == nil {
+		err = checkStillValid(others, build)
 	}
 	if err != nil {
 		return Written{}, err
@@ -114,22 +118,44 @@ func (e *Editor) editOverlay(r *source.Rendering, f *Fix) (*kustomize.Build, err
 	return o.build, nil
 }
 
-// overlayThatParts returns another kustomization in which the probe that the setting
-// adds to a shared file would check something else than the probe that it copies, or "".
-func (e *Editor) overlayThatParts(own *source.Rendering, edited *kustomize.Build, s setting) string {
-	var others []*kustomize.Build
+// otherBuilds returns the input's other kustomizations, and those beside this one.
+func (e *Editor) otherBuilds(own *source.Rendering) (others []*kustomize.Build) {
 	for _, r := range e.input.Renderings {
 		if r != own && r.Build != nil {
 			others = append(others, e.currentBuild(r))
 		}
 	}
-	if probe, ok := s.value.(addedProbe); ok && probe.copyOf != nil {
-		others = append(others, siblingBuilds(e.currentBuild(own))...)
+	return append(others, siblingBuilds(e.currentBuild(own))...)
+}
+
+// checkStillValid refuses an edit to a shared file that another overlay's patch turns
+// into something invalid, such as a hook with two actions.
+func checkStillValid(others []*kustomize.Build, edited *kustomize.Build) error {
+	for _, before := range others {
+		after, err := before.With(edited.Files...)
+		if err != nil {
+			return fmt.Errorf("%s would no longer build with the fix: %w", before.Dir, err)
+		}
+		for _, w := range manifest.Parse(before.Dir, after.Text).Workloads {
+			if old := reread(before.Text, w); old != nil && addedFault(old.Problems, w.Problems) != nil {
+				return text.Hint(fmt.Errorf("with the fix, the cluster would reject %s %s of %s", w.Kind, w.Name, before.Dir),
+					"fix each overlay by itself")
+			}
+		}
+	}
+	return nil
+}
+
+// overlayThatParts returns another kustomization in which the probe that the setting
+// adds to a shared file would check something else than the probe that it copies, or "".
+func overlayThatParts(others []*kustomize.Build, edited *kustomize.Build, s setting) string {
+	if probe, ok := s.value.(addedProbe); !ok || probe.copyOf == nil {
+		return ""
 	}
 	for _, before := range others {
 		after, err := before.With(edited.Files...)
 		if err != nil {
-			continue // the overlay's own test reports it
+			continue // checkStillValid reports it
 		}
 		for _, w := range manifest.Parse(before.Dir, after.Text).Workloads {
 			if s.partsIn(w) && !s.partsIn(reread(before.Text, w)) {

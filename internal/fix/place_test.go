@@ -41,7 +41,8 @@ func TestOtherOverlays(t *testing.T) {
 		"base":          {[]string{"base/web.yaml"}, nil},
 		"base/web.yaml": {[]string{"base/web.yaml"}, nil},
 	} {
-		enter(t, base+"-- dev/kustomization.yaml --\nresources: [../base]\n-- prod/kustomization.yaml --\nresources: [../base]\n")
+		const overlay = "/kustomization.yaml --\nresources: [../base]\n"
+		enter(t, base+"-- dev"+overlay+"-- prod"+overlay)
 		in := source.Read(t.Context(), []string{"dev"}, nil, source.Options{})
 		editor, f := fix.NewEditor(in), newFix(in, 0, timeout, &fix.Suggestion{Rolling: &fix.Rolling{}})
 		if editor.Choose("prod", in.Workloads[0]) == nil || editor.Choose(place, in.Workloads[0]) != nil {
@@ -52,6 +53,24 @@ func TestOtherOverlays(t *testing.T) {
 			!slices.Equal(lacking, want.lacking) {
 			t.Errorf("in %s: %v, %v, and it is lacking in %v", place, err, written.Files, lacking)
 		}
+	}
+}
+
+func TestABaseIsNotMadeInvalidForAnOverlay(t *testing.T) {
+	enter(t, base+`-- prod/kustomization.yaml --
+resources: [../base]
+patches:
+- patch: |
+    apiVersion: apps/v1
+    kind: Deployment
+    metadata: {name: web}
+    spec: {template: {spec: {containers: [{name: app, lifecycle: {preStop: {exec: {command: [drain]}}}}]}}}
+`)
+	before := read(t, "base/web.yaml")
+	in := source.Read(t.Context(), []string{"base"}, nil, source.Options{})
+	_, err := fix.NewEditor(in).Write(t.Context(), newFix(in, 0, &fix.Suggestion{Container: "app", PreStopSleep: 5}))
+	if err == nil || !strings.Contains(err.Error(), "reject Deployment web of prod") || read(t, "base/web.yaml") != before {
+		t.Error(err)
 	}
 }
 

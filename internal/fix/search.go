@@ -87,12 +87,21 @@ func (s *search) check(ctx context.Context, g *goal, c candidate, output *helm.O
 	if s.partsInOtherRelease(ctx, g, output.Release) {
 		return errParts
 	}
-	if probe, ok := g.value.(addedProbe); ok && probe.copyOf != nil && output.Release.EditsDefaults() {
-		// Every environment gets the new probe, also one whose values change the probe that it copies.
-		for _, sibling := range siblingReleases(output.Release) {
-			if g.partsIn(counterpart(ctx, sibling, output, g.workload)) {
-				return errParts
-			}
+	if !output.Release.EditsDefaults() && c.template == nil {
+		return nil
+	}
+	// The edit reaches every environment, and Helm merges it with that environment's own values.
+	for _, sibling := range siblingReleases(output.Release) {
+		after := counterpart(ctx, sibling, output, g.workload)
+		if after == nil || !g.partsIn(after) && len(after.Problems) == 0 {
+			continue
+		}
+		before := counterpart(ctx, s.output.Release.WithValues(sibling.Values), s.output, g.workload)
+		if g.partsIn(after) && !g.partsIn(before) {
+			return errParts
+		}
+		if file, _ := sibling.Editable(); before != nil && addedFault(before.Problems, after.Problems) != nil {
+			return fmt.Errorf("with %s, the cluster would reject the pod", file.Path)
 		}
 	}
 	return nil

@@ -3,10 +3,10 @@ package fix
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"time"
 
@@ -136,7 +136,9 @@ func (f *Fix) lacksIn(w *manifest.Workload) bool {
 	if f.podGrace > 0 && (grace == nil || *grace < int64(f.podGrace)) {
 		return true
 	}
-	if f.rolling != nil && w.Controller.MaxUnavailable.String() != fmt.Sprint(f.rolling.MaxUnavailable) {
+	// Other limits may suit the other environment's number of replicas.
+	if old := f.spec.Controller(); f.rolling != nil && reflect.DeepEqual(w.Controller.MaxSurge, old.MaxSurge) &&
+		reflect.DeepEqual(w.Controller.MaxUnavailable, old.MaxUnavailable) {
 		return true
 	}
 	return slices.ContainsFunc(f.containers, func(cf *containerFix) bool {
