@@ -149,18 +149,18 @@ func (w *workload) nameSiblings(ctx context.Context) {
 	w.suite.streams.Warn(fmt.Sprintf("%s still lacks the fix in %s", w.report.Title(), text.List(made.Lacking)), hint)
 }
 
-// newEditor returns the editor for a group's fixes.
-func (g *group) newEditor() (*fix.Editor, error) {
-	editor := fix.NewEditor(g.plan.Input)
+// openEditor gives the group an editor that starts from the files as they are now.
+func (g *group) openEditor() error {
+	g.editor = fix.NewEditor(g.plan.Input)
 	if g.fixIn == "" {
-		return editor, nil
+		return nil
 	}
 	for _, spec := range g.plan.Specs {
-		if err := editor.Choose(g.fixIn, spec.Workload); err != nil {
-			return nil, fmt.Errorf("--fix-in: %w", err)
+		if err := g.editor.Choose(g.fixIn, spec.Workload); err != nil {
+			return fmt.Errorf("--fix-in: %w", err)
 		}
 	}
-	return editor, nil
+	return nil
 }
 
 func (w *workload) testAgain(ctx context.Context) (err error) {

@@ -71,7 +71,9 @@ func (s *suite) add(cmd *cobra.Command, args []string, f *flags) error {
 		g.workloads = append(g.workloads, &workload{suite: s, group: g, spec: spec, onDisk: spec})
 	}
 	if s.flags.fixing {
-		g.editor = fix.NewEditor(plan.Input)
+		if err := g.openEditor(); err != nil {
+			return err
+		}
 	}
 	s.groups = append(s.groups, g)
 	return nil

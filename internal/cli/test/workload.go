@@ -62,7 +62,9 @@ func (w *workload) firstResults(ctx context.Context) ([]*drill.Result, error) {
 		}
 	}
 	if g := w.group; w.suite.edits > 0 && len(reportsOf(g.ready())) == 0 {
-		g.editor = fix.NewEditor(g.plan.Input) // what earlier groups wrote is no change by the user
+		if err := g.openEditor(); err != nil { // what earlier groups wrote is no change by the user
+			return nil, err
+		}
 	}
 	changed, err := w.catchUp(ctx)
 	switch {
