@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// longWait is how long a healthy pod may wait for Ready without a warning.
-	longWait = time.Minute
+	// longWait and veryLongWait are how long a healthy pod may wait for Ready without a
+	// note, and without a warning. People choose such a period for a costly check.
+	longWait, veryLongWait = time.Minute, 2 * time.Minute
 	// longGrace and veryLongGrace are the grace periods from which the restart of a
 	// hung container gets a note and a warning.
 	longGrace, veryLongGrace = 2 * time.Minute, 15 * time.Minute
@@ -86,9 +87,12 @@ func (c *container) checkFirstReady(startup, readiness *handler) {
 	if slow.settings.SuccessThreshold > 1 {
 		message += fmt.Sprintf(" and must pass %d times", slow.settings.SuccessThreshold)
 	}
-	slow.report(slowReady, slow.at.Key("periodSeconds"),
+	f := slow.report(slowReady, slow.at.Key("periodSeconds"),
 		fmt.Sprintf("%s, so a healthy pod can stay unready for %s, at each step of a rollout", message, text.Duration(c.forecast.ReadyAfter.Max)),
 		"shorten periodSeconds, and raise failureThreshold so that the probe tolerates failures for as long")
+	if c.forecast.ReadyAfter.Max <= veryLongWait {
+		f.Severity = Note
+	}
 }
 
 // checkProgressDeadline compares the time to Ready with how long a Deployment waits for a new pod.

@@ -110,6 +110,7 @@ var workloadScenarios = labelled(
 	scenario{name: "a probe after an empty one", container: "livenessProbe: , " + live(get), want: "note:duplicate-key"},
 	scenario{name: "a hook outside lifecycle", container: "preStop: {sleep: {seconds: 5}}", want: "error:stray-field"},
 
+	scenario{name: "a costly readiness check", container: ready(get + ", periodSeconds: 90"), want: "note:slow-ready"},
 	scenario{name: "hidden peers", input: peers(""), want: "note:hidden-peers"},
 	scenario{name: "published peers", input: peers("publishNotReadyAddresses: true"), not: hiddenPeers},
 	scenario{name: "a zone for each pod", spec: apart(""), controller: "replicas: 3", want: "note:no-room-to-surge",

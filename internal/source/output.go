@@ -117,7 +117,7 @@ func (o *output) takeDeployers() {
 var (
 	variable = regexp.MustCompile(`Invalid value: "[^"]*(\$\{|\{\{|\$\(|<[\w -]+>|%\{|__[A-Z]\w*__)`)
 	// replaceMe is a name in capitals, which a person was meant to replace.
-	replaceMe = regexp.MustCompile(`name: Invalid value: "[A-Z]+([-_][A-Z]+)+"`)
+	replaceMe = regexp.MustCompile(`name: Invalid value: "([A-Z]+([-_][A-Z]+)+|<[A-Z_-]+>)"`)
 )
 
 // isPlaceholder reports whether a value is rejected because something was not filled in.
