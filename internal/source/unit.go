@@ -187,7 +187,7 @@ func liveUnits(roots []*root) (live []*unit) {
 // liveUnits leaves out a root's own output if one of its deployers deploys the root again.
 func (r *root) liveUnits() (live []*unit) {
 	deploysRoot := func(u *unit) bool {
-		return slices.ContainsFunc(u.used(), func(key string) bool { return slices.Contains(r.keys, key) })
+		return u.err == nil && slices.ContainsFunc(u.used(), func(key string) bool { return slices.Contains(r.keys, key) })
 	}
 	for _, top := range r.units {
 		if i := slices.IndexFunc(top.children, deploysRoot); i >= 0 {
