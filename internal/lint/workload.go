@@ -43,7 +43,11 @@ func (p *pod) reportAtReplicas(rule *Rule, subject, message, hint string) *Findi
 }
 
 func (p *pod) checkBudgets() {
-	if !workload.HasReplicas(p.Workload) {
+	var names []string
+	for _, budget := range workload.Budgets(p.objects.set, p.Workload) {
+		names = append(names, budget.Name)
+	}
+	if names == nil || !workload.HasReplicas(p.Workload) {
 		return
 	}
 	if budget, pods := workload.BlockingBudget(p.objects.set, p.Workload); budget != nil {
@@ -51,10 +55,6 @@ func (p *pod) checkBudgets() {
 			fmt.Sprintf("PodDisruptionBudget %q allows no eviction with %s Ready, so the drain of a node never ends",
 				budget.Name, text.Count(pods, "pod")),
 			"give the budget maxUnavailable: 1, or run more replicas than its minAvailable")
-	}
-	var names []string
-	for _, budget := range workload.Budgets(p.objects.set, p.Workload) {
-		names = append(names, budget.Name)
 	}
 	if len(names) > 1 {
 		p.report(overlappingBudgets, nil,
