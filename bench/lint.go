@@ -60,7 +60,8 @@ func (l *lab) lintSpeed() error {
 // is rendered twice.
 func (l *lab) lintReleases() error {
 	heading("Lint of HelmReleases, with the helm on the PATH")
-	if err := errors.Join(l.release(module+"/cmd/sonde"), os.MkdirAll(l.path("gitops/chart/templates"), 0o700)); err != nil {
+	err := errors.Join(l.release(module+"/cmd/sonde"), os.MkdirAll(l.path("gitops/chart/templates"), 0o700))
+	if err != nil {
 		return err
 	}
 	template := strings.NewReplacer("NAME", "{{ .Release.Name }}", "//livez", "{{ .Values.livenessPath }}")

@@ -27,7 +27,8 @@ const (
 func periods(in *source.Input) string {
 	var all []string
 	for _, w := range in.Workloads {
-		all = append(all, fmt.Sprintf("%s/%s %d %s", w.Namespace, w.Name, w.Pod.Spec.Containers[0].LivenessProbe.PeriodSeconds,
+		all = append(all, fmt.Sprintf("%s/%s %d %s", w.Namespace, w.Name,
+			w.Pod.Spec.Containers[0].LivenessProbe.PeriodSeconds,
 			w.Position(container.Key("livenessProbe", "periodSeconds"))))
 	}
 	slices.Sort(all)
@@ -179,11 +180,13 @@ spec: {source: {repoURL: SERVER, chart: db, targetRevision: 1.0.0}}
 
 		const near = "default/release-name-near 1 in/near/values.yaml:2:3\n"
 		in := source.Read(t.Context(), []string{"in"}, nil, source.Options{Variants: true})
-		if got := periods(in) + "\n"; got != near+near || len(in.Unjudged) != 2 || len(in.Judged) != 1 || requests.Load() > 0 {
+		if got := periods(in) + "\n"; got != near+near ||
+			len(in.Unjudged) != 2 || len(in.Judged) != 1 || requests.Load() > 0 {
 			t.Errorf("without fetching, after %d requests: %v\n%s", requests.Load(), in.Errors, got)
 		}
 		got := periods(read(t, source.Options{Variants: true, Fetch: true}, "in"))
-		want := near + near + "default/release-name-store 2 in/shop/ci/store-values.yaml:1:32\ndefault/remote-db 1 in/db.yaml:3:12"
+		want := near + near + "default/release-name-store 2 in/shop/ci/store-values.yaml:1:32\n" +
+			"default/remote-db 1 in/db.yaml:3:12"
 		if got != want {
 			t.Errorf("got\n%s\nwant\n%s", got, want)
 		}
@@ -200,7 +203,8 @@ func TestACycleOfDependenciesIsRefused(t *testing.T) {
 -- b/Chart.yaml --
 {name: b, dependencies: [{name: a, repository: file://../a}]}
 `)
-	if in := source.Read(t.Context(), []string{"a"}, nil, source.Options{}); !strings.Contains(fmt.Sprint(in.Errors), "cycle") {
+	in := source.Read(t.Context(), []string{"a"}, nil, source.Options{})
+	if !strings.Contains(fmt.Sprint(in.Errors), "cycle") {
 		t.Error(in.Errors)
 	}
 }

@@ -150,7 +150,8 @@ func decodeBaseline(name string, data []byte) (*Baseline, error) {
 	findings := yamldoc.Get(root, "findings")
 	switch typ, _ := yamldoc.Value(findings); {
 	case version > baselineVersion:
-		return nil, fail(yamldoc.Get(root, "version"), "upgrade Sonde", "the baseline has version %d, and this release reads up to version %d", version, baselineVersion)
+		return nil, fail(yamldoc.Get(root, "version"), "upgrade Sonde",
+			"the baseline has version %d, and this release reads up to version %d", version, baselineVersion)
 	case version < 1 || findings == nil || (typ != yamldoc.List && typ != yamldoc.Null):
 		return nil, fail(root, rewrite, "not a baseline: it needs a version and a list of findings")
 	}

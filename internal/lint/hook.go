@@ -36,7 +36,8 @@ func (c command) checkBackground() {
 	if slices.ContainsFunc(callsIn(file), func(call []string) bool { return slices.Contains([]string{"wait", "kill", "trap", "exec"}, call[0]) }) {
 		return
 	}
-	if slices.ContainsFunc(file.Stmts, func(s *syntax.Stmt) bool { return s.Background && keepsOutput(s) && mayLast(s) }) {
+	holds := func(s *syntax.Stmt) bool { return s.Background && keepsOutput(s) && mayLast(s) }
+	if slices.ContainsFunc(file.Stmts, holds) {
 		c.report(heldHook, c.at.Index(c.script),
 			"starts a background command that keeps the hook's output open; containerd waits for it, so the pod is not Ready for as long as it runs",
 			"put >/dev/null 2>&1 before the &, or >/proc/1/fd/1 2>&1 for the container's log")
@@ -44,7 +45,8 @@ func (c command) checkBackground() {
 }
 
 // shortCommands end at once.
-var shortCommands = []string{"touch", "echo", "printf", "mkdir", "rm", "mv", "cp", "ln", "chmod", "chown", "sed", "true"}
+var shortCommands = []string{"touch", "echo", "printf", "mkdir",
+	"rm", "mv", "cp", "ln", "chmod", "chown", "sed", "true"}
 
 func mayLast(s *syntax.Stmt) bool {
 	return slices.ContainsFunc(callsIn(s), func(call []string) bool {

@@ -42,14 +42,16 @@ func (p *pod) checkProblems() {
 		case e.Cause == manifest.Invalid:
 			p.reportProblem(knativeOverride, e, e.Message)
 		default:
-			p.reportProblem(strayField, e, e.Message+": kubectl rejects it, unless the cluster is newer than Sonde").raiseIfHandler()
+			p.reportProblem(strayField, e,
+				e.Message+": kubectl rejects it, unless the cluster is newer than Sonde").raiseIfHandler()
 		}
 	}
 }
 
 var (
 	losesNothing = regexp.MustCompile(`(with the same value|after an empty one)$`)
-	handlerKey   = regexp.MustCompile(`(?i)(probes?|^health_?checks?|^liveness|^readiness|^lifecycle|^preStop|^postStart)$`)
+	handlerKey   = regexp.MustCompile(
+		`(?i)(probes?|^health_?checks?|^liveness|^readiness|^lifecycle|^preStop|^postStart)$`)
 )
 
 // raiseIfHandler makes an error of a key whose probe or hook is lost. Helm and Argo CD

@@ -135,7 +135,8 @@ func (p *pod) checkTargetPorts(service *corev1.Service) {
 				"give the Service's targetPort as a number").subject = service.Name + ":" + name
 		}
 		placeholder := strings.ContainsAny(name, "${")
-		if name == "" || placeholder || podspec.TargetPort(p.spec, port) != 0 || p.objects.isServed(servicePort{service, i}) {
+		if name == "" || placeholder ||
+			podspec.TargetPort(p.spec, port) != 0 || p.objects.isServed(servicePort{service, i}) {
 			continue
 		}
 		f := p.report(unknownTargetPort, p.all[len(p.spec.InitContainers)].at,

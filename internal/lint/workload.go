@@ -33,13 +33,12 @@ func (p *pod) single() bool {
 }
 
 // reportAtReplicas records a finding at spec.replicas, which is outside the pod spec.
-func (p *pod) reportAtReplicas(rule *Rule, subject, message, hint string) *Finding {
+func (p *pod) reportAtReplicas(rule *Rule, subject, message, hint string) {
 	f := p.report(rule, nil, message, hint)
 	f.subject = subject
 	if len(p.Path) >= 2 { // the path ends in template.spec
 		f.documentPath = p.Path[:len(p.Path)-2].Key("replicas")
 	}
-	return f
 }
 
 func (p *pod) checkBudgets() {

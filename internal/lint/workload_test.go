@@ -83,7 +83,8 @@ var workloadScenarios = labelled(
 	scenario{name: "a claim and no surge", spec: mounts, controller: "strategy: {rollingUpdate: {maxSurge: 0}}",
 		input: claim("ReadWriteOnce")},
 
-	scenario{name: "a Job behind the Service", input: sibling("Job", "") + service(""), want: "warning:service-selects-job"},
+	scenario{name: "a Job behind the Service", input: sibling("Job", "") + service(""),
+		want: "warning:service-selects-job"},
 	scenario{name: "a Job without the named port", container: "ports: [{name: http, containerPort: 80}]",
 		input: sibling("Job", "") + service("targetPort: http")},
 

@@ -81,15 +81,18 @@ spec:
 	}
 	prod := in.Workloads[1]
 	c := prod.Pod.Spec.Containers[0]
-	got := fmt.Sprintln(c.Image, c.LivenessProbe.TCPSocket.Port.IntVal, c.LivenessProbe.PeriodSeconds, in.Environments(prod),
+	got := fmt.Sprintln(c.Image, c.LivenessProbe.TCPSocket.Port.IntVal, c.LivenessProbe.PeriodSeconds,
+		in.Environments(prod),
 		prod.Position(field(0, "livenessProbe periodSeconds")), prod.Position(field(0, "livenessProbe tcpSocket")))
-	if want := "app:1 82 7 [apps in clusters/prod/all.yaml] clusters/prod/all.yaml:22:13 apps/web/web.yaml:9:7\n"; got != want {
+	const want = "app:1 82 7 [apps in clusters/prod/all.yaml] clusters/prod/all.yaml:22:13 apps/web/web.yaml:9:7\n"
+	if got != want {
 		t.Errorf("got  %swant %s", got, want)
 	}
 }
 
 func appSet(more, generators, name, path string) string {
-	return file("set.yaml", "{apiVersion: argoproj.io/v1alpha1, kind: ApplicationSet, metadata: {name: set}, spec: {"+more+
+	return file("set.yaml", "{apiVersion: argoproj.io/v1alpha1, kind: ApplicationSet, metadata: {name: set}, "+
+		"spec: {"+more+
 		"generators: ["+generators+"], template: {metadata: {name: '"+name+"'}, "+
 		"spec: {destination: {namespace: '"+name+"'}, source: {path: '"+path+"'}}}}}\n") +
 		podFile("apps/a/p.yaml", "a") + podFile("apps/b/p.yaml", "b")
@@ -140,7 +143,8 @@ func TestWhatIsDeployed(t *testing.T) {
 			"default/b red/a",
 		},
 		"a selector": {
-			appSet("", "{list: {elements: [{env: dev}, {env: prod}]}, selector: {matchLabels: {env: prod}}}", "{{env}}", "apps/a"),
+			appSet("", "{list: {elements: [{env: dev}, {env: prod}]}, selector: {matchLabels: {env: prod}}}",
+				"{{env}}", "apps/a"),
 			"default/b prod/a",
 		},
 		"a generator that needs a cluster": {
@@ -179,14 +183,16 @@ func TestWhatIsDeployed(t *testing.T) {
 			file("helmfile.yaml", "releases:\n- name: {{ exec \"id\" }}\n"), "error: can run commands",
 		},
 		"a file from the next folder": {
-			file("prod/kustomization.yaml", "resources: [../shared/p.yaml]\nnamespace: prod\n") + podFile("shared/p.yaml", "web"),
+			file("prod/kustomization.yaml", "resources: [../shared/p.yaml]\nnamespace: prod\n") +
+				podFile("shared/p.yaml", "web"),
 			"prod/web",
 		},
 		"hidden folders and test data": {
 			podFile(".k8s/p.yaml", "a") + podFile(".cache/p.yaml", "b") + podFile("pkg/testdata/p.yaml", "c"), "default/a",
 		},
 		"other YAML": {
-			file("values.yaml", "containers: [{name: a, image: i}]\n") + file("role.yaml.j2", "kind: Role\napiVersion: {{ v }}\n") +
+			file("values.yaml", "containers: [{name: a, image: i}]\n") +
+				file("role.yaml.j2", "kind: Role\napiVersion: {{ v }}\n") +
 				file("policy.yaml", "{apiVersion: kyverno.io/v1, kind: Policy, spec: {containers: [{name: '*'}]}}\n") +
 				podFile("p.yaml", "a"),
 			"default/a",
@@ -198,7 +204,7 @@ func TestWhatIsDeployed(t *testing.T) {
 			got := deployed(in)
 			// An error is given only in part.
 			cause, fails := strings.CutPrefix(c.want, "error: ")
-			if got != c.want && !(fails && strings.Contains(got, cause)) {
+			if got != c.want && (!fails || !strings.Contains(got, cause)) {
 				t.Errorf("got  %s\nwant %s", got, c.want)
 			}
 			if len(in.Errors) != len(in.Unjudged) {

@@ -83,8 +83,9 @@ func (o *output) skipUnlessKubernetes(data []byte) {
 		data = file.Text
 	}
 	skipped := manifest.Skipped{Position: o.Errors[0].Position}
+	isManifest := kindKey.Match(data) && (bytes.Contains(data, []byte("apiVersion")) || hasPods.Match(data))
 	switch {
-	case !kindKey.Match(data) || !(bytes.Contains(data, []byte("apiVersion")) || hasPods.Match(data)):
+	case !isManifest:
 		skipped.Reason = "not a Kubernetes manifest, and not valid YAML"
 	case strings.Contains(o.Errors[0].Message, "template") && !hasPods.Match(data):
 		skipped.Reason = "a template with no container"

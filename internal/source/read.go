@@ -202,7 +202,8 @@ func (r *reader) tops(path string) (tops []string) {
 	if !isFolder(path) {
 		dir = filepath.Dir(path)
 	}
-	if top := yamlfiles.RepositoryRoot(dir); isFolder(filepath.Join(top, ".git")) || isFile(filepath.Join(top, ".git")) {
+	if top := yamlfiles.RepositoryRoot(dir); isFolder(filepath.Join(top, ".git")) ||
+		isFile(filepath.Join(top, ".git")) {
 		tops = append(tops, top)
 	}
 	for _, top := range slices.Concat([]string{"."}, r.folders) {

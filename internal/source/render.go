@@ -142,7 +142,8 @@ func (r *reader) renderChart(ctx context.Context, o *output, s gitops.Source, by
 			return fmt.Errorf("its post-renderer fails: %w", err)
 		}
 		before := from
-		text, from = b.Text, &origin{locate: b.Position, file: func(doc int) string { return before.file(b.Declared(doc)) }}
+		file := func(doc int) string { return before.file(b.Declared(doc)) }
+		text, from = b.Text, &origin{file: file, locate: b.Position}
 	}
 	o.rendering.Chart = o.chart
 	o.parse(path, text, from)

@@ -1,5 +1,6 @@
 // Package source turns what the user names into manifests: files, Helm charts,
-// kustomizations, and what Flux, Argo CD and helmfile deploy from them. Every position in the result is in the user's own files.
+// kustomizations, and what Flux, Argo CD and helmfile deploy from them.
+// Every position in the result is in the user's own files.
 package source
 
 import (

@@ -44,7 +44,8 @@ type Flags struct {
 func AddFlags(cmd *cobra.Command) *Flags {
 	var f Flags
 	flags := cmd.Flags()
-	flags.StringArrayVarP(&f.options.Values, "values", "f", nil, "render charts with these values `files` (comma-separated, repeatable)")
+	flags.StringArrayVarP(&f.options.Values, "values", "f", nil,
+		"render charts with these values `files` (comma-separated, repeatable)")
 	flags.StringArrayVar(&f.options.Set, "set", nil, "render charts with this `key=value`, as helm's --set (repeatable)")
 	flags.StringVar(&f.options.Release, "release", "", "render charts with this release `name`")
 	flags.BoolVar(&f.render, "render", true, "render charts and kustomizations; --render=false reads their files as they are")

@@ -25,7 +25,8 @@ func WriteGitHub(w io.Writer, report *lint.Report) {
 	// GitHub shows only ten annotations of a level, so these stay in the log.
 	for _, u := range report.Accepted {
 		line := text.Clean(u.Errors[0].Error() + "; " + u.Errors[0].Hint)
-		fmt.Fprintln(w, "not judged, in the baseline:", strings.ReplaceAll(line, "##[", "## [")) // the old form of a command
+		// "##[" starts a command in the old form, anywhere in a line.
+		fmt.Fprintln(w, "not judged, in the baseline:", strings.ReplaceAll(line, "##[", "## ["))
 	}
 	fmt.Fprintln(w, subject.DescribeCoverage(report.Coverage))
 	fmt.Fprintln(w, summary(report))

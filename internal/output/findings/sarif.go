@@ -105,7 +105,8 @@ func WriteSARIF(w io.Writer, report *lint.Report, version string, judged bool) e
 	}
 	for _, u := range report.Accepted {
 		e := u.Errors[0]
-		invocation.Notifications = append(invocation.Notifications, newSARIFReport(lint.Note, e.Position, e.Message, e.Hint))
+		invocation.Notifications = append(invocation.Notifications,
+			newSARIFReport(lint.Note, e.Position, e.Message, e.Hint))
 	}
 	invocation.Notifications = append(invocation.Notifications,
 		sarifReport{Level: lint.Note, Message: sarifText{subject.DescribeCoverage(report.Coverage)}})

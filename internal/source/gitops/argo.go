@@ -86,14 +86,15 @@ func (c Checkout) argoSource(app, source Object) (s Source, err error) {
 
 func (c Checkout) argoHelm(app, options Object, s *Source) error {
 	name := app.text("metadata", "name")
-	s.Settings.Name, s.Settings.KubeVersion = cmp.Or(options.text("releaseName"), shortName(name)), options.text("kubeVersion")
-	s.Settings.Namespace = options.text("namespace")
+	s.Settings.Name = cmp.Or(options.text("releaseName"), shortName(name))
+	s.Settings.Namespace, s.Settings.KubeVersion = options.text("namespace"), options.text("kubeVersion")
 	environment := strings.NewReplacer("$ARGOCD_APP_NAMESPACE", app.text("spec", "destination", "namespace"),
 		"$ARGOCD_APP_NAME", name, "${ARGOCD_APP_NAME}", name)
 
 	for _, item := range options.Items("valueFiles") {
 		files, err := c.argoFiles(environment.Replace(item.text()), s)
-		if err != nil && !(options.isTrue("ignoreMissingValueFiles") && errors.Is(err, errAbsent)) {
+		ignored := errors.Is(err, errAbsent) && options.isTrue("ignoreMissingValueFiles")
+		if err != nil && !ignored {
 			return err
 		}
 		s.Settings.Values = append(s.Settings.Values, files...)

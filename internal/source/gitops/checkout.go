@@ -75,7 +75,9 @@ func walk(dir string, visit func(name string, isDir bool) bool) {
 	// A folder that cannot be read is reported by the walk of the input.
 	_ = fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
-		case err != nil || name == ".":
+		case err != nil:
+			return fs.SkipDir
+		case name == ".":
 		case entry.IsDir() && (yamlfiles.IsForTools(entry.Name()) || !visit(name, true)):
 			return fs.SkipDir
 		case !entry.IsDir() && !strings.HasPrefix(entry.Name(), "."):

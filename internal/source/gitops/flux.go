@@ -191,7 +191,8 @@ func (c Checkout) chartOf(o Object) (s Source, err error) {
 		s.Remote.Version = cmp.Or(repository.text("ref", "digest"), repository.text("ref", "semver"),
 			repository.text("ref", "tag"))
 	default:
-		s.Remote = helm.Remote{Repository: repository.text("url"), Name: chart.text("chart"), Version: chart.text("version")}
+		s.Remote.Repository = repository.text("url")
+		s.Remote.Name, s.Remote.Version = chart.text("chart"), chart.text("version")
 	}
 	for _, name := range chart.Items("valuesFiles") {
 		if err != nil || s.Path == "" {

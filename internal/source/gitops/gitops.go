@@ -115,7 +115,7 @@ func AsDeployer(o Object) *Deployer {
 
 const pipeHint = "render it, and pipe the result into sonde lint -"
 
-func unsupported(Object, Checkout) ([]Source, error) {
+func unsupported(Object, Checkout) ([]Source, error) { //nolint:unparam // the table needs this type
 	return nil, text.Hint(errors.New("this kind is not one that Sonde renders"), pipeHint)
 }
 

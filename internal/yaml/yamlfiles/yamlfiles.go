@@ -119,7 +119,8 @@ func isManifestName(name string) bool {
 // isTemplateName matches files such as app.yaml.j2. They are read because skipping
 // a workload would look as if its probes had been checked.
 func isTemplateName(name string) bool {
-	endings := []string{".j2", ".jinja", ".jinja2", ".gotmpl", ".tmpl", ".tpl", ".tftpl", ".template", ".erb", ".envsubst"}
+	endings := []string{".j2", ".jinja", ".jinja2", ".gotmpl", ".tmpl", ".tpl",
+		".tftpl", ".template", ".erb", ".envsubst"}
 	rest := strings.TrimSuffix(name, filepath.Ext(name))
 	return slices.Contains(endings, filepath.Ext(name)) && (isManifestName(rest) || filepath.Ext(rest) == "")
 }
