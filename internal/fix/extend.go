@@ -40,16 +40,12 @@ func (s *search) templateCandidates(ctx context.Context, g *goal) []candidate {
 	_, steps := yamldoc.Find(before, path)
 	parent, key := path[:steps], path[steps].Key
 	value := edit.JSON(yamldoc.At(after, parent.Key(key)))
-	file, line, ok := s.output.Origin(w.Document, parent)
-	if !ok || !file.Own {
-		return nil
-	}
+	file, section := s.sectionOf(parent, yamldoc.Pairs(yamldoc.At(before, parent)))
 	t := parseTemplate(file.Data)
-	section := t.section(line, parent[steps-1].InList)
 	at, ok := section.lineFor(nextInTemplate[key])
 	// If the template writes the key under other values, it would then be there twice.
 	written := regexp.MustCompile(fmt.Sprintf(`(?m)^ {%d}%s:|"%[2]s"`, section.column, key))
-	if !ok || written.MatchString(section.text) {
+	if !ok || !file.Own || written.MatchString(section.text) {
 		return nil
 	}
 	inserting := func(lines string) *helm.File {
@@ -68,6 +64,24 @@ func (s *search) templateCandidates(ctx context.Context, g *goal) []candidate {
 		all = append(all, candidate{root: v.path, assignments: []assignment{{v.path, value}}, template: inserting(lines)})
 	}
 	return all
+}
+
+// sectionOf returns the lines of a template that write the mapping at path. One line can look
+// like another, as the names of two containers do, so it goes by where most of the keys are.
+func (s *search) sectionOf(path manifest.Path, pairs []yamldoc.Pair) (file helm.TemplateFile, found section) {
+	votes, most := map[manifest.Position]int{}, 0
+	for _, pair := range pairs {
+		in, line, ok := s.output.Origin(s.workload.Document, path.Key(pair.Name()))
+		if !ok {
+			continue
+		}
+		t := parseTemplate(in.Data)
+		at := manifest.Position{File: in.Path, Line: t.opening(line), Column: t.column(line)}
+		if votes[at]++; votes[at] > most && at.Line >= 0 {
+			file, found, most = in, t.section(at.Line, at.Column), votes[at]
+		}
+	}
+	return file, found
 }
 
 // nextInTemplate holds the keys that get a value of their own, each with the key above which it reads best.

@@ -16,6 +16,7 @@ var (
 	keyLine      = regexp.MustCompile(`^([ -]*)(\w+):(\s|$)`)
 	opensAction  = regexp.MustCompile(`\{\{-?\s*(if|with|range|define|block)\b`)
 	closesAction = regexp.MustCompile(`\{\{-?\s*end\b`)
+	defineLine   = regexp.MustCompile(`\{\{-?\s*define\b`)
 	commentLine  = regexp.MustCompile(`^\s*#`)
 	actionLine   = regexp.MustCompile(`^\s*\{\{`)
 	blankLine    = regexp.MustCompile(`^\s*$`)
@@ -41,24 +42,32 @@ type sectionKey struct {
 	line int
 }
 
-// section returns the mapping that is the list item on that line, or else the value of the key there.
-func (t template) section(line int, isItem bool) (s section) {
-	outer, depth, start := t.column(line), 0, line+1
-	if s.column = -1; isItem {
-		s.column, outer = outer, outer-1
+// opening returns the line that opens the mapping of the key on that line: its
+// list item, the key above it, or its definition. It returns -1 if there is none.
+func (t template) opening(line int) int {
+	column := t.column(line)
+	for ; line >= 0; line-- {
+		if defineLine.MatchString(t[line]) || t.isYAML(line) && (t.column(line) < column || t.opensItem(line, column)) {
+			break
+		}
 	}
-	end := line + 1
+	return line
+}
+
+func (t template) opensItem(line, column int) bool {
+	return t.column(line) == column && strings.Contains(t[line][:column], "-")
+}
+
+// section returns the mapping that opens on that line, and has its keys in that column.
+func (t template) section(line, column int) section {
+	s, depth, start, end := section{column: column}, 0, line+1, line+1
 	for ; end < len(t) && depth >= 0; end++ {
 		if t.isYAML(end) {
-			if s.column < 0 {
-				s.column = t.column(end)
-			}
-			m := keyLine.FindStringSubmatch(t[end])
-			nextItem := m != nil && len(m[1]) == s.column && strings.Contains(m[1], "-")
-			if t.column(end) <= outer || nextItem {
+			if t.column(end) < column || t.opensItem(end, column) {
 				break
 			}
-			if m != nil && len(m[1]) == s.column && start >= 0 {
+			m := keyLine.FindStringSubmatch(t[end])
+			if m != nil && m[1] == strings.Repeat(" ", column) && start >= 0 {
 				s.keys = append(s.keys, sectionKey{m[2], start})
 			}
 			start = -1
