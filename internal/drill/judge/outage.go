@@ -258,7 +258,7 @@ func (j outages) whichDependency() string {
 	}
 	switch {
 	case len(harmless) > 0 && len(harmless) == len(j.all.Singles):
-		return "no single dependency does this: it takes the loss of several"
+		return "tried one at a time, the loss of no single dependency did this"
 	case len(guilty) == 0:
 		return ""
 	case len(harmless) == 0:

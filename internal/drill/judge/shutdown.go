@@ -120,7 +120,10 @@ func (j deletion) jobs() {
 		j.result.Fail(drill.WorkLost, "container %q loses the work in hand when it is stopped: %s", j.container.Name,
 			lost.Tally())
 		j.result.Hint(dropsJob)
-	case !worked && j.result.Open():
+	case worked || !j.result.Open():
+	case jobs.Any(traffic.Record.Worked):
+		j.result.Conclude(drill.Unjudged, drill.NotSteady, "no job succeeded before the pod was deleted: %s", jobs.Tally())
+	default:
 		noWorkingRequest(j.subject, j.result, j.record.Pod)
 	}
 }

@@ -58,11 +58,8 @@ func (t *trial) afterDeletion(ctx context.Context) (closeReplacement func()) {
 	if s.Traffic.HasJobs() && s.Env.SideBySide {
 		replace()
 	}
-	if t.await(ctx, limit, func() bool {
-		return t.seen.Events.Last(s.Server().Name, pod.Signalled,
-			pod.Exited) != nil
-	}) &&
-		len(s.Env.Dependencies) > 0 && wait.For(ctx, answerDelay) {
+	signalled := func() bool { return t.seen.Events.Last(s.Server().Name, pod.Signalled, pod.Exited) != nil }
+	if t.await(ctx, limit, signalled) && len(s.Env.Dependencies) > 0 && wait.For(ctx, answerDelay) {
 		t.setFault(ctx, s.Env.Dependencies, node.Fault{})
 	}
 	if s.Traffic.HasJobs() && !s.Env.SideBySide {
