@@ -27,7 +27,7 @@ const (
 type Pacer struct {
 	start  time.Time
 	lanes  [2]chan struct{}
-	stalls stall.Detector
+	stalls *stall.Detector
 }
 
 // NewPacer returns a Pacer that has up to n attempts running at a time, and as
@@ -37,7 +37,7 @@ func NewPacer(n int, start time.Time) *Pacer {
 	return &Pacer{
 		start: start, lanes: [2]chan struct{}{make(chan struct{}, n), make(chan struct{}, n)},
 		// This is half of the shortest timeout, and far more than a busy machine's jitter.
-		stalls: stall.Detector{Least: 500 * time.Millisecond},
+		stalls: &stall.Detector{Least: 500 * time.Millisecond},
 	}
 }
 
