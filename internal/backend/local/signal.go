@@ -63,8 +63,11 @@ func (i *instance) Kill() {
 	if i.looks() {
 		all := i.processes()
 		handled := len(all) > 0 && i.stopSignal() != 0 && all[0].Handles(i.stopSignal())
+		i.container.note(func(c *record.Container) { c.Stop.HandledLater = handled })
+	}
+	if i.container.look.Load() != nil && !i.container.retired.Load() {
 		listeners := i.container.pod.Listeners(i.alive)
-		i.container.note(func(c *record.Container) { c.Stop.HandledLater, c.Stop.Listeners = handled, listeners })
+		i.container.note(func(c *record.Container) { c.Stop.Listeners = listeners })
 	}
 	i.Instance.Kill()
 }

@@ -35,6 +35,11 @@ func (j rollout) explainLeaving(lost traffic.Records) {
 		switch killed := life.Pod.CutBySIGKILL(q); {
 		case q.Request.Kind == traffic.Job:
 			r.Hint(dropsJob)
+		case killed && stillListens(life.Pod.Containers[s.OwnerOf(q.Port).Name].Stop, q.Port) &&
+			(q.IsStream() || q.Began.After(life.RemovedAt)):
+			if r.Hint(neverStopped); q.IsStream() {
+				r.Hint(endStreams)
+			}
 		case q.IsStream() && q.Worked() && killed:
 			r.Hint(endStreams)
 		case q.IsStream() && q.Worked():

@@ -182,7 +182,12 @@ func (j deletion) needsSIGKILL() {
 	r.Fail(drill.NeedsSIGKILL, "container %q does not exit on %s, and needs SIGKILL", name, stop.Signal)
 }
 
+// stillListens reports whether the port was seen open at the time of SIGKILL.
+func stillListens(stop record.Stop, port int) bool { return len(listenersOn(port, stop.Listeners)) > 0 }
+
 const (
+	neverStopped = "the app still listened when it was killed, so it seems not to act on the stop signal: " +
+		"make it handle that signal, close its port and exit"
 	endStreams = "a stream that never ends keeps the app from exiting, and no grace period is long enough: " +
 		"end each stream on SIGTERM, or stop waiting for streams after a few seconds"
 	closeConnections = "clients keep sending on the connections that they have, so the app never finishes draining: " +
@@ -205,6 +210,8 @@ func (j deletion) heldOpenBy() string {
 		signalled := j.events.First(j.container.Name, pod.Signalled)
 		switch {
 		case j.subject.OwnerOf(port.Number) != j.container || signalled == nil:
+		case open.Any(traffic.Record.IsStream) && stillListens(j.stop, port.Number):
+			return neverStopped + "; and " + endStreams
 		case open.Any(traffic.Record.IsStream):
 			return endStreams
 		case draining &&
@@ -214,9 +221,8 @@ func (j deletion) heldOpenBy() string {
 			return "a request was still running at the end of the grace period; raise terminationGracePeriodSeconds"
 		case idle && len(open) == 0:
 			return fmt.Sprintf("a client had an idle connection to port %d, as any pool does; "+
-				"if the app waits for its clients "+
-				"to leave, make it close idle connections on %s, or give it a signal or a preStop command that does", port.Number,
-				j.stop.Signal)
+				"if the app waits for its clients to leave, make it close idle connections on %s, "+
+				"or give it a signal or a preStop command that does", port.Number, j.stop.Signal)
 		}
 	}
 	return ""
