@@ -96,7 +96,7 @@ func (j outages) judge() {
 		if s.Options.OutageBegin != "" {
 			r.Hint("name a request that uses the dependency; if there is one, check --outage-begin, or raise --outage-for")
 		} else {
-			r.Hint("name a request that uses the dependency, or name the outages that matter with --fault")
+			r.Hint("name a request that uses the dependency; if the app has no use for it, leave it out with --without")
 		}
 		r.Hint(s.Env.StartHint)
 		r.Settings = requestSettings(s)

@@ -18,7 +18,10 @@ import (
 	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/workload"
 )
+
+const recreate = "if only one pod can use those files, set the strategy to Recreate, or use a StatefulSet"
 
 // Rollout judges whether a deploy loses requests.
 func Rollout(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Result {
@@ -34,6 +37,12 @@ func Rollout(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Resul
 		underTraffic(r, all.Rollout.Pod)
 	}
 	judgeStrategy(s, all.Rollout, r)
+	// Any other claim can be shared by two pods on one node.
+	if claim, _ := workload.HeldClaim(s.Spec.Set, s.Spec.Workload); claim != nil && s.SharesClaims() &&
+		slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod) {
+		r.Fail(drill.ClaimHeld, "only one pod can have the claim %q, so the new pod waits for the old one", claim.Name)
+		r.Hint(recreate)
+	}
 	return r
 }
 
@@ -150,7 +159,7 @@ func (j rollout) claimHeld() bool {
 	default:
 		return false
 	}
-	r.Hint("if only one process can use those files, set the strategy to Recreate, or use a StatefulSet")
+	r.Hint(recreate)
 	excuse(r, surge.Pod)
 	return true
 }

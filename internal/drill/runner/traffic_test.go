@@ -4,6 +4,7 @@ package runner_test
 
 import (
 	"cmp"
+	"fmt"
 	"testing"
 
 	"github.com/sonde/sonde/internal/app/traffic"
@@ -62,6 +63,8 @@ func TestClientsBehaveAsRealOnes(t *testing.T) {
 			service: toPort8080, node: db, want: "pass pass"},
 		"an endless stream": {flags: "-drain", fields: served, request: stream,
 			want: "fail:NeedsSIGKILL fail:RequestsLost", says: "end each stream on SIGTERM"},
+		"a stream, and no stop at all": {flags: "-ignore-term", fields: served, request: stream,
+			want: "fail:NeedsSIGKILL fail:RequestsLost", says: "seems not to act on the stop signal"},
 		"that was not called one": {flags: "-drain", fields: served, request: "GET /events",
 			want: "fail:NeedsSIGKILL fail:RequestsLost", says: "end each stream on SIGTERM"},
 		"a stream that is ended": {flags: "-drain -ends-streams", fields: served, request: stream,
@@ -94,6 +97,8 @@ func TestTheWholeWorkload(t *testing.T) {
 		ready = "readinessProbe: {READY}"
 		noPod = "strategy: {rollingUpdate: {maxUnavailable: 1}}"
 		local = toPort8080 + ", internalTrafficPolicy: Local"
+		claim = "volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]"
+		mode  = "---\n{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [%s]}}"
 		job   = `---
 {apiVersion: batch/v1, kind: Job, metadata: {name: migrate}, spec: {template: {metadata: {labels: {app: web}},
   spec: {restartPolicy: Never, containers: [{name: m, image: x}]}}}}`
@@ -109,7 +114,10 @@ func TestTheWholeWorkload(t *testing.T) {
 		"a terminating pod fills the gap": {fields: ready + ", lifecycle: {preStop: {sleep: {seconds: 20}}}",
 			service: toPort8080, controller: noPod, want: "pass"},
 		"but not with a short sleep": {service: toPort8080, controller: noPod, want: "fail:NoPodReady", fixable: true},
-		"a Job's pods are selected":  {service: toPort8080, objects: job, want: "fail:UnreadyEndpoints"},
+		"a claim for one pod": {service: toPort8080, pod: claim, objects: fmt.Sprintf(mode, "ReadWriteOncePod"),
+			want: "fail:ClaimHeld"},
+		"a claim for one node":      {service: toPort8080, pod: claim, objects: fmt.Sprintf(mode, "ReadWriteOnce"), want: "pass"},
+		"a Job's pods are selected": {service: toPort8080, objects: job, want: "fail:UnreadyEndpoints"},
 	}
 	for name, tc := range cases {
 		tc.flags, tc.fields = "-drain", cmp.Or(tc.fields, ready+sleeps)
