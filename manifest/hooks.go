@@ -55,7 +55,8 @@ func (s *Set) ConfigMapFor(w *Workload, name string) (*corev1.ConfigMap, *Error)
 func (s *Set) SecretFor(w *Workload, name string) (*corev1.Secret, *Error) {
 	secret, missing := seenBy(w, s.Secrets, "Secret", name)
 	if keys := s.ManagedKeys(w.Pod.Namespace, name); missing != nil && keys != nil {
-		missing.Hint = "a controller makes it, with the keys " + strings.Join(keys, ", ") + ": pass a Secret with test values"
+		missing.Hint = "a controller makes it, with the keys " + strings.Join(keys, ", ") +
+			": pass a Secret with test values"
 	}
 	return secret, missing
 }

@@ -219,7 +219,8 @@ func TestEveryServiceGivesItsVariables(t *testing.T) {
 		}
 		p, _ := f.pod(t, f.specs[0])
 		for name, want := range map[string]string{
-			"WEB_PORT": "tcp://10.0.0.1:80", "OTHER_PORT": "tcp://192.0.2.1:80", "DNS_PORT_53_UDP_PROTO": "udp", "FAR_PORT": "",
+			"WEB_PORT": "tcp://10.0.0.1:80", "OTHER_PORT": "tcp://192.0.2.1:80", "DNS_PORT_53_UDP_PROTO": "udp",
+			"FAR_PORT": "",
 		} {
 			if got, _ := p.Sandbox.(*fakeSandbox).spec.Variable(name); got != want {
 				t.Errorf("%s is %q, want %q", name, got, want)

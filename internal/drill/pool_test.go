@@ -25,7 +25,8 @@ func TestPoolAdmitsWhatFits(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			limits := corev1.ResourceList{corev1.ResourceMemory: resource.MustParse(c.limit)}
-			pod := &corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Limits: limits}}}}
+			app := corev1.Container{Resources: corev1.ResourceRequirements{Limits: limits}}
+			pod := &corev1.PodSpec{Containers: []corev1.Container{app}}
 			pool, began := NewPool(1<<30, c.jobs), time.Now()
 			var wg sync.WaitGroup
 			for range 6 {

@@ -80,7 +80,7 @@ func (a *App) Manifest(ports []*discover.Port) ([]byte, error) {
 
 	pod := mapping("enableServiceLinks", false,
 		"terminationGracePeriodSeconds", a.GraceSeconds, "containers", []*yaml.Node{container}, "volumes", volumes)
-	pod.Content[0].HeadComment = "Otherwise a Service named web sets WEB_PORT=tcp://…, which many apps take for their own setting."
+	pod.Content[0].HeadComment = "Otherwise a Service named web sets WEB_PORT=tcp://…, which an app may take for its own."
 
 	var objects []*yaml.Node
 	object := func(apiVersion, kind, key string, value *yaml.Node) {

@@ -21,13 +21,15 @@ func (p *Plan) chooseEach(set *manifest.Set) ([]*manifest.Workload, error) {
 	}
 	chosen := keep(found, func(w *manifest.Workload) bool { return !hasAnyName(w, o.Without) })
 	if len(chosen) == 0 {
-		return nil, text.Hint(errors.New("--without leaves no workload to test"), "the input has %s", listWorkloads(found))
+		return nil, text.Hint(errors.New("--without leaves no workload to test"),
+			"the input has %s", listWorkloads(found))
 	}
 	if !o.All && len(chosen) > 1 {
 		if serving := p.onlyDependencies(set, found); len(serving) > 0 {
 			tested := keep(chosen, func(w *manifest.Workload) bool { return !slices.Contains(serving, w) })
 			if len(tested) > 0 {
-				p.note("not testing %s: a dependency with no probes, or from a subchart, needs --all", listWorkloads(serving))
+				p.note("not testing %s: a dependency with no probes, or from a subchart, needs --all",
+					listWorkloads(serving))
 				chosen = tested
 			}
 		}
@@ -47,7 +49,8 @@ func (p *Plan) Unlisted(set *manifest.Set, names []string) string {
 // A custom resource may hold only a part of a pod, or a step of a pipeline, so it must show more.
 func runsLong(w *manifest.Workload) bool {
 	events := w.HookEvents()
-	if runsOnce(w) || len(events) > 0 && !slices.Contains(events, preInstall) && !slices.Contains(events, "post-install") {
+	installed := len(events) == 0 || slices.Contains(events, preInstall) || slices.Contains(events, "post-install")
+	if runsOnce(w) || !installed {
 		return false
 	}
 	switch w.Kind {

@@ -75,7 +75,8 @@ func TestAnImageWithNoNameIsTheApps(t *testing.T) {
 func TestSettingsClearTheObstaclesOfAPodAndItsDependency(t *testing.T) {
 	const shared = "envFrom: [{secretRef: {name: s}, prefix: DB_}]"
 	input := served("web", uses("db")+", "+shared) + unprobed(served("db", shared)) + workload("other", "") +
-		"---\n{apiVersion: bitnami.com/v1alpha1, kind: SealedSecret, metadata: {name: s}, spec: {encryptedData: {PASS: x}}}"
+		"---\n{apiVersion: bitnami.com/v1alpha1, kind: SealedSecret, metadata: {name: s}, " +
+		"spec: {encryptedData: {PASS: x}}}"
 	p := planEach(t, input, Options{})
 	lines, _ := WorkloadsSection(p)
 	const want = "workloads:\n  web:\n    env:\n      DB_PASS: change-me  # from Secret \"s\"\n  other:"
@@ -83,7 +84,8 @@ func TestSettingsClearTheObstaclesOfAPodAndItsDependency(t *testing.T) {
 		t.Errorf("got the dependencies %v, and:\n%s", p.Needed(), got)
 	}
 
-	p = planEach(t, input, Options{Overrides: []manifest.Variable{{Name: "DB_PASS", Value: "x"}, {Name: "A", Value: "1"}}})
+	overrides := []manifest.Variable{{Name: "DB_PASS", Value: "x"}, {Name: "A", Value: "1"}}
+	p = planEach(t, input, Options{Overrides: overrides})
 	if db := p.Needed()[0]; p.Obstacles(p.Specs[0]) != nil || db.Err != nil || len(db.Spec.Overrides) != 1 {
 		t.Errorf("the dependency must get only the variable that it lacks: %v, %v", db.Err, db.Spec.Overrides)
 	}

@@ -134,7 +134,9 @@ func (l *linker) choose(root *podspec.Spec) (needs []*Dependency) {
 	for _, d := range hooks {
 		add(d, d.Name, "Helm runs it before an install")
 	}
-	return slices.DeleteFunc(needs, func(d *Dependency) bool { return !slices.Contains(own, d) && !slices.Contains(hooks, d) })
+	return slices.DeleteFunc(needs, func(d *Dependency) bool {
+		return !slices.Contains(own, d) && !slices.Contains(hooks, d)
+	})
 }
 
 // offer tells the user of the workloads that the pod names, and that are not started.
@@ -312,7 +314,8 @@ func (l *linker) sharedWith(job *Dependency, needs []*Dependency) *Dependency {
 		return nil
 	}
 	hook := strings.Join(job.workload.HookEvents(), ",")
-	if slices.Contains(needs, job) || hook != "" && !strings.Contains(hook, "install") && !strings.Contains(hook, "upgrade") {
+	inDeploy := hook == "" || strings.Contains(hook, "install") || strings.Contains(hook, "upgrade")
+	if slices.Contains(needs, job) || !inDeploy {
 		return nil
 	}
 	for _, m := range l.mentionsOf(job.Spec) {

@@ -76,7 +76,8 @@ func (r *run) chooseInputs(dirs []string) (chosen []string, err error) {
 				continue
 			}
 			for _, file := range rendering.Build.Files {
-				if used := filepath.Dir(file.Path); used != kustomize.RealPath(dir) && kustomize.IsFileName(filepath.Base(file.Path)) {
+				used := filepath.Dir(file.Path)
+				if used != kustomize.RealPath(dir) && kustomize.IsFileName(filepath.Base(file.Path)) {
 					bases[used] = true
 				}
 			}
@@ -132,7 +133,8 @@ func (r *run) writeProject(dirs []string) error {
 	}
 	for _, spec := range planned.Specs {
 		if obstacles := planned.Obstacles(spec); obstacles != nil && planned.Settings(spec) == nil {
-			r.streams.Warn(fmt.Sprintf("%s cannot run yet: %v", spec.Workload.Name, obstacles[0]), text.HintOf(obstacles[0]))
+			first := obstacles[0]
+			r.streams.Warn(fmt.Sprintf("%s cannot run yet: %v", spec.Workload.Name, first), text.HintOf(first))
 		}
 	}
 	next := "run sonde test"
@@ -161,7 +163,8 @@ func (r *run) projectHead(dirs []string) (string, error) {
 		}
 	})
 	var out strings.Builder
-	out.WriteString("# The inputs and flags of sonde lint and sonde test. Only the workloads that are listed are tested.\n")
+	out.WriteString("# The inputs and flags of sonde lint and sonde test. " +
+		"Only the workloads that are listed are tested.\n")
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
 	encoder.CompactSeqIndent()

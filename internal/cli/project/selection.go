@@ -29,7 +29,8 @@ func (p *project) selections(cmd *cobra.Command) (selections []selection) {
 		named = p.names()
 		// --without leaves a listed workload out too, unless none would be left.
 		without := valuesOf(cmd, "without")
-		if rest := slices.DeleteFunc(p.names(), func(name string) bool { return slices.Contains(without, name) }); len(rest) > 0 {
+		rest := slices.DeleteFunc(p.names(), func(name string) bool { return slices.Contains(without, name) })
+		if len(rest) > 0 {
 			named = rest
 		}
 	}

@@ -158,7 +158,9 @@ func (s *suite) drillAhead(ctx context.Context, workloads []*workload) (wait fun
 // attach gives the group's workloads their app, and each the faults of its own dependencies.
 func (s *suite) attach(g *group, a *app.App) error {
 	ready := g.ready()
-	hasTraffic := slices.ContainsFunc(ready, func(w *workload) bool { return traffic.NewPlan(w.spec, g.Traffic).Active() })
+	hasTraffic := slices.ContainsFunc(ready, func(w *workload) bool {
+		return traffic.NewPlan(w.spec, g.Traffic).Active()
+	})
 	for _, note := range g.idleFlags(g.cmd, hasTraffic, a.Traits().OwnAddress) {
 		s.streams.Note("%s", note)
 	}

@@ -68,7 +68,8 @@ func addFlags(cmd *cobra.Command) *flags {
 	set.Lookup("all").Usage = "also test the dependencies that have no probes or come from a subchart"
 	set.StringSliceVar(&f.drills, "drills", nil, "run only these drills, by `NAME`: "+strings.Join(drillNames(), ", "))
 	set.IntVar(&f.Starts, "starts", 0, "the number of timed cold starts (default: 3, or 1 if an exec probe waits over 20s)")
-	set.IntVar(&f.Jobs, "jobs", 0, fmt.Sprintf("run up to this many pods side by side, from images (default: %d of each workload, as memory allows; 1 with --load)", drill.DefaultJobs))
+	set.IntVar(&f.Jobs, "jobs", 0, fmt.Sprintf("run up to this many pods side by side, from images "+
+		"(default: %d of each workload, as memory allows; 1 with --load)", drill.DefaultJobs))
 	set.StringArrayVar(&f.requests, "request", nil, "what clients send in place of the requests that Sonde finds, as `'METHOD PATH'` or a mapping, or none for no traffic (repeatable)")
 	set.StringArrayVar(&f.headers, "header", nil, "a header for every request, as `'NAME: VALUE'`; $(NAME) is a variable of the container (repeatable)")
 	set.IntVar(&f.Traffic.Clients, "clients", traffic.DefaultClients, "the number of clients on each port")
