@@ -201,7 +201,8 @@ func testChartWithRedis(t *testing.T) {
 		t.Fatal(err)
 	}
 	e.docker(t, "build", "-t", "sonde-visits:1", context)
-	wantDrills(t, e.out(sonde(t, "test", chart, "--set", "redis.image=redis:1", "--drills", "rollout", "--fix", "-o", "json")), "pass")
+	cmd := sonde(t, "test", chart, "--set", "redis.image=redis:1", "--drills", "rollout", "--fix", "-o", "json")
+	wantDrills(t, e.out(cmd), "pass")
 	if values := readFile(t, filepath.Join(chart, "values.yaml")); !strings.Contains(values, "preStop:") {
 		t.Errorf("the values have no fix:\n%s", values)
 	}

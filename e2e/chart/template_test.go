@@ -55,7 +55,8 @@ func TestTemplateLines(t *testing.T) {
 			"set livenessProbe.initialDelaySeconds to 30", startup,
 		},
 		"beside the container's values": {
-			nested, "    {{- with .Values.web.lifecycle }}\n    lifecycle:\n      {{- toYaml . | nindent 6 }}\n    {{- end }}\n" + nested,
+			nested, "    {{- with .Values.web.lifecycle }}\n    lifecycle:\n" +
+				"      {{- toYaml . | nindent 6 }}\n    {{- end }}\n" + nested,
 			"set lifecycle.preStop to a sleep of 5 s", sleep,
 		},
 		"another handler": {
@@ -112,7 +113,8 @@ spec:
 }
 
 func TestAValueThatIsNull(t *testing.T) {
-	enter(t, chart("web", blocks, liveness+"startupProbe: {tcpSocket: {port: 1}}\n")+"-- prod.yaml --\nstartupProbe: null\n")
+	enter(t, chart("web", blocks, liveness+"startupProbe: {tcpSocket: {port: 1}}\n")+
+		"-- prod.yaml --\nstartupProbe: null\n")
 	_, err := write(t, read(t, source.Options{Values: []string{"prod.yaml"}}, "web"), startup)
 	if got := content(t, "prod.yaml"); err != nil || got != newStartup+"  tcpSocket: null\n" {
 		t.Errorf("%v\n%s", err, got)
@@ -138,9 +140,11 @@ func TestOtherValuesFiles(t *testing.T) {
 }
 
 func TestDefaultsAreNotMadeInvalidForAnotherEnvironment(t *testing.T) {
-	enter(t, chart("web", blocks, "lifecycle: {}\n")+"-- web/values-prod.yaml --\nlifecycle: {preStop: {exec: {command: [drain]}}}\n")
+	enter(t, chart("web", blocks, "lifecycle: {}\n")+
+		"-- web/values-prod.yaml --\nlifecycle: {preStop: {exec: {command: [drain]}}}\n")
 	_, err := write(t, read(t, source.Options{}, "web"), sleep)
-	if err == nil || !strings.Contains(err.Error(), "values-prod.yaml") || content(t, "web/values.yaml") != "lifecycle: {}\n" {
+	if err == nil || !strings.Contains(err.Error(), "values-prod.yaml") ||
+		content(t, "web/values.yaml") != "lifecycle: {}\n" {
 		t.Error(err)
 	}
 }

@@ -17,7 +17,7 @@ func askRedis(address, command string) http.HandlerFunc {
 			http.Error(w, "the store does not answer", http.StatusServiceUnavailable)
 			return
 		}
-		fmt.Fprint(w, reply[1:]) //nolint:gosec // a number, or PONG
+		fmt.Fprint(w, reply[1:])
 	}
 }
 

@@ -169,7 +169,8 @@ func operations(w *manifest.Workload, settings []setting) (all []operation) {
 	for _, s := range settings {
 		add := operation{Op: "add", Path: at(s.path), Value: s.value}
 		if c := w.Controller; inStrategy(s.path) && c.MaxSurge == nil && c.MaxUnavailable == nil && !hasLimits {
-			all, hasLimits = append(all, operation{Op: "add", Path: at(s.path[:1]), Value: object{{s.path[1].Key, object{}}}}), true
+			parent := operation{Op: "add", Path: at(s.path[:1]), Value: object{{s.path[1].Key, object{}}}}
+			all, hasLimits = append(all, parent), true
 		}
 		switch value := s.value.(type) {
 		case addedProbe:

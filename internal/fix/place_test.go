@@ -29,7 +29,8 @@ func TestAPatchSelectsOneOfTwoTwins(t *testing.T) {
 		for _, w := range source.Read(t.Context(), []string{"prod"}, nil, source.Options{}).Workloads {
 			timeouts = append(timeouts, w.Pod.Spec.Containers[1].LivenessProbe.TimeoutSeconds)
 		}
-		if got := read(t, "prod/kustomization.yaml"); !strings.Contains(got, want) || !slices.Equal(timeouts, []int32{3, 1}) {
+		got := read(t, "prod/kustomization.yaml")
+		if !strings.Contains(got, want) || !slices.Equal(timeouts, []int32{3, 1}) {
 			t.Errorf("the timeouts are %v, with\n%s", timeouts, got)
 		}
 	}
@@ -69,7 +70,8 @@ patches:
 	before := read(t, "base/web.yaml")
 	in := source.Read(t.Context(), []string{"base"}, nil, source.Options{})
 	_, err := fix.NewEditor(in).Write(t.Context(), newFix(in, 0, &fix.Suggestion{Container: "app", PreStopSleep: 5}))
-	if err == nil || !strings.Contains(err.Error(), "reject Deployment web of prod") || read(t, "base/web.yaml") != before {
+	if err == nil || !strings.Contains(err.Error(), "reject Deployment web of prod") ||
+		read(t, "base/web.yaml") != before {
 		t.Error(err)
 	}
 }
@@ -85,7 +87,8 @@ func TestAnotherLivenessHandler(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if got := read(t, name); got != pod+"      httpGet:\n        path: /up\n        port: 80\n      periodSeconds: 3 # often\n" {
+	got := read(t, name)
+	if got != pod+"      httpGet:\n        path: /up\n        port: 80\n      periodSeconds: 3 # often\n" {
 		t.Errorf("got\n%s", got)
 	}
 	if patch := f.Patch().Text; !strings.Contains(patch, "tcpSocket: null") || !strings.Contains(patch, "path: /up") {

@@ -108,7 +108,9 @@ func (s *search) check(ctx context.Context, g *goal, c candidate, output *helm.O
 }
 
 // renderWith renders the chart with the assignments made in its values file.
-func (s *search) renderWith(ctx context.Context, release *helm.Release, assignments []assignment) (*helm.Output, error) {
+func (s *search) renderWith(
+	ctx context.Context, release *helm.Release, assignments []assignment,
+) (*helm.Output, error) {
 	for _, a := range assignments {
 		data, err := a.apply(release)
 		if err != nil {

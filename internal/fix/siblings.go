@@ -112,7 +112,9 @@ func sameFolder(file, dir string) bool {
 }
 
 // counterpart returns the workload of another release that stands for w in the output, or nil.
-func counterpart(ctx context.Context, release *helm.Release, output *helm.Output, w *manifest.Workload) *manifest.Workload {
+func counterpart(
+	ctx context.Context, release *helm.Release, output *helm.Output, w *manifest.Workload,
+) *manifest.Workload {
 	other, err := release.Render(ctx)
 	if err != nil { // sonde lint reports it
 		return nil
@@ -168,7 +170,7 @@ func (cf *containerFix) lacksIn(c *corev1.Container) bool {
 func valueOf(p *corev1.Probe, field Field) int32 {
 	var grace int32
 	if p.TerminationGracePeriodSeconds != nil {
-		grace = int32(min(*p.TerminationGracePeriodSeconds, math.MaxInt32)) //nolint:gosec // it is bounded
+		grace = int32(min(*p.TerminationGracePeriodSeconds, math.MaxInt32))
 	}
 	return map[Field]int32{
 		InitialDelay: p.InitialDelaySeconds, Timeout: p.TimeoutSeconds, Period: p.PeriodSeconds,

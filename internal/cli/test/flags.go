@@ -81,7 +81,8 @@ func addFlags(cmd *cobra.Command) *flags {
 	set.StringVar(&f.OutageBegin, "outage-begin", "", "the shell `command` that takes a dependency away")
 	set.StringVar(&f.OutageEnd, "outage-end", "", "the shell `command` that brings it back")
 	set.BoolVar(&f.fixing, "fix", false, "write the suggestions to the file, or print a patch, and run the failed drills again")
-	set.StringVar(&f.fixIn, "fix-in", "", "as --fix, but write to this values `file`, or this file or folder of a kustomization")
+	set.StringVar(&f.fixIn, "fix-in", "",
+		"as --fix, but write to this values `file`, or this file or folder of a kustomization")
 	set.StringVar(&f.junit, "junit", "", "also write a JUnit report to this `file`")
 	set.StringVar(&f.html, "html", "", "also write a page with timelines to this `file`")
 	for _, d := range f.durations() {

@@ -129,7 +129,8 @@ func exclusive(s *drill.Subject) string {
 		return "it uses a port of the node"
 	case slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil }):
 		return "they share a claim"
-	case a != nil && a.PodAntiAffinity != nil && len(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0:
+	case a != nil && a.PodAntiAffinity != nil &&
+		len(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0:
 		return "it has a required anti-affinity"
 	}
 	return ""
