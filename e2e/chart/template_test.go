@@ -59,13 +59,18 @@ func TestTemplateLines(t *testing.T) {
 				"      {{- toYaml . | nindent 6 }}\n    {{- end }}\n" + nested,
 			"set lifecycle.preStop to a sleep of 5 s", sleep,
 		},
+		"below the container's name": {
+			"    tty: true\n", "    {{- with .Values.app.lifecycle }}\n    lifecycle:\n" +
+				"      {{- toYaml . | nindent 6 }}\n    {{- end }}\n    tty: true\n",
+			"set lifecycle.preStop to a sleep of 5 s", sleep,
+		},
 		"another handler": {
 			"    livenessProbe:\n      tcpSocket:\n        port: 80\n" + ready,
 			"    livenessProbe:\n      httpGet:\n        path: /ready\n        port: 80\n" + ready,
 			"give the livenessProbe the httpGet of the readinessProbe", nil,
 		},
 	} {
-		enter(t, chart("web", c.template, "web: {}\n"))
+		enter(t, chart("web", c.template, "web: {}\napp: {}\n"))
 		in := read(t, source.Options{}, "web")
 		if c.suggestion == nil {
 			handler := &in.Workloads[0].Pod.Spec.Containers[0].ReadinessProbe.ProbeHandler

@@ -1,6 +1,7 @@
 package fix
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -153,12 +154,21 @@ func (s *search) newValues(ctx context.Context, g *goal, key string, section sec
 		}
 	}
 	// The template may read those with index, or through a definition.
-	for _, parent := range append(parents, nil) {
+	owner := containerAt(&g.workload.Pod.Spec, g.path)
+	name := simplified(cmp.Or(owner, &g.workload.Pod.Spec.Containers[0]).Name)
+	for _, v := range own.Below {
+		if simplified(v.Path.LastKey()) == name {
+			parents = append(parents, v.Path)
+		}
+	}
+	for _, parent := range parents {
 		add(parent, strings.TrimSuffix(".Values."+parent.String(), "."), key)
 	}
-	add(nil, "$.Values", key)
-	if c := containerAt(&g.workload.Pod.Spec, g.path); c != nil {
-		add(nil, "$.Values", simplified(c.Name)+strings.ToUpper(key[:1])+key[1:])
+	// Among several workloads, a name such as lifecycle would seem to be for them all.
+	if len(manifest.Parse("", g.before).Workloads) == 1 {
+		add(nil, ".Values", key)
+		add(nil, "$.Values", key)
 	}
+	add(nil, "$.Values", name+strings.ToUpper(key[:1])+key[1:])
 	return all
 }
