@@ -28,8 +28,7 @@ import (
 // copy of each chart in the path list SONDE_CHARTS, and checks each edit with
 // runs of helm of its own.
 //
-// The figures are for these charts, with their default values. Helm 4 rendered
-// those of the first four repositories, and Helm 3 the others:
+// The figures are for these charts, with their default values, under Helm 3.19:
 //
 //   - prometheus-community/helm-charts, cf408a2: alertmanager, alertmanager-snmp-notifier, jiralert,
 //     kube-state-metrics, prom-label-proxy, prometheus-adapter, and the blackbox, cloudwatch, conntrack-stats
