@@ -188,10 +188,12 @@ func (f *File) values(n *yaml.Node, key *Key) (values []Value) {
 	}
 	for _, item := range itemsOf(n) {
 		value := Value{position(f.Path, item), yamldoc.Text(item)}
-		if key.typ == typeBool {
+		switch key.typ {
+		case typeBool:
 			_, value.Text = yamldoc.Value(item)
-		} else if key.typ == typeRequests {
+		case typeRequests:
 			value.Text = requestText(item)
+		default:
 		}
 		values = append(values, value)
 	}

@@ -14,9 +14,10 @@ import (
 )
 
 const (
-	// AnswerLimit is how long a client waits for an answer to begin, and JobLimit for a job's result.
+	// AnswerLimit is how long a client waits for an answer to begin.
 	AnswerLimit = 30 * time.Second
-	JobLimit    = 90 * time.Second
+	// JobLimit is how long a client waits for a job's result.
+	JobLimit = 90 * time.Second
 	// With two clients, one job waits while the other is in hand, so the worker is never idle.
 	jobClients = 2
 

@@ -50,7 +50,7 @@ func (c *client) exchange(ctx context.Context, spoken protocol, r Request, opene
 			opened(reply{request: r.summary, status: grpcBase})
 			got.status = grpcBase
 		}
-		response, err = c.conn.RoundTrip(request)
+		response, err = c.conn.RoundTrip(request) //nolint:bodyclose // it is read and closed below
 	}
 	if err != nil {
 		c.disconnect()

@@ -67,8 +67,12 @@ func missingAPI(spec *podspec.Spec, lookups []node.Lookup, printed *apiErrors) *
 		Hint: "test it in a cluster, or turn that part of the app off; to judge the rest as it is, set " +
 			node.APIHostVariable + " to nothing",
 	}
-	asked := slices.ContainsFunc(lookups, func(l node.Lookup) bool { return strings.HasPrefix(l.Name, "kubernetes.default") })
-	turnedOff := slices.ContainsFunc(spec.Overrides, func(v manifest.Variable) bool { return v.Name == node.APIHostVariable })
+	asked := slices.ContainsFunc(lookups, func(l node.Lookup) bool {
+		return strings.HasPrefix(l.Name, "kubernetes.default")
+	})
+	turnedOff := slices.ContainsFunc(spec.Overrides, func(v manifest.Variable) bool {
+		return v.Name == node.APIHostVariable
+	})
 	switch {
 	case !asked && !printed.other.Load():
 		return nil
@@ -117,7 +121,7 @@ func missingDNS(lookups []node.Lookup) (m *record.Missing) {
 		}
 		m = &record.Missing{
 			Reason: drill.NeedsDNS, Need: record.Certain,
-			Cause: fmt.Sprintf("the app asks a DNS server for %s, and here the names of Services are only in /etc/hosts", l.Name),
+			Cause: "the app asks a DNS server for " + l.Name + ", and here the names of Services are only in /etc/hosts",
 			Hint:  "test it in a cluster, or let it use the system's resolver here",
 		}
 		if l.SRV { // many clients try SRV first, and do without it

@@ -185,7 +185,7 @@ func (p *runningPod) Freeze(ctx context.Context, container string) error {
 }
 
 // Restart relies on the runner, which like the kubelet restarts a container at once after its first crash.
-func (p *runningPod) Restart(ctx context.Context) {
+func (p *runningPod) Restart(context.Context) {
 	for _, c := range p.regular() {
 		// With this event on record, the exit that follows is not taken for a crash.
 		p.observe(pod.Event{Container: c.spec.Name, Reason: pod.Killing})

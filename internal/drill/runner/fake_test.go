@@ -248,7 +248,7 @@ func (i *fakeInstance) Wait() (pod.Exit, error) {
 	<-i.alive.Done()
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	return pod.Exit{Code: i.code, OOMKilled: i.code == i.exitCode && i.code == 137}, nil
+	return pod.Exit{Code: i.code, OOMKilled: i.code == 137 && i.exitCode == 137}, nil
 }
 
 func (i *fakeInstance) StopSignal() syscall.Signal { return syscall.SIGTERM }

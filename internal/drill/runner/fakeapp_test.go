@@ -188,7 +188,8 @@ func (a *fakeApp) run(output io.Writer) {
 	if !a.pass(a.delay) || a.port == 0 {
 		return
 	}
-	for paid := int64(0); paid < a.execs.Load() && a.pass(a.execCost); paid++ {
+	for paid := int64(0); paid < a.execs.Load() && a.pass(a.execCost); {
+		paid++
 	}
 	if a.listening.Store(true); a.deadPort != 0 {
 		go func() { _ = a.server.Serve(a.pod.listen(a.deadPort, a.ipv6)) }()
@@ -268,11 +269,12 @@ func (a *fakeApp) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case <-a.alive.Done():
 	}
 	a.pass(0)
-	path, status := r.URL.Path, 0
+	var status int
+	path := r.URL.Path
 	switch {
 	case path == "/events":
 		w.Header().Set("Content-Type", "text/event-stream")
-		for !(a.endsStreams && a.stopping.Load()) && a.pass(time.Second) {
+		for (!a.endsStreams || !a.stopping.Load()) && a.pass(time.Second) {
 			fmt.Fprint(w, "data: tick\n\n")
 			_ = http.NewResponseController(w).Flush()
 		}

@@ -116,7 +116,8 @@ func TestTheWholeWorkload(t *testing.T) {
 		"but not with a short sleep": {service: toPort8080, controller: noPod, want: "fail:NoPodReady", fixable: true},
 		"a claim for one pod": {service: toPort8080, pod: claim, objects: fmt.Sprintf(mode, "ReadWriteOncePod"),
 			want: "fail:ClaimHeld"},
-		"a claim for one node":      {service: toPort8080, pod: claim, objects: fmt.Sprintf(mode, "ReadWriteOnce"), want: "pass"},
+		"a claim for one node": {service: toPort8080, pod: claim, objects: fmt.Sprintf(mode, "ReadWriteOnce"),
+			want: "pass"},
 		"a Job's pods are selected": {service: toPort8080, objects: job, want: "fail:UnreadyEndpoints"},
 	}
 	for name, tc := range cases {

@@ -50,7 +50,7 @@ func (r *Recorder) Watch(ctx context.Context, _ []*drill.Container) error {
 		return len(starts.Settled(w.Pod, p.ID).Slow(p)) == 0
 	})
 	// Without the latency drill, a failed start still wants a timeout that would do.
-	if len(slow) == 0 || !(s.Options.Selects(drill.Latency) || w.Failed()) {
+	if len(slow) == 0 || (!s.Options.Selects(drill.Latency) && !w.Failed()) {
 		return nil
 	}
 	return r.retime(ctx, slow)
