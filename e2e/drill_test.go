@@ -182,7 +182,8 @@ func testNginxOutage(t *testing.T) {
 	start(t, backend)
 	config := example(t, "nginx/nginx.conf", "8080", port, "8081", backendPort)
 	for path, want := range map[string]string{"/livez": "fail", "/nginx-alive": "pass"} {
-		wantDrills(t, sonde(t, "test", example(t, "nginx/pod.yaml", "8080", port, "/livez", path), "-o", "json", "--starts", "1", "--watch", "3s", "--outage-for", "3s",
+		wantDrills(t, sonde(t, "test", example(t, "nginx/pod.yaml", "8080", port, "/livez", path,
+			"port: http}", "port: http}\n        periodSeconds: 2"), "-o", "json", "--starts", "1", "--watch", "3s", "--outage-for", "3s",
 			"--outage-begin", fmt.Sprint("kill -STOP ", backend.Process.Pid), "--outage-end", fmt.Sprint("kill -CONT ", backend.Process.Pid),
 			"--", "nginx", "-e", "stderr", "-p", looseDir(t), "-c", config,
 		), "pass pass pass "+want+" pass skipped")

@@ -53,6 +53,7 @@ func serve() error {
 	}
 
 	mux := http.NewServeMux()
+	mux.Handle("/{$}", endpoint(a.ready)) // the app's work needs what its readiness needs
 	mux.Handle("/livez", endpoint(a.live))
 	mux.Handle("/readyz", endpoint(a.ready))
 	server := &http.Server{Addr: ":8080", Handler: mux, ReadHeaderTimeout: 10 * time.Second}

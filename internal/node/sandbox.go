@@ -70,4 +70,6 @@ type Traits struct {
 	// OwnAddress is true if each pod has its own IP address, so that several
 	// pods of one workload can run at the same time.
 	OwnAddress bool
+	// NoCPULimit is true once the engine has said that it runs an image without its CPU limit.
+	NoCPULimit bool
 }

@@ -92,7 +92,9 @@ func (p *Port) addService(spec *podspec.Spec, service *corev1.Service, exposed c
 		}
 	}
 	words := strings.FieldsFunc(strings.ToLower(exposed.Name), func(r rune) bool { return r == '-' })
-	forPeers := podspec.Headless(service) && service.Spec.PublishNotReadyAddresses
+	// A StatefulSet's own headless Service gives each pod a name. Its clients call one pod, or try the next.
+	forPeers := podspec.Headless(service) &&
+		(service.Spec.PublishNotReadyAddresses || service.Name == spec.Workload.Controller.ServiceName)
 	forMetrics := strings.HasSuffix(service.Name, "exporter") || strings.HasSuffix(service.Name, "metrics")
 	named := slices.ContainsFunc(words, func(word string) bool { return slices.Contains(internalNames, word) })
 	p.Internal = p.Internal && (named || forPeers || forMetrics) && p.Routes == nil

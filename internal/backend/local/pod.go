@@ -215,7 +215,7 @@ func (p *runningPod) Close(seen *record.Pod) error {
 	if err := p.backend.place.DependencyTrouble(seen.Began); err != nil {
 		seen.DependencyTrouble = p.backend.redactor.String(err.Error())
 	}
-	seen.Missing = p.Missing()
+	seen.Missing, seen.NoCPULimit = p.Missing(), p.sandbox.Node.Traits().NoCPULimit
 	last := map[string]record.Container{}
 	for _, c := range p.containers {
 		name := c.spec.Name

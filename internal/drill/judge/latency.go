@@ -24,7 +24,7 @@ func Latency(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Resul
 	if skipUnprobed(r, c) || all.Starts == nil {
 		return r
 	}
-	r.LowerBound = !s.Env.Image
+	r.LowerBound = !s.Env.Image || all.Starts[0].Pod.NoCPULimit
 	defer excuseMissing(all, r)
 	for _, p := range c.Probes {
 		if poll := all.Starts[0].Poll(p.ID); poll.State == record.TooSlow {

@@ -172,6 +172,9 @@ func (j deletion) needsSIGKILL() {
 		return
 	case !stop.Unhandled && j.heldOpenBy() != "":
 		r.Hint(j.heldOpenBy())
+	case !stop.Unhandled && j.stoppedListening():
+		r.Hintf("the app closed its port on %s, and then waited for something: limit that wait to less than the "+
+			"grace period, or raise terminationGracePeriodSeconds", stop.Signal)
 	case s.IsPID1():
 		r.Hintf("make the app handle %s and then exit, or start it under an init such as tini: "+
 			"PID 1 ignores a signal that it does not handle, even one that it sends to itself; "+
@@ -180,6 +183,13 @@ func (j deletion) needsSIGKILL() {
 		r.Hintf("make the app exit on %s; if it is draining, raise terminationGracePeriodSeconds", stop.Signal)
 	}
 	r.Fail(drill.NeedsSIGKILL, "container %q does not exit on %s, and needs SIGKILL", name, stop.Signal)
+}
+
+// stoppedListening reports whether a port that the container served was closed by the time of SIGKILL.
+func (j deletion) stoppedListening() bool {
+	return j.stop.Listeners != nil && slices.ContainsFunc(j.subject.Traffic.Ports, func(p traffic.Port) bool {
+		return j.subject.OwnerOf(p.Number) == j.container && !j.record.Pod.Dead(p.Number) && !stillListens(j.stop, p.Number)
+	})
 }
 
 // stillListens reports whether the port was seen open at the time of SIGKILL.

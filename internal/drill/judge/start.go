@@ -58,7 +58,7 @@ type timedStarts struct {
 
 func (j timedStarts) judge() {
 	s, c, r, last := j.subject, j.container, j.result, j.starts.Last()
-	r.LowerBound, r.Measurements["starts"] = !s.Env.Image, float64(len(j.starts))
+	r.LowerBound, r.Measurements["starts"] = !s.Env.Image || last.Pod.NoCPULimit, float64(len(j.starts))
 	r.Timelines = []drill.Timeline{drawStarts(j.starts, c)}
 	switch reason, message, hint := startTrouble(s, last); {
 	case reason != "" && !owns(s, c, last.Culprit()):

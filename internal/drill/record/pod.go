@@ -33,6 +33,9 @@ type Pod struct {
 	LoadFailure *CommandFailure
 	// Load has a sample for about each second, where the back end can take them.
 	Load []Load
+	// NoCPULimit is true if the engine dropped a CPU limit.
+	NoCPULimit bool `json:",omitzero"`
+
 	// Completed is true if each regular container has done its work, as in a Job.
 	// Ended is true if no container will run again.
 	Completed, Ended bool

@@ -35,6 +35,7 @@ type fakeNode struct {
 	traits       node.Traits
 	dependencies []string
 	trouble      error
+	noCPULimit   bool
 	missing      *record.Missing
 	// others is how many of the machine's two processors other programs use, and freeMemory is in bytes.
 	others     float64
@@ -100,9 +101,14 @@ func (p *fakePod) Close() error {
 }
 
 func (p *fakePod) IP() string                  { return "10.0.0.1" }
-func (p *fakePod) Traits() node.Traits         { return p.node.traits }
 func (p *fakePod) Strays(string) []string      { return nil }
 func (p *fakePod) HookHolders(string) []string { return nil }
+
+func (p *fakePod) Traits() node.Traits {
+	traits := p.node.traits
+	traits.NoCPULimit = p.node.noCPULimit
+	return traits
+}
 
 // Usage has an app with -computes take what other programs leave of one processor.
 func (p *fakePod) Usage(context.Context) (node.Usage, error) {

@@ -159,6 +159,10 @@ func (g *group) create(r role, name string, options client.ContainerCreateOption
 	made, err := g.node.engine.ContainerCreate(ctx, options)
 	for _, warning := range made.Warnings {
 		g.node.note("the engine says: " + warning)
+		// These are the words of verifyPlatformContainerResources, as for a rootless engine with no cpu controller.
+		if strings.Contains(strings.ToLower(warning), "quota discarded") {
+			g.node.noCPULimit.Store(true)
+		}
 	}
 	return made.ID, g.failure(err, "create the %s container", name)
 }

@@ -45,6 +45,9 @@ type Node struct {
 	ip                  netip.Addr
 	subnets             []network.IPAMConfig // of the pods' network; set by startup
 
+	// noCPULimit is set once the engine has dropped a CPU limit.
+	noCPULimit atomic.Bool
+
 	// reachable ends when the engine is found not to answer.
 	reachable context.Context
 	giveUp    context.CancelFunc

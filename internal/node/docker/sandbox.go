@@ -113,7 +113,10 @@ func (s *Sandbox) note(message string) {
 
 // Traits implements [node.Sandbox].
 func (s *Sandbox) Traits() node.Traits {
-	return node.Traits{Image: true, OwnCommand: true, OwnAddress: !s.spec.Pod.Spec.HostNetwork && len(s.options.Ports) == 0}
+	return node.Traits{
+		Image: true, OwnCommand: true, NoCPULimit: s.node.noCPULimit.Load(),
+		OwnAddress: !s.spec.Pod.Spec.HostNetwork && len(s.options.Ports) == 0,
+	}
 }
 
 // Close implements [node.Sandbox].

@@ -181,7 +181,8 @@ func (r *Report) caveat() string {
 	}
 	for _, c := range podspec.Containers(&r.Spec.Pod.Spec) {
 		if limit := c.Resources.Limits.Cpu(); !limit.IsZero() {
-			return fmt.Sprintf("Times are lower bounds: the CPU limit of %s was not in force. Run the image to apply it.", limit)
+			return fmt.Sprintf("Times are lower bounds: the CPU limit of %s was not in force. "+
+				"It needs the image, on an engine that can limit CPU.", limit)
 		}
 	}
 	return "Times are lower bounds: the app ran with no CPU limit, and not on a node."

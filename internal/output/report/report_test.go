@@ -83,7 +83,7 @@ start     FAIL      it needs 5 s to start, and its probe can
 
 1 failed.
 Times are lower bounds: the CPU limit of 200m was not in
-force. Run the image to apply it.
+force. It needs the image, on an engine that can limit CPU.
 `
 	if got.String() != want {
 		t.Errorf("got\n%s", &got)

@@ -77,7 +77,7 @@ func (j *JSONLines) Event(e Entry) {
 
 // Output implements Sink.
 func (j *JSONLines) Output(_ *Pod, _ string, _ time.Time, line string) {
-	_, _ = j.output.WriteString(cleanOutput(line) + "\n")
+	_, _ = j.output.WriteString(cleanOutput(line, "\t") + "\n")
 }
 
 // Flush implements Sink.

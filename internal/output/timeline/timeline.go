@@ -128,17 +128,21 @@ func (t *Timeline) eventLine(e Entry) string {
 
 // Output implements Sink.
 func (t *Timeline) Output(p *Pod, container string, at time.Time, line string) {
-	t.printOrHold(source{pod: p, container: container}, at, line, t.colour.Dim("│ ")+cleanOutput(line), false)
+	t.printOrHold(source{pod: p, container: container}, at, line, t.colour.Dim("│ ")+cleanOutput(line, "    "), false)
 }
 
 var escapeSequence = regexp.MustCompile(`\x1b\[[0-?]*[ -/]*[@-~]`)
 
-// cleanOutput drops an app's colours whole, and keeps the indent of its stack traces.
-func cleanOutput(line string) string {
+// cleanOutput drops an app's colours whole, and writes each of its tabs as tab.
+func cleanOutput(line, tab string) string {
 	if strings.Contains(line, "\x1b") {
 		line = escapeSequence.ReplaceAllLiteralString(line, "")
 	}
-	return text.Clean(strings.ReplaceAll(line, "\t", "    "))
+	fields := strings.Split(line, "\t")
+	for i, field := range fields {
+		fields[i] = text.Clean(field)
+	}
+	return strings.Join(fields, tab)
 }
 
 // printOrHold prints the line, or holds it back if it repeats the last one from its source.
