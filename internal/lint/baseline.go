@@ -12,8 +12,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/sonde/sonde/internal/podspec/shell"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/shellword"
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
 	"github.com/sonde/sonde/manifest"
 )
@@ -128,7 +128,7 @@ func ReadBaseline(name string) (*Baseline, error) {
 	data, err := os.ReadFile(name)
 	if err != nil {
 		return nil, text.Hint(fmt.Errorf("cannot read the baseline: %w", err),
-			"create it with sonde lint --write-baseline %s", shell.Quote(name))
+			"create it with sonde lint --write-baseline %s", shellword.Quote(name))
 	}
 	return decodeBaseline(name, data)
 }

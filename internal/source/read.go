@@ -13,12 +13,12 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"github.com/sonde/sonde/internal/podspec/shell"
 	"github.com/sonde/sonde/internal/source/gitops"
 	"github.com/sonde/sonde/internal/source/helm"
 	"github.com/sonde/sonde/internal/source/kustomize"
 	"github.com/sonde/sonde/internal/source/once"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/shellword"
 	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 	"github.com/sonde/sonde/manifest"
 )
@@ -170,7 +170,7 @@ func (r *reader) addChart(path string) {
 			units = append(units, variant)
 		}
 	case r.named[yamlfiles.Abs(path)]:
-		r.note("%s is rendered with its defaults; for an environment, add -f %s", path, shell.Quote(variants[0]))
+		r.note("%s is rendered with its defaults; for an environment, add -f %s", path, shellword.Quote(variants[0]))
 	}
 	r.addRoot(path, path, filepath.Join(path, helm.ChartFile), units...)
 }

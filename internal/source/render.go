@@ -11,11 +11,11 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/sonde/sonde/internal/podspec/shell"
 	"github.com/sonde/sonde/internal/source/gitops"
 	"github.com/sonde/sonde/internal/source/helm"
 	"github.com/sonde/sonde/internal/source/kustomize"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/shellword"
 	"github.com/sonde/sonde/internal/workload"
 	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 	"github.com/sonde/sonde/manifest"
@@ -203,7 +203,7 @@ func build(o *output, s gitops.Source) error {
 	}
 	if err != nil {
 		return text.Hint(fmt.Errorf("the kustomization cannot be built: %w", err),
-			"mend it, or run: kustomize build %s | sonde lint -", shell.Quote(s.Path))
+			"mend it, or run: kustomize build %s | sonde lint -", shellword.Quote(s.Path))
 	}
 	built := b.Text
 	if s.Variables != nil {

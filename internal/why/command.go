@@ -8,13 +8,13 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"mvdan.cc/sh/v3/syntax"
 	"sigs.k8s.io/yaml"
 
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/fix"
 	"github.com/sonde/sonde/internal/kube"
 	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/text/shellword"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -24,25 +24,19 @@ type commands struct {
 	config   kube.Config
 }
 
-// shellWord quotes s if it needs that. Names in a saved list are other people's text.
-func shellWord(s string) string {
-	quoted, _ := syntax.Quote(strings.ReplaceAll(s, "\x00", ""), syntax.LangBash) // only a NUL can fail
-	return quoted
-}
-
 func (c *commands) kubectl(verb, what, namespace string) string {
-	command := fmt.Sprintf("kubectl %s %s -n %s", verb, shellWord(what), shellWord(namespace))
+	command := fmt.Sprintf("kubectl %s %s -n %s", verb, shellword.Quote(what), shellword.Quote(namespace))
 	if c.config.Context != "" {
-		command += " --context " + shellWord(c.config.Context)
+		command += " --context " + shellword.Quote(c.config.Context)
 	}
 	if c.config.Kubeconfig != "" {
-		command += " --kubeconfig " + shellWord(c.config.Kubeconfig)
+		command += " --kubeconfig " + shellword.Quote(c.config.Kubeconfig)
 	}
 	if c.config.As != "" {
-		command += " --as " + shellWord(c.config.As)
+		command += " --as " + shellword.Quote(c.config.As)
 	}
 	for _, group := range c.config.AsGroups {
-		command += " --as-group " + shellWord(group)
+		command += " --as-group " + shellword.Quote(group)
 	}
 	return command
 }
@@ -69,7 +63,7 @@ func (c *commands) test(workload kube.Ref, drills string) string {
 		kinds = slices.Insert(kinds, 0, workload.ShortKind())
 	}
 	return fmt.Sprintf("%s -o yaml | sonde test - --workload %s --drills %s",
-		c.kubectl("get", strings.Join(kinds, ","), workload.Namespace), shellWord(workload.String()), drills)
+		c.kubectl("get", strings.Join(kinds, ","), workload.Namespace), shellword.Quote(workload.String()), drills)
 }
 
 // drills returns the value of --drills that would have caught the trouble, and a --watch if it
@@ -127,7 +121,7 @@ func (c *commands) patch(s *fix.Suggestion, t *trouble, owners []kube.Ref) *Sugg
 		return suggestion
 	}
 	if compact, err := yaml.YAMLToJSON([]byte(suggestion.Patch.Text)); err == nil {
-		suggestion.Command = fmt.Sprintf("%s --type %s -p %s", c.kubectl("patch", target.String(), target.Namespace), suggestion.Patch.Type, shellWord(string(compact)))
+		suggestion.Command = fmt.Sprintf("%s --type %s -p %s", c.kubectl("patch", target.String(), target.Namespace), suggestion.Patch.Type, shellword.Quote(string(compact)))
 	}
 	if target.Kind == "StatefulSet" {
 		s.Summary += "; then delete the failing pods, which a StatefulSet does not replace while they are unready"

@@ -10,6 +10,7 @@ import (
 	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/inject"
 	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/text/shellword"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -40,7 +41,7 @@ func (t *trouble) seeThroughRelay(template *manifest.Workload) {
 		}
 	}
 	p.relay = &relay{
-		logCommand: fmt.Sprintf("kubectl logs %s -n %s %s", shellWord(c.pod.Name), shellWord(c.pod.Namespace), sidecar),
+		logCommand: fmt.Sprintf("kubectl logs %s -n %s %s", shellword.Quote(c.pod.Name), shellword.Quote(c.pod.Namespace), sidecar),
 		hidesError: p.status == http.StatusInternalServerError,
 	}
 	if p.relay.hidesError {

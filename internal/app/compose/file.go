@@ -16,9 +16,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/sonde/sonde/internal/podspec/shell"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/text/redact"
+	"github.com/sonde/sonde/internal/text/shellword"
 )
 
 // Config returns the file as `docker compose config --format json` resolves it. flags are Compose's own.
@@ -33,7 +33,7 @@ func Config(ctx context.Context, file string, flags ...string) ([]byte, error) {
 	out, err := output(ctx, slices.Concat(program, flags, []string{"--file", file, "config", "--format", "json"}))
 	if err != nil {
 		return nil, text.Hint(fmt.Errorf("%s: %w", file, err),
-			"check it with: docker compose --file %s config", shell.Quote(file))
+			"check it with: docker compose --file %s config", shellword.Quote(file))
 	}
 	return out, nil
 }

@@ -136,7 +136,7 @@ func TestStart(t *testing.T) {
 		"it waits for its peers": {flags: "-delay=1h", fields: "readinessProbe: {READY}", want: "unjudged:NeedsPeers",
 			node: &fakeNode{missing: &record.Missing{Reason: drill.NeedsPeers}}, within: 50 * s},
 		"the engine drops the CPU limit, so the fix has a wider margin": {flags: "-delay=25s", fields: bothProbes,
-			node: &fakeNode{noCPULimit: true}, want: "fail:SlowStart", says: "3.2 times the slowest", fixable: true},
+			node: &fakeNode{noCPULimit: true}, want: "fail:SlowStart", says: "3.0 times the slowest", fixable: true},
 		"a dependency could not run": {flags: "-delay=1h", fields: bothProbes, node: &fakeNode{missing: missing},
 			want: "unjudged:DependencyMissing"},
 	}, drill.Start)

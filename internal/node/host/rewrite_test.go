@@ -24,7 +24,7 @@ func TestServiceNamesBecomeAddresses(t *testing.T) {
 	}
 	defer made.Close()
 	db, cache := made.Address("db", 5432), made.Address("cache", 16379)
-	fill := strings.NewReplacer("IP", db.Addr().String(), "NEW", fmt.Sprint(db.Port()), "CACHE", cache.Addr().String())
+	fill := strings.NewReplacer("IP", db.Addr().String(), "NEW", fmt.Sprint(db.Port()), "OTHER", cache.Addr().String())
 
 	cases := []struct{ env, args, want string }{
 		{"URL=postgres://db:db@db.shop:5432/db", "", "URL=postgres://db:db@IP:NEW/db"},
@@ -42,7 +42,7 @@ func TestServiceNamesBecomeAddresses(t *testing.T) {
 		{"DB_HOST=db", "", "error: DB_HOST gives the host db with no port"},
 	}
 	if runtime.GOOS == "linux" {
-		cases = append(cases, struct{ env, args, want string }{"HOST=cache", "", "HOST=CACHE"})
+		cases = append(cases, struct{ env, args, want string }{"HOST=cache", "", "HOST=OTHER"})
 	}
 	split := func(s string) []string { return strings.FieldsFunc(s, func(r rune) bool { return r == ';' }) }
 	for _, c := range cases {

@@ -9,9 +9,9 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/sonde/sonde/internal/podspec/shell"
 	"github.com/sonde/sonde/internal/source/helm"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/shellword"
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
 	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 )
@@ -28,7 +28,7 @@ func IsHelmfile(path string, data []byte) bool {
 }
 
 func needsHelmfile(file, reason string) error {
-	return text.Hint(errors.New(reason), "run: helmfile --file %s template | sonde lint -", shell.Quote(file))
+	return text.Hint(errors.New(reason), "run: helmfile --file %s template | sonde lint -", shellword.Quote(file))
 }
 
 // HelmfileReleases returns the releases of a helmfile, and the other helmfiles that it includes.

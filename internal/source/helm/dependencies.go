@@ -13,9 +13,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/sonde/sonde/internal/podspec/shell"
 	"github.com/sonde/sonde/internal/source/once"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/shellword"
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
 	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 )
@@ -189,7 +189,7 @@ func (r *Release) missing(names []string) error {
 	}
 	slices.Sort(names)
 	return text.Hint(fmt.Errorf("the chart's dependencies are missing: %s", strings.Join(slices.Compact(names), ", ")),
-		"add --fetch, or run: helm dependency %s %s", command, shell.Quote(r.Path))
+		"add --fetch, or run: helm dependency %s %s", command, shellword.Quote(r.Path))
 }
 
 // Subcharts returns the folders of the subcharts that are part of the output.

@@ -13,13 +13,17 @@ type span struct{ start, end int }
 
 // A pattern finds credentials as its group 1. It is compiled only for a text that has
 // its mark, because sondelet starts once for each health check.
-type pattern struct {
-	mark    string
-	compile func() *regexp.Regexp
-}
+type pattern struct{ mark, expression string }
 
-func newPattern(mark, expression string) pattern {
-	return pattern{mark, sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })}
+// compiled has a *regexp.Regexp for each expression that was needed so far.
+var compiled sync.Map
+
+func (p pattern) compile() *regexp.Regexp {
+	re, ok := compiled.Load(p.expression)
+	if !ok {
+		re, _ = compiled.LoadOrStore(p.expression, regexp.MustCompile(p.expression))
+	}
+	return re.(*regexp.Regexp)
 }
 
 func (p pattern) find(s string) (spans []span) {
@@ -33,14 +37,14 @@ func (p pattern) find(s string) (spans []span) {
 }
 
 var credentialPatterns = []pattern{
-	newPattern("@", `://[^/:@\s]*:([^/\s"]+)@`), // a password in a URL
-	newPattern("@", `://([\w-]{16,})@`),         // a token in the place of the user
+	{"@", `://[^/:@\s]*:([^/\s"]+)@`}, // a password in a URL
+	{"@", `://([\w-]{16,})@`},         // a token in the place of the user
 	// an address with no scheme, as MySQL's driver takes it
-	newPattern("@", `\w:([^/\s"]+)@(?:tcp\(|[\w.-]+:\d{1,5}\b)`),
-	newPattern("earer", `\b[Bb]earer\s+([\w.~+/=-]{8,})`),
-	newPattern("eyJ", `\b(eyJ[\w-]+\.[\w-]+\.[\w-]*)`), // a JSON Web Token
-	newPattern("://hooks.", `://hooks\.[\w.]+/\w+/([\w/-]+)`),
-	newPattern("/webhook", `/webhook\w*/([\w@/-]{16,})`),
+	{"@", `\w:([^/\s"]+)@(?:tcp\(|[\w.-]+:\d{1,5}\b)`},
+	{"earer", `\b[Bb]earer\s+([\w.~+/=-]{8,})`},
+	{"eyJ", `\b(eyJ[\w-]+\.[\w-]+\.[\w-]*)`}, // a JSON Web Token
+	{"://hooks.", `://hooks\.[\w.]+/\w+/([\w/-]+)`},
+	{"/webhook", `/webhook\w*/([\w@/-]{16,})`},
 }
 
 // findCredentials returns the credentials that can be told by their form, or by the name before them.
@@ -60,10 +64,10 @@ func findCredentials(s string) (spans []span) {
 }
 
 var (
-	assignedValue = newPattern("", `^[ \t]*(\\"[^"\n]*"|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|[^\s&"]+)`)
-	headerValue   = newPattern("", `^[ \t]*\\?["']?([^"'\\\n]+)`)
+	assignedValue = pattern{"", `^[ \t]*(\\"[^"\n]*"|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|[^\s&"]+)`}
+	headerValue   = pattern{"", `^[ \t]*\\?["']?([^"'\\\n]+)`}
 	// sentence matches what follows the colon in "cannot read the token: no such file".
-	sentence = newPattern("", `^ ([a-z]+:? ["a-zA-Z]|\d+ [a-z])`)
+	sentence = pattern{"", `^ ([a-z]+:? ["a-zA-Z]|\d+ [a-z])`}
 )
 
 // assignedSecret returns the value after s[at], if the name before it is that of a secret:
@@ -145,16 +149,16 @@ func hide(s string, spans []span) string {
 
 // quotedInput matches where the parsers in Helm, kustomize and Compose quote the text that they reject.
 var quotedInput = []pattern{
-	newPattern("unknown anchor", `unknown anchor '(.*?)' referenced`),
-	newPattern("invalid map key", `(?s)invalid map key: (.*)`),
-	newPattern("!!", "(?s)!!\\w+ `(.*)`"),
-	newPattern("--set", `(?s)failed parsing --set\S* data: key (?:map )?"(.*)"`),
-	newPattern("literal source", `(?s)literal sources? (.*?)(?:, expected key=value|$)`),
-	newPattern("invalid utf8", `(?s)invalid utf8 bytes at line \d+: (.*)`),
-	newPattern("unterminated", `(?s)unterminated quoted value (.*)`),
-	newPattern("variable name", `(?s)unexpected character .*? in variable name (.*)`),
-	newPattern("Invalid template", `(?s)Invalid template: (.*)`),
-	newPattern("another $", `(?s)escape any \$ with another \$\.\s*(.*)`),
+	{"unknown anchor", `unknown anchor '(.*?)' referenced`},
+	{"invalid map key", `(?s)invalid map key: (.*)`},
+	{"!!", "(?s)!!\\w+ `(.*)`"},
+	{"--set", `(?s)failed parsing --set\S* data: key (?:map )?"(.*)"`},
+	{"literal source", `(?s)literal sources? (.*?)(?:, expected key=value|$)`},
+	{"invalid utf8", `(?s)invalid utf8 bytes at line \d+: (.*)`},
+	{"unterminated", `(?s)unterminated quoted value (.*)`},
+	{"variable name", `(?s)unexpected character .*? in variable name (.*)`},
+	{"Invalid template", `(?s)Invalid template: (.*)`},
+	{"another $", `(?s)escape any \$ with another \$\.\s*(.*)`},
 }
 
 // ToolError is [Redactor.String] for the message of another tool. It also hides the

@@ -1,4 +1,6 @@
-package shell
+// Package shellword writes the words of commands that a user can paste. It is apart from
+// package text, because sondelet must not import the shell parser.
+package shellword
 
 import (
 	"strings"
