@@ -76,7 +76,7 @@ spec: {containers: [{name: db, image: "puppet:1", args: [serve, -http, "80"]}]}`
 		"the API":          run("Deployment", "", "wget https://$$KUBERNETES_SERVICE_HOST/", "true", "start=NeedsAPI"),
 		"its peers": run("StatefulSet", "replicas: 3\n  serviceName: web", "i=1", "i=1; wget http://web-$$i.web/",
 			"start=NeedsPeers", "--start-limit", "5s"),
-		"a job": run("Deployment", "", "true", "true", "shutdown=ExitsInTime", "--request", "exec wget -qO- http://db/",
+		"a job": run("Deployment", "", "true", "true", "shutdown=ExitsInTime", "--request", "{exec: [wget, -qO-, 'http://db/']}",
 			"--with", "db"),
 	})
 }
