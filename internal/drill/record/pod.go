@@ -149,17 +149,27 @@ type Load struct {
 	FreeMemory int64
 }
 
-// Starved reports whether the pod had to compete for the processors during most of
-// that time. A pod that hardly computes loses nothing on a busy machine, unless
-// the work is an exec probe's, most of which the engine does.
-func (p *Pod) Starved(from, to time.Time, exec bool) bool {
-	const computes, othersShare, idleShare = 0.05, 0.4, 0.1
+// Cores is a use of the processors.
+type Cores float64
+
+// The least use with which a pod is slowed by a busy machine. One that only waits loses nothing.
+const (
+	// AnyUse is for work that is not counted as the pod's: the engine does most of an exec probe.
+	AnyUse Cores = 0
+	// Exiting is low, since one process that exits gets a small share on a very busy machine.
+	Exiting   Cores = 0.015
+	Computing Cores = 0.05
+)
+
+// Starved reports whether the pod had to compete for the processors during most of that time.
+func (p *Pod) Starved(from, to time.Time, least Cores) bool {
+	const othersShare, idleShare = 0.4, 0.1
 	samples, starved := 0, 0
 	for _, l := range p.Load {
 		// The sample that covers the end of a record may not have been taken.
 		if l.To.Add(time.Second).After(from) && l.From.Before(to) {
 			cores := l.Pod + l.Others + l.Idle
-			if samples++; l.Others >= othersShare*cores && l.Idle <= idleShare*cores && (exec || l.Pod >= computes) {
+			if samples++; l.Others >= othersShare*cores && l.Idle <= idleShare*cores && Cores(l.Pod) >= least {
 				starved++
 			}
 		}

@@ -30,9 +30,9 @@ func TestOnlyTheAppsOwnFaultsFail(t *testing.T) {
 	outside := &fakeNode{missing: &record.Missing{Reason: drill.OutsideHost}}
 	busy, db := &fakeNode{others: 1.9}, &fakeNode{dependencies: []string{"db"}}
 	runCases(t, map[string]testCase{
-		"a log line does not excuse a " +
-			"404": {flags: "-says=ENOENT:/var/run/secrets/kubernetes.io/serviceaccount", fields: rejected,
-			want: "fail:ProbeMisconfigured"},
+		"a log line does not excuse a 404": {flags: "-says=ENOENT:/var/run/secrets/kubernetes.io/serviceaccount",
+			fields: rejected,
+			want:   "fail:ProbeMisconfigured"},
 		"nor does a mention excuse a crash": {flags: "-crash-after=1s " +
 			"-says=/var/run/secrets/kubernetes.io/serviceaccount", want: "fail:Crashed"},
 		"a missing dependency does not excuse a targetPort": {fields: bothProbes,
@@ -55,6 +55,10 @@ func TestOnlyTheAppsOwnFaultsFail(t *testing.T) {
 			fixable: true},
 		"a slow command on a busy machine": {fields: "livenessProbe: {exec: {command: [sleep, '0.7']}}", node: busy,
 			options: only(drill.Latency), want: "unjudged:MachineBusy"},
+		"a slow exit on a busy machine": {flags: "-linger=1h -computes", fields: bothProbes, node: busy,
+			options: only(drill.Shutdown), want: "unjudged:MachineBusy"},
+		"an exit that only waits": {flags: "-linger=1h", fields: bothProbes, node: busy,
+			options: only(drill.Shutdown), want: "fail:NeedsSIGKILL"},
 		"past its memory limit": {flags: oom, fields: limited, node: &fakeNode{freeMemory: 2 << 30},
 			want: "fail:OutOfMemory"},
 		"the machine lacks the memory": {flags: oom, fields: limited, node: &fakeNode{freeMemory: 1 << 29},

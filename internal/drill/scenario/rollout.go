@@ -48,7 +48,8 @@ func rolloutSuspects(s *drill.Subject, life *record.Rollout) record.Doubts {
 	byDelay := slices.ContainsFunc(s.Probes(), func(p *drill.Probe) bool {
 		return p.ID.Kind != health.Liveness && p.Check.InitialDelay > 0 && !life.Start.Poll(p.ID).Late()
 	})
-	busy := byDelay && len(early) > 0 && life.Pod.Starved(life.Pod.Began, early.FirstEnd(), false)
+	busy := byDelay && len(early) > 0 && life.Pod.Starved(life.Pod.Began, early.FirstEnd(), record.Computing)
+	busy = busy || (len(lost) > 0 && len(lost.Where(life.Pod.CutBySIGKILL)) == len(lost) && starvedToSIGKILL(life.Pod))
 	delayed := !life.DelayedFrom.IsZero() && lost.With(traffic.BadAnswer).Any(func(q traffic.Record) bool {
 		return q.End().After(life.DelayedFrom) && q.End().Before(life.Signalled(s.Server()))
 	})
@@ -56,7 +57,7 @@ func rolloutSuspects(s *drill.Subject, life *record.Rollout) record.Doubts {
 		return !q.Reused || q.Outcome != traffic.CutOff || q.Elapsed >= traffic.CloseRace
 	})
 	// Beside many other pods a client learns of that close late, so the race is longer and more frequent.
-	racedSlowly := len(lost) > 0 && life.Pod.Starved(life.Pod.Began, life.Pod.Until, true) &&
+	racedSlowly := len(lost) > 0 && life.Pod.Starved(life.Pod.Began, life.Pod.Until, record.AnyUse) &&
 		!lost.Any(func(q traffic.Record) bool { return !q.Reused || q.Outcome != traffic.CutOff })
 	return record.ShortDelays.If(len(early) > 0) | record.Busy.If(busy) | record.Delayed.If(delayed) |
 		record.Raced.If(raced) | record.Crowded.If(racedSlowly)

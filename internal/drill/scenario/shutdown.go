@@ -27,16 +27,26 @@ func (r *Recorder) Shutdown(ctx context.Context, _ []*drill.Container) error {
 			for name, c := range d.Pod.Containers {
 				if killed := d.Pod.Events.First(name, pod.Killed); killed != nil {
 					doubts |= record.Held.If(c.Stop.Held) | record.Young.If(c.Stop.Unhandled && c.Stop.HandledLater)
-					doubts |= record.Busy.If(!c.Stop.Unhandled && d.Pod.Starved(d.From, killed.Time, false))
 				}
 			}
-			return doubts
+			return doubts | record.Busy.If(starvedToSIGKILL(d.Pod))
 		},
 	})
 	if err == nil {
 		r.Records.Deletion = d
 	}
 	return err
+}
+
+// starvedToSIGKILL reports whether a busy machine can explain that a container did not exit in time.
+func starvedToSIGKILL(p *record.Pod) bool {
+	for name, c := range p.Containers {
+		signalled, killed := p.Events.First(name, pod.Signalled), p.Events.First(name, pod.Killed)
+		if signalled != nil && killed != nil && !c.Stop.Unhandled && p.Starved(signalled.Time, killed.Time, record.Exiting) {
+			return true
+		}
+	}
+	return false
 }
 
 func shutdown(ctx context.Context, t *trial) *record.Deletion {

@@ -71,7 +71,8 @@ func startSuspects(s *drill.Subject, start *record.Start) (doubts record.Doubts)
 		costly := poll.Attempts.Any(func(a record.Attempt) bool { return a.Fault != record.Refused && !a.Passed() })
 		exec := s.Probe(poll.Probe).IsExec()
 		doubts |= record.Polled.If(costly && (slow || (exec && (unexplained || start.End != nil))))
-		doubts |= record.Busy.If((slow || unexplained) && start.Pod.Starved(start.From, start.From.Add(start.Took), false))
+		busy := start.Pod.Starved(start.From, start.From.Add(start.Took), record.Computing)
+		doubts |= record.Busy.If((slow || unexplained) && busy)
 		doubts |= record.Busy.If(poll.State != record.Passed &&
 			starved(s, start.Pod, poll.Attempts.Streak(record.Attempt.TimedOut)))
 	}

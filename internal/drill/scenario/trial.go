@@ -129,7 +129,10 @@ func (t *trial) doubts(suspects record.Doubts) record.Doubts {
 // starved reports whether a busy machine can explain each of the attempts.
 func starved(s *drill.Subject, p *record.Pod, attempts record.Attempts) bool {
 	return len(attempts) > 0 && !attempts.Any(func(a record.Attempt) bool {
-		return !p.Starved(a.Began, a.End(), s.Env.Image && s.Probe(a.Probe).IsExec())
+		if s.Env.Image && s.Probe(a.Probe).IsExec() {
+			return !p.Starved(a.Began, a.End(), record.AnyUse)
+		}
+		return !p.Starved(a.Began, a.End(), record.Computing)
 	})
 }
 

@@ -64,7 +64,7 @@ func watchSuspects(s *drill.Subject, w *record.Watch) record.Doubts {
 	late := w.ReadyAt.IsZero() && w.Pod.Attempts.Any(func(a record.Attempt) bool { return a.Fault == record.Refused })
 	end := w.Pod.Events.End()
 	slow := (len(timeouts) > 0 || late) && (end == nil || end.Reason == pod.Killing)
-	busy := starved(s, w.Pod, timeouts) || (late && w.Pod.Starved(w.Pod.Began, w.Pod.Until, false))
+	busy := starved(s, w.Pod, timeouts) || (late && w.Pod.Starved(w.Pod.Began, w.Pod.Until, record.Computing))
 	return record.ShortDelays | record.Crowded.If(slow || len(s.Env.Dependencies) > 0) | record.Busy.If(slow && busy)
 }
 
