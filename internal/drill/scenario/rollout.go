@@ -138,10 +138,11 @@ func (t *trial) awaitSettled(ctx context.Context, life *record.Rollout) {
 		silent := func(p traffic.Port) bool {
 			return !requests.To(p.Number).Any(traffic.Record.Served) && !t.seen.Dead(p.Number)
 		}
+		loaded := requests.Where(func(q traffic.Record) bool { return q.Request.Kind == traffic.Load })
 		// The longer failures went on, the longer it takes to be sure that they are over.
 		long := max(record.LeastCalm, min(since.Sub(life.ReadyAt), s.Options.Watch/2))
 		return time.Since(since) >= long && t.deployment.Traffic.EachWorks(requests) &&
-			!slices.ContainsFunc(s.Traffic.Ports, silent)
+			!slices.ContainsFunc(s.Traffic.Ports, silent) && (len(loaded) == 0 || loaded.Any(traffic.Record.Worked))
 	}
 	limit := max(s.Options.Watch, 2*t.recorder.Records.Starts[0].Took)
 	t.await(ctx, limit, func() bool { return calm() || t.crashed() })
