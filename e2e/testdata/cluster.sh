@@ -136,7 +136,7 @@ up() {
     --hostname-override node --node-ip $node_ip
   # The node lifecycle controller is left out, so that a slow machine never has its pods marked unready or evicted.
   start kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 --kube-api-qps 200 --kube-api-burst 400 \
-    --controllers deployment,replicaset,statefulset,daemonset,job,endpointslice,garbagecollector,namespace
+    --controllers deployment,replicaset,statefulset,daemonset,job,disruption,endpointslice,garbagecollector,namespace
   start kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
   # The limits of connection tracking belong to the whole machine, so kube-proxy must leave them alone.
   start kube-proxy --kubeconfig kubeconfig --hostname-override node --cluster-cidr $pods --masquerade-all \
