@@ -68,11 +68,11 @@ func (p Process) app(args []string) int {
 	_ = fs.Parse(args)
 
 	time.AfterFunc(*crash, func() { log.Fatal("crashing") })
-	if err := s.query(); err != nil && *atStart == "exit" {
+	err := s.query()
+	if err != nil && *atStart == "exit" {
 		log.Fatal(err)
-	} else {
-		s.broken.Store(err != nil && *atStart == "give-up")
 	}
+	s.broken.Store(err != nil && *atStart == "give-up")
 	if *heartbeat != "" {
 		go s.beat(*heartbeat)
 	}
