@@ -278,6 +278,9 @@ func (a *fakeApp) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			fmt.Fprint(w, "data: tick\n\n")
 			_ = http.NewResponseController(w).Flush()
 		}
+		if a.alive.Err() != nil { // a process that has ended cannot end its stream in order
+			panic(http.ErrAbortHandler)
+		}
 		return
 	case a.openAPI && path == "/openapi.json":
 		fmt.Fprint(w, `{"paths": {"/orders": {"get": {}}}}`)
