@@ -5,7 +5,7 @@ before:
   hooks:
     - sh -c 'mkdir -p completions && for shell in bash zsh fish; do go run ./cmd/sonde completion $shell >completions/sonde.$shell; done'
     # The agent that sonde runs in a container engine. The tag prebuiltagent embeds it.
-    - sh -c 'cd internal/node/docker/agent && for arch in amd64 arm64; do CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -ldflags "-s -w" -o prebuilt/$arch ./server/main && gzip -9nf prebuilt/$arch || exit; done'
+    - sh -c 'cd internal/node/agent && for arch in amd64 arm64; do CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -ldflags "-s -w" -o prebuilt/$arch ./server/main && gzip -9nf prebuilt/$arch || exit; done'
 
 builds:
   - &build

@@ -2,8 +2,8 @@
 // from a saved list. It sends only GET requests, and never asks
 // for a Secret.
 //
-// It is the only importer of client-go, and uses it only for the kubeconfig and
-// the transport. The typed clients would double the size of the binary.
+// It and package write are the only importers of client-go. It uses that only for the
+// kubeconfig and the transport. The typed clients would double the size of the binary.
 package kube
 
 import (
@@ -54,7 +54,8 @@ type Client struct {
 	// Namespace is the context's namespace.
 	Namespace string
 
-	config *rest.Config
+	// credentials is config without the limits on a request's time.
+	config, credentials *rest.Config
 	server *url.URL
 	http   *http.Client
 	// answered is true once the server has answered any request.
@@ -90,6 +91,7 @@ func (c *Client) configure(loader clientcmd.ClientConfig) (err error) {
 		return err
 	}
 	c.config.UserAgent = "sonde"
+	c.credentials = rest.CopyConfig(c.config)
 	// This wrapper is inside that of a credential plugin, so the time that a user
 	// takes to log in does not count.
 	c.config.Wrap(func(next http.RoundTripper) http.RoundTripper { return &limitedTransport{next, &c.answered} })
@@ -98,6 +100,9 @@ func (c *Client) configure(loader clientcmd.ClientConfig) (err error) {
 	c.http = &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	return err
 }
+
+// Credentials returns what another client needs to reach the same cluster as the same user.
+func (c *Client) Credentials() *rest.Config { return c.credentials }
 
 // A limitedTransport ends a request, with its body, that takes too long.
 type limitedTransport struct {

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/sonde/sonde/internal/node/docker/agent"
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 	"github.com/sonde/sonde/internal/node/proc"
 	"github.com/sonde/sonde/probe"
 )

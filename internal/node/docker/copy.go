@@ -12,7 +12,7 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/sonde/sonde/internal/node"
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 )
 
 // Copy implements [node.Engine]. A helper in the engine does the work, because a

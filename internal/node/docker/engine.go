@@ -21,7 +21,7 @@ import (
 	"github.com/moby/moby/client"
 	"github.com/moby/moby/client/pkg/versions"
 
-	"github.com/sonde/sonde/internal/node/docker/agent"
+	"github.com/sonde/sonde/internal/node/agent"
 	"github.com/sonde/sonde/internal/text"
 )
 

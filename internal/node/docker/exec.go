@@ -12,7 +12,7 @@ import (
 
 	"github.com/moby/moby/client"
 
-	"github.com/sonde/sonde/internal/node/docker/agent"
+	"github.com/sonde/sonde/internal/node/agent"
 	"github.com/sonde/sonde/internal/node/proc"
 	"github.com/sonde/sonde/probe"
 )

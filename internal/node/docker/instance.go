@@ -14,7 +14,7 @@ import (
 	"github.com/moby/moby/client"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/sonde/sonde/internal/node/docker/agent"
+	"github.com/sonde/sonde/internal/node/agent"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/pod"
 )

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/sonde/sonde/internal/node"
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 	"github.com/sonde/sonde/internal/text"
 )
 

@@ -17,7 +17,7 @@ import (
 	"github.com/moby/moby/api/types/network"
 	"github.com/moby/moby/client"
 
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/probe"
 )

@@ -29,7 +29,7 @@ import (
 	"github.com/moby/moby/api/types/network"
 
 	"github.com/sonde/sonde/internal/node"
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 	"github.com/sonde/sonde/internal/text"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sonde/sonde/internal/node/docker/agent"
+	"github.com/sonde/sonde/internal/node/agent"
 )
 
 // confirmations is how many more scans of the processes must find no reader of a

@@ -9,8 +9,8 @@ import (
 
 	"github.com/moby/moby/api/types/container"
 
-	"github.com/sonde/sonde/internal/node/docker/agent"
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 	"github.com/sonde/sonde/internal/node/proc"
 )
 

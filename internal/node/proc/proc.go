@@ -22,6 +22,8 @@ type Process struct {
 	UID int
 	// Zombie is true once it has ended, until its parent reaps it.
 	Zombie bool
+	// Stopped is true while a signal such as SIGSTOP holds it. It is known only on Linux.
+	Stopped bool
 	// Handled has bit n-1 set if the process catches or blocks signal n.
 	Handled uint64
 	// Pending has bit n-1 set if signal n was sent to the process, and is not yet delivered.
@@ -69,7 +71,7 @@ func ParseStatus(status string) Process {
 		case "Name":
 			p.Name = value
 		case "State":
-			p.Zombie = strings.HasPrefix(value, "Z")
+			p.Zombie, p.Stopped = strings.HasPrefix(value, "Z"), strings.HasPrefix(value, "T")
 		case "Threads":
 			threads, _ = strconv.Atoi(value)
 		case "Pid":

@@ -30,7 +30,7 @@ const (
 )
 
 // ErrBroken is wrapped by the errors of a session that has ended.
-var ErrBroken = errors.New("the stream to the container engine broke")
+var ErrBroken = errors.New("the stream to Sonde's agent broke")
 
 // A Side is one end of a session. The two ends use different stream IDs.
 type Side uint32

@@ -1,6 +1,6 @@
 //go:build linux
 
-// The agent is Sonde's helper inside a container engine. Package agent describes it.
+// The agent is Sonde's helper inside a container engine or a cluster. Package agent describes it.
 package main
 
 import (
@@ -9,8 +9,8 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/sonde/sonde/internal/node/docker/agent/server"
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent/server"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 )
 
 func main() {

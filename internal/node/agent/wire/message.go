@@ -28,6 +28,8 @@ const (
 	Watcher Role = "watcher"
 	// Copier has some of the user's files below CopyFrom, read-only, and a volume at CopyTo.
 	Copier Role = "copier"
+	// Guest is in a pod of a cluster, with no privilege.
+	Guest Role = "guest"
 )
 
 // The folders of a Copier.
@@ -135,6 +137,8 @@ type Isolation struct {
 type Filter struct {
 	// Cgroup, if set, is part of the name of their control group.
 	Cgroup string `json:",omitzero"`
+	// OwnCgroup selects those in the agent's own control group, which is its container.
+	OwnCgroup bool `json:",omitzero"`
 	// Skip lists PIDs to leave out.
 	Skip []int `json:",omitzero"`
 	// Variable, if set, is a NAME=VALUE to look for in each environment.

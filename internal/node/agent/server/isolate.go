@@ -11,7 +11,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 )
 
 // A pod is isolated by routing rules (ip-rule(8)) in its own network namespace. Unlike

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 )
 
 // numbersIn returns the names in a folder that are numbers, lowest first.
@@ -33,8 +33,10 @@ func procFile(pid int, name string) string {
 
 func processes(filter wire.Filter) (found []wire.Process, err error) {
 	pids, err := numbersIn("/proc")
+	own := procFile(os.Getpid(), "cgroup")
 	for _, pid := range pids {
 		if pid == os.Getpid() || slices.Contains(filter.Skip, pid) ||
+			(filter.OwnCgroup && procFile(pid, "cgroup") != own) ||
 			(filter.Cgroup != "" && !strings.Contains(procFile(pid, "cgroup"), filter.Cgroup)) {
 			continue
 		}

@@ -32,7 +32,7 @@ var prebuilt map[string][]byte
 
 const (
 	module    = "github.com/sonde/sonde"
-	agentDir  = "internal/node/docker/agent/"
+	agentDir  = "internal/node/agent/"
 	getGoHint = "install Go 1.26 or later, or use a release of Sonde, which has the agent built in"
 )
 
@@ -120,7 +120,7 @@ func writeCache(path string, program []byte) error {
 func build(ctx context.Context, files map[string]string, arch string) ([]byte, error) {
 	goCommand, err := exec.LookPath("go")
 	if err != nil {
-		return nil, text.Hint(errors.New("cannot build Sonde's agent for the container engine: go is not in PATH"), getGoHint)
+		return nil, text.Hint(errors.New("cannot build Sonde's agent: go is not in PATH"), getGoHint)
 	}
 	dir, err := os.MkdirTemp("", "sonde-agent-")
 	if err != nil {

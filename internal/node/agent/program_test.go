@@ -38,7 +38,7 @@ func TestSourceIsCompleteAndNeedsNoModule(t *testing.T) {
 				t.Errorf("%s imports %s", name, imported)
 			}
 		}
-		siblings, _ := filepath.Glob("../../../../" + path.Dir(name) + "/*.go")
+		siblings, _ := filepath.Glob("../../../" + path.Dir(name) + "/*.go")
 		for _, sibling := range siblings {
 			if sibling = strings.TrimLeft(sibling, "./"); files[sibling] == "" && !strings.HasSuffix(sibling, "_test.go") && path.Base(sibling) != "source.go" {
 				t.Errorf("%s is not embedded", sibling)

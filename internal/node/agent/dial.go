@@ -10,7 +10,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 	"github.com/sonde/sonde/probe"
 )
 
@@ -18,7 +18,7 @@ import (
 // engine's fault, and so says nothing about the app.
 const lateAnswer = 500 * time.Millisecond
 
-var errLate = fmt.Errorf("%w: the container engine answered too late", probe.ErrLocal)
+var errLate = fmt.Errorf("%w: Sonde's agent answered too late", probe.ErrLocal)
 
 // Dial opens a TCP connection from the agent's network namespace. Its errors, and
 // those of the connection, have the types and the text that package net gives.

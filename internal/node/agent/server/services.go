@@ -9,12 +9,12 @@ import (
 	"net"
 	"net/netip"
 
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 	"github.com/sonde/sonde/internal/node/proxy"
 )
 
 func (s *server) openPort(address netip.AddrPort) error {
-	if !address.Addr().IsLoopback() {
+	if s.role == wire.Node && !address.Addr().IsLoopback() { // a Guest listens on its pod's own address
 		if err := addRoute(address.Addr(), netip.Addr{}); err != nil {
 			return err
 		}

@@ -3,7 +3,7 @@ package agent
 import (
 	"net/netip"
 
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 )
 
 // Isolate leaves the pod, which has that address, no way out.

@@ -1,7 +1,7 @@
 package agent
 
 import (
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 	"github.com/sonde/sonde/internal/node/proc"
 )
 

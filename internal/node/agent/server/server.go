@@ -17,7 +17,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 	"github.com/sonde/sonde/internal/node/proxy"
 )
 
@@ -27,6 +27,10 @@ var allowed = map[wire.Role][]wire.Op{
 	wire.Pause: {
 		wire.Ping, wire.Dial, wire.Sockets, wire.Machine, wire.AddRoute, wire.MoveHost,
 		wire.Isolate, wire.Allow, wire.Disallow, wire.Refused, wire.WatchDNS, wire.Queries,
+	},
+	wire.Guest: {
+		wire.Ping, wire.Dial, wire.OpenPort, wire.SetBackend, wire.SetFault, wire.Use, wire.ClosePort,
+		wire.Processes, wire.Signal,
 	},
 	wire.Copier:  {wire.Ping, wire.Copy},
 	wire.Watcher: {wire.Ping, wire.PIDs, wire.Processes, wire.Descriptors, wire.Signal, wire.OpenPipe, wire.DrainPipe, wire.ClosePipe},

@@ -1,6 +1,6 @@
-// Package agent builds and talks to Sonde's helper inside a container engine.
+// Package agent builds and talks to Sonde's helper inside a container engine or a cluster.
 //
-// Sonde may reach only the engine's socket, and needs a process of its own there:
+// Sonde may reach only the engine's socket or the API server, and needs a process of its own there:
 // to hold a pod's namespaces, to open the connections of probes, to serve
 // Services, and to see and signal processes. An image may have no tools, Sonde's
 // own binary may be for macOS, and a published port accepts connections that the
@@ -21,7 +21,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 	"github.com/sonde/sonde/internal/node/proc"
 	"github.com/sonde/sonde/internal/node/proxy"
 	"github.com/sonde/sonde/probe"

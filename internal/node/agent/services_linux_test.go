@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sonde/sonde/internal/node/docker/agent/wire"
+	"github.com/sonde/sonde/internal/node/agent/wire"
 	"github.com/sonde/sonde/internal/node/proxy"
 	"github.com/sonde/sonde/internal/puppet"
 )
