@@ -15,13 +15,13 @@ const longestPlainList = 20
 // flagGroups are in the order of the help. A flag that is in none comes first, under "Flags".
 var flagGroups = []struct{ heading, names string }{
 	{"Input", "config workload all values set release kube-version feature-gates fetch render exclude"},
-	{"Cluster", "cluster kubeconfig context namespace all-namespaces selector as as-group"},
+	{"Cluster", "cluster kubeconfig context namespace all-namespaces selector as as-group upgrade-from agent-image keep"},
 	{"Where the app runs", "image platform local build attach container skip env env-file volume port pod-ip publish"},
 	{"Dependencies", "with without dependency compose network add-host"},
 	{"Traffic", "request header clients keep-alive endpoint-lag load load-for"},
 	{"Outages", "fault outage-for recover-limit outage-begin outage-end"},
 	{"Counts and time limits", "starts jobs watch start-limit hang-for shutdown-limit"},
-	{"Permissions", "allow-host allow-network allow-privileged"},
+	{"Permissions", "allow-host allow-network allow-privileged allow-cluster-objects"},
 	{"Output", "output junit html verbose listen diagnose"},
 }
 

@@ -34,6 +34,9 @@ const (
 	AsCommand       // -- CMD…
 	AsLocal         // --local
 	Attached        // --attach
+	InCluster       // --context
+
+	onThisMachine = InImages | AsCommand | AsLocal | Attached
 )
 
 // A pathUse says which part of a value is a path.
@@ -89,19 +92,19 @@ var (
 
 	// podKeys apply to run and test.
 	podKeys = []*Key{
-		{Name: "image", typ: typePairs, Modes: InImages, doc: "Run another image, as [CONTAINER=]REF."},
+		{Name: "image", typ: typePairs, Modes: InImages | InCluster, doc: "Run another image, as [CONTAINER=]REF."},
 		{Name: "local", typ: typeBool, Modes: AsCommand | AsLocal | Attached, doc: "Run the manifest's own commands, exec probes and hooks on this host."},
 		{Name: "container", typ: typeText, Modes: AsCommand, doc: "The container that the command replaces."},
-		{Name: "skip", typ: typeList, Modes: InImages | AsLocal, doc: "Containers to leave out."},
+		{Name: "skip", typ: typeList, Modes: InImages | AsLocal | InCluster, doc: "Containers to leave out."},
 		{Name: "env", typ: typePairs, Adds: true, Secret: true, doc: "Variables for every container, as NAME=VALUE."},
 		{Name: "env-file", typ: typeList, path: wholePath, Adds: true, doc: "Files of NAME=VALUE lines."},
-		{Name: "port", typ: typePairs, doc: "Aim probes at another port, as MANIFEST=ACTUAL."},
-		{Name: "feature-gates", typ: typePairs, doc: "The cluster's feature gates, as GATE=true or GATE=false."},
-		{Name: "volume", typ: typePairs, path: pathValue, Modes: InImages, Adds: true, doc: "Fill a volume with a copy of a file or folder, as NAME=PATH."},
+		{Name: "port", typ: typePairs, Modes: onThisMachine, doc: "Aim probes at another port, as MANIFEST=ACTUAL."},
+		{Name: "feature-gates", typ: typePairs, Modes: onThisMachine, doc: "The cluster's feature gates, as GATE=true or GATE=false."},
+		{Name: "volume", typ: typePairs, path: pathValue, Modes: InImages | InCluster, Adds: true, doc: "Fill a volume with a copy of a file or folder, as NAME=PATH."},
 		{Name: "network", typ: typeText, Modes: InImages, doc: "A network of the container engine to join."},
 		{Name: "add-host", typ: typePairs, Modes: InImages, doc: "Names for the pod's /etc/hosts, as NAME=IP."},
-		{Name: "with", typ: typeList, Modes: InImages | AsCommand | AsLocal, doc: "Services or workloads to start as dependencies, or Jobs to run first."},
-		{Name: "without", typ: typeList, Modes: InImages | AsCommand | AsLocal, doc: "Services or workloads not to start."},
+		{Name: "with", typ: typeList, Modes: InImages | InCluster | AsCommand | AsLocal, doc: "Services or workloads to start as dependencies, or Jobs to run first."},
+		{Name: "without", typ: typeList, Modes: InImages | InCluster | AsCommand | AsLocal, doc: "Services or workloads not to start."},
 		{Name: "dependency", typ: typePairs, Modes: InImages | AsCommand | AsLocal, doc: "Dependencies that already run, as NAME=HOST:PORT."},
 		{Name: "compose", typ: typeText, Modes: InImages | AsCommand | AsLocal, path: wholePath, doc: "A Compose file to take dependencies from."},
 	}
@@ -116,9 +119,9 @@ var (
 		{Name: "keep-alive", typ: typeBool, doc: "Whether all clients reuse their connections, or none. By default half do."},
 		{Name: "fault", typ: typePairs, doc: "The outages to try, as NAME=down, NAME=hang or NAME=slow:2s."},
 		{Name: "build", typ: typeText, path: shellInDir, doc: "A shell command to run first."},
-		{Name: "load", typ: typeText, path: shellInDir, doc: "A shell command that puts load on the pod."},
-		{Name: "outage-begin", typ: typeText, path: shellInDir, doc: "A shell command that takes a dependency away."},
-		{Name: "outage-end", typ: typeText, path: shellInDir, doc: "A shell command that brings the dependency back."},
+		{Name: "load", typ: typeText, Modes: onThisMachine, path: shellInDir, doc: "A shell command that puts load on the pod."},
+		{Name: "outage-begin", typ: typeText, Modes: onThisMachine, path: shellInDir, doc: "A shell command that takes a dependency away."},
+		{Name: "outage-end", typ: typeText, Modes: onThisMachine, path: shellInDir, doc: "A shell command that brings the dependency back."},
 		{Name: "start-limit", typ: typeDuration, doc: "Give up on a start after this long."},
 		{Name: "watch", typ: typeDuration, doc: "Watch the pod for at least this long after it is Ready."},
 		{Name: "endpoint-lag", typ: typeDuration, doc: "How long new requests still reach a pod after its deletion."},
@@ -174,18 +177,25 @@ func policyKeys() (keys []*Key) {
 // commandLineOnly holds the flags that the file must not set, each with the reason.
 // The person who runs Sonde decides these, and not the author of a repository.
 var commandLineOnly = map[string]string{
-	"allow-privileged": "it gives a pod power over the host",
-	"allow-network":    "it lets pods reach other machines",
-	"allow-host":       "it lets probes dial another machine",
-	"attach":           "it sends probes to another machine",
-	"listen":           "it opens a port on this host",
-	"publish":          "it opens a port on this host",
-	"pod-ip":           "it chooses the address that Sonde dials",
-	"fetch":            "it downloads charts with your credentials",
-	"fix":              "it edits files",
-	"write-baseline":   "it would hide every finding",
-	"cluster":          "it uses your credentials",
-	"output":           "the program that reads the output chooses its format",
+	"allow-privileged":      "it gives a pod power over the host",
+	"allow-network":         "it lets pods reach other machines",
+	"allow-host":            "it lets probes dial another machine",
+	"attach":                "it sends probes to another machine",
+	"listen":                "it opens a port on this host",
+	"publish":               "it opens a port on this host",
+	"pod-ip":                "it chooses the address that Sonde dials",
+	"fetch":                 "it downloads charts with your credentials",
+	"fix":                   "it edits files",
+	"write-baseline":        "it would hide every finding",
+	"context":               "it installs the app in a cluster, with your credentials",
+	"kubeconfig":            "it chooses your credentials",
+	"namespace":             "it chooses where the app is installed",
+	"agent-image":           "it chooses what runs in your cluster",
+	"allow-cluster-objects": "it changes the whole cluster",
+	"keep":                  "it leaves the app running in your cluster",
+	"upgrade-from":          "it goes with --context",
+	"cluster":               "it uses your credentials",
+	"output":                "the program that reads the output chooses its format",
 }
 
 // find returns the key of a section that has this name, or nil.

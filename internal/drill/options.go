@@ -28,6 +28,7 @@ const (
 	Outage   Name = "outage"
 	Shutdown Name = "shutdown"
 	Rollout  Name = "rollout"
+	Drain    Name = "drain"
 )
 
 // The defaults of [Options].
@@ -116,9 +117,12 @@ type Environment struct {
 	OwnCommand bool
 	// SideBySide is true if several pods of the workload can run at the same time.
 	SideBySide bool
-	// Attempts is true if the back end sees each probe attempt, also those that
-	// pass, and can make attempts of its own.
+	// Attempts is true if the back end sees each probe attempt, also those that pass.
+	// Otherwise it sees only the failures that the kubelet reports, and its own attempts.
 	Attempts bool
+	// Cluster is true if the whole app runs, under real controllers. Upgrade is true
+	// if a rollout there starts from an earlier version.
+	Cluster, Upgrade bool `json:",omitzero"`
 
 	// Dependencies names those that run.
 	Dependencies []string

@@ -13,6 +13,7 @@ const (
 	ExitsInTime       Reason = "ExitsInTime"
 	ConnectionsServed Reason = "ConnectionsServed"
 	NoLoss            Reason = "NoLoss"
+	PodsReplaced      Reason = "PodsReplaced"
 )
 
 // The reasons that usually go with the outcome "fail".
@@ -45,30 +46,38 @@ const (
 	ClaimHeld                Reason = "ClaimHeld"
 	NoPodReady               Reason = "NoPodReady"
 	UnreadyEndpoints         Reason = "UnreadyEndpoints"
+	NewPodNotReady           Reason = "NewPodNotReady"
+	UpgradeRefused           Reason = "UpgradeRefused"
+	EvictionBlocked          Reason = "EvictionBlocked"
 )
 
 // The reasons that usually go with the outcome "unjudged".
 const (
-	CannotRun          Reason = "CannotRun"
-	NotStarted         Reason = "NotStarted"
-	OtherContainer     Reason = "OtherContainer"
-	NotSteady          Reason = "NotSteady"
-	FailsUndisturbed   Reason = "FailsUndisturbed"
-	LimitReached       Reason = "LimitReached"
-	NoWorkingRequest   Reason = "NoWorkingRequest"
-	DependencyUnused   Reason = "DependencyUnused"
-	NeedsImage         Reason = "NeedsImage"
-	NeedsAPI           Reason = "NeedsAPI"
-	NeedsPeers         Reason = "NeedsPeers"
-	NeedsDNS           Reason = "NeedsDNS"
-	DependencyMissing  Reason = "DependencyMissing"
-	DependencyUnwell   Reason = "DependencyUnwell"
-	OutsideHost        Reason = "OutsideHost"
-	MachineBusy        Reason = "MachineBusy"
-	MachineOutOfMemory Reason = "MachineOutOfMemory"
-	CommandFailed      Reason = "CommandFailed"
-	Interrupted        Reason = "Interrupted"
-	Error              Reason = "Error"
+	CannotRun           Reason = "CannotRun"
+	NotStarted          Reason = "NotStarted"
+	OtherContainer      Reason = "OtherContainer"
+	NotSteady           Reason = "NotSteady"
+	FailsUndisturbed    Reason = "FailsUndisturbed"
+	LimitReached        Reason = "LimitReached"
+	NoWorkingRequest    Reason = "NoWorkingRequest"
+	DependencyUnused    Reason = "DependencyUnused"
+	NeedsImage          Reason = "NeedsImage"
+	NeedsAPI            Reason = "NeedsAPI"
+	NeedsPeers          Reason = "NeedsPeers"
+	NeedsDNS            Reason = "NeedsDNS"
+	NeedsClusterObjects Reason = "NeedsClusterObjects"
+	NoRoom              Reason = "NoRoom"
+	NoStorage           Reason = "NoStorage"
+	NoImage             Reason = "NoImage"
+	ClusterRefused      Reason = "ClusterRefused"
+	DependencyMissing   Reason = "DependencyMissing"
+	DependencyUnwell    Reason = "DependencyUnwell"
+	OutsideHost         Reason = "OutsideHost"
+	MachineBusy         Reason = "MachineBusy"
+	MachineOutOfMemory  Reason = "MachineOutOfMemory"
+	CommandFailed       Reason = "CommandFailed"
+	Interrupted         Reason = "Interrupted"
+	Error               Reason = "Error"
 )
 
 // The reasons that usually go with the outcome "skipped".
@@ -80,5 +89,6 @@ const (
 	NotRolledOut        Reason = "NotRolledOut"
 	PlannedDowntime     Reason = "PlannedDowntime"
 	Completed           Reason = "Completed"
+	NoTimeouts          Reason = "NoTimeouts"
 	Unsupported         Reason = "Unsupported"
 )

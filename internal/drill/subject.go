@@ -249,7 +249,23 @@ func (s *Subject) SharesClaims() bool {
 	if w.Kind != "Deployment" || w.Controller.Strategy == manifest.Recreate || s.Spec.ClaimVolumes() == nil {
 		return false
 	}
-	replicas := max(workload.Replicas(s.Spec.Set, w), 1)
-	_, unavailable := workload.RollingLimits(w.Controller, replicas)
-	return s.Env.Image && !w.Pod.Spec.HostNetwork && unavailable < replicas
+	_, unavailable := workload.RollingLimits(w.Controller, s.Replicas())
+	return s.Env.Image && !w.Pod.Spec.HostNetwork && unavailable < s.Replicas()
+}
+
+// Replicas returns the least number of pods that the workload has while it runs.
+func (s *Subject) Replicas() int { return max(workload.Replicas(s.Spec.Set, s.Spec.Workload), 1) }
+
+// HasPeers reports whether the workload's pods may need one another to start.
+func (s *Subject) HasPeers() bool { return s.Spec.Workload.Kind == "StatefulSet" && s.Replicas() > 1 }
+
+// PlannedDowntime says why every rollout has a time with no pod, or returns "".
+func (s *Subject) PlannedDowntime() string {
+	switch w := s.Spec.Workload; {
+	case w.Controller.Strategy == manifest.Recreate:
+		return "the Recreate strategy stops every pod before it starts a new one"
+	case w.Kind == "StatefulSet" && s.Replicas() == 1:
+		return "a StatefulSet of one replica stops its pod before it starts the new one"
+	}
+	return ""
 }

@@ -88,6 +88,8 @@ func (d *Dependency) HasName(name string) bool {
 type Links struct {
 	// Dependencies are those that the pod reaches, directly or through another.
 	Dependencies []*Dependency
+	// Named lists those of them that the pod itself names, or the user. It is set for a pod under test.
+	Named []*Dependency
 	// After lists those of them that must be ready before the pod starts.
 	After []*Dependency
 	// Own are the pod's own Services.
@@ -148,6 +150,17 @@ func (p *Plan) dependencySpec(w *manifest.Workload) *podspec.Spec {
 	return spec
 }
 
+// shareVariables gives a pod that is not under test those of the user's variables that it lacks.
+// The app and its database often share a Secret that is not in the input.
+func (p *Plan) shareVariables(spec *podspec.Spec) {
+	lacking := lackingVariables(spec)
+	for _, v := range p.options.Overrides {
+		if _, ok := lacking[v.Name]; ok {
+			spec.Overrides = append(spec.Overrides, v)
+		}
+	}
+}
+
 // prepareDependency returns the reason why the dependency's pod cannot run, if
 // the input shows one.
 func (p *Plan) prepareDependency(d *Dependency) error {
@@ -156,13 +169,7 @@ func (p *Plan) prepareDependency(d *Dependency) error {
 		return fmt.Errorf("%s has replicas: 0", d.Title())
 	}
 	p.skipNodeTuning(d.Spec)
-	// The app and its database often share a Secret that is not in the input.
-	lacking := lackingVariables(d.Spec)
-	for _, v := range p.options.Overrides {
-		if _, ok := lacking[v.Name]; ok {
-			d.Spec.Overrides = append(d.Spec.Overrides, v)
-		}
-	}
+	p.shareVariables(d.Spec)
 	errs := []error{text.Join(w.Problems)}
 	for _, c := range podspec.Containers(&d.Spec.Pod.Spec) {
 		_, err := p.applyGates(d.Spec, c)

@@ -36,6 +36,9 @@ func parseGates(given map[string]string) (gates map[string]bool, err error) {
 // applyGates drops the fields whose gates are off, as the API server does. It
 // returns an error if the cluster would not run the pod at all.
 func (p *Plan) applyGates(spec *podspec.Spec, c *corev1.Container) (dropped []*manifest.Error, err error) {
+	if p.inCluster() { // it has gates of its own
+		return nil, nil
+	}
 	version, container := spec.Versions.Newest, spec.Path(c.Name)
 	for _, f := range podspec.GatedFields(c, container[0].Key == "initContainers") {
 		at := container.Key(f.Field...).Key(f.Key...)

@@ -15,7 +15,7 @@ import (
 // not allowed, and variables that do not resolve.
 func (p *Plan) guard(spec *podspec.Spec, c *corev1.Container) error {
 	var errs []error
-	needsEnv := p.Mode != Attached
+	needsEnv := p.Mode != Attached && !p.inCluster() // there, a hook or an operator may create a Secret
 	for _, h := range podspec.Handlers(c) {
 		if h.Hook && p.Mode == Attached {
 			continue // never run

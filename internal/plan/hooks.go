@@ -47,10 +47,11 @@ func (l *linker) installHooks(root *podspec.Spec) []*Dependency {
 	return hooks
 }
 
+func stem(name string) string { return name[:max(strings.LastIndexByte(name, '-'), 0)] }
+
 // jobWithStem returns the only Job whose name differs from this one in its last part.
 // Charts put a random word or a revision there, so the name changes with each render.
 func (c *catalog) jobWithStem(name string) []*Dependency {
-	stem := func(name string) string { return name[:max(strings.LastIndexByte(name, '-'), 0)] }
 	name = strings.TrimPrefix(strings.ToLower(name), "job/")
 	for _, wanted := range []string{name, stem(name)} {
 		jobs := slices.DeleteFunc(slices.Clone(c.all), func(d *Dependency) bool {

@@ -156,7 +156,7 @@ func (l *linker) offer(root *podspec.Spec, needs []*Dependency) {
 
 // onHostNetwork reports whether the pod is in the network of the engine's host.
 func (p *Plan) onHostNetwork(spec *podspec.Spec) bool {
-	return p.Mode == Images && spec.Pod.Spec.HostNetwork
+	return p.Mode == Images && spec.Pod.Spec.HostNetwork && !p.inCluster()
 }
 
 // accept adds the dependency to the plan, unless it is there already.
@@ -270,6 +270,9 @@ func (l *linker) ownRoutes(spec *podspec.Spec) []*Route {
 func (l *linker) linksUnderTest(spec *podspec.Spec, needs []*Dependency) Links {
 	p := l.plan
 	links := Links{Dependencies: needs}
+	links.Named = slices.DeleteFunc(slices.Clone(needs), func(d *Dependency) bool {
+		return !d.Asked && !slices.ContainsFunc(l.mentionsOf(spec), func(m mention) bool { return m.dependency == d })
+	})
 	if p.options.Together {
 		links.Dependencies = nil
 		for _, d := range p.Dependencies {
@@ -298,7 +301,7 @@ func (l *linker) linksUnderTest(spec *podspec.Spec, needs []*Dependency) Links {
 		hints = append(hints, fmt.Sprintf("%s was not started: add --with %[1]s", name))
 	}
 	for _, job := range l.all {
-		if shared := l.sharedWith(job, needs); shared != nil {
+		if shared := l.sharedWith(job, needs); shared != nil && !p.inCluster() {
 			hints = append(hints, fmt.Sprintf("%s was not run: if it prepares %s, add --with %s", job.Title(), shared.Name, job.Name))
 			p.note("%s also uses %s, and is not run; if the app needs its work, add --with %s", job.Title(), shared.Name, job.Name)
 		}

@@ -49,7 +49,9 @@ func (c *catalog) resolve(spec *podspec.Spec, host string) (entry, bool) {
 	}
 	for _, e := range entries {
 		rest, ok := strings.CutPrefix(host, e.route.Name+".")
-		if labels := strings.Split(rest, "."); ok && len(labels) > 1 && labels[1] == "svc" && c.mayBeIn(e.route, labels[0]) {
+		labels := strings.Split(rest, ".")
+		full := len(labels) > 1 && labels[1] == "svc"
+		if ok && (full && c.mayBeIn(e.route, labels[0]) || labels[0] == c.plan.options.Namespace && (full || len(labels) == 1)) {
 			e.route.aliases = append(e.route.aliases, host) // another cluster domain, or a namespace that is given at deploy time
 			return e, true
 		}

@@ -27,7 +27,7 @@ func (h OutsideHost) IsAddress() bool {
 // isolated reports whether the pod can reach only what the run has.
 func (p *Plan) isolated(spec *podspec.Spec) bool {
 	inImage := p.Mode == Images || spec.Dependency && !p.options.Local
-	return inImage && !p.options.AllowNetwork
+	return inImage && !p.options.AllowNetwork && !p.inCluster()
 }
 
 var (

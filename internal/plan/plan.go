@@ -30,6 +30,8 @@ const (
 // Options are the user's choices. Errors name the flags that set them.
 type Options struct {
 	Mode Mode
+	// Namespace is set if the images run in a cluster. The whole input is installed there.
+	Namespace string
 	// Scope returns the part of the input that a workload is deployed with, such as
 	// its own overlay. If it is nil, that is the whole input.
 	Scope func(*manifest.Workload) *manifest.Set
@@ -145,6 +147,11 @@ func New(set *manifest.Set, files []string, options Options) (*Plan, error) {
 			errs = append(errs, err)
 		}
 	}
+	for _, spec := range p.Specs {
+		if p.inCluster() {
+			p.Block(spec, p.reviewInstalled(spec))
+		}
+	}
 	if err := errors.Join(append(errs, p.checkVolumes())...); err != nil {
 		return p, err
 	}
@@ -198,7 +205,7 @@ func (p *Plan) prepare(spec *podspec.Spec, ports *portMap) error {
 		errs = append(errs, err, p.guard(spec, c))
 	}
 	p.Warnings = append(p.Warnings, spec.Workload.Warnings...)
-	if len(spec.Pod.Spec.ReadinessGates) > 0 {
+	if len(spec.Pod.Spec.ReadinessGates) > 0 && !p.inCluster() {
 		p.warnOnce("gates", spec.Errorf(manifest.Path{}.Key("readinessGates"),
 			"in a cluster the pod also waits for a controller to set its readiness gates", "readiness gates are not evaluated"))
 	}
@@ -210,7 +217,11 @@ func (p *Plan) checkVolumes() error {
 	var errs []error
 	for _, name := range p.options.Volumes {
 		var mounted []string
-		for _, spec := range p.Specs {
+		specs := p.Specs
+		if p.inCluster() {
+			specs = p.Installed(p.Specs[0].Set, p.Specs...)
+		}
+		for _, spec := range specs {
 			for _, c := range podspec.Containers(&spec.Pod.Spec) {
 				for _, m := range c.VolumeMounts {
 					if !slices.Contains(mounted, m.Name) {

@@ -30,7 +30,7 @@ func (p *Plan) skipNodeTuning(spec *podspec.Spec) {
 	}
 	pod := &spec.Pod.Spec
 	if i := slices.IndexFunc(pod.InitContainers, tunesNode); i >= 0 {
-		skipped := fmt.Sprintf("init container %q of %s was not run, because it changes the kernel of the engine's host",
+		skipped := fmt.Sprintf("init container %q of %s was not run, because it changes the kernel of its node",
 			pod.InitContainers[i].Name, spec.Workload.Name)
 		p.note("%s", skipped)
 		p.untuned[spec.Workload] = text.Hint(errors.New(skipped), "if it may do that, pass --allow-privileged")

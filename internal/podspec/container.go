@@ -3,6 +3,7 @@ package podspec
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -44,4 +45,22 @@ func MayComplete(spec *corev1.PodSpec, c *corev1.Container) bool {
 // IsPID1 reports whether the main process of each container is the PID 1 of a namespace of its own.
 func IsPID1(spec *corev1.PodSpec) bool {
 	return !spec.HostPID && (spec.ShareProcessNamespace == nil || !*spec.ShareProcessNamespace)
+}
+
+// DefaultCapabilities are those that containerd and Docker give every container.
+var DefaultCapabilities = strings.Fields(`AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW
+	SETFCAP SETGID SETPCAP SETUID SYS_CHROOT`)
+
+// AsJob changes the pod into one that runs a command: its first container alone, with
+// its image, its environment and its settings from volumes.
+func AsJob(pod *corev1.PodSpec, argv []string) {
+	c := pod.Containers[0]
+	c.Command, c.Args, c.Ports, c.Lifecycle = argv, nil, nil, nil
+	c.StartupProbe, c.LivenessProbe, c.ReadinessProbe = nil, nil, nil
+	for i, v := range pod.Volumes {
+		if AsProjected(v.VolumeSource) == nil {
+			pod.Volumes[i].VolumeSource = corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}
+		}
+	}
+	pod.InitContainers, pod.Containers = nil, []corev1.Container{c}
 }

@@ -49,6 +49,24 @@ func (s *Spec) ClaimVolumes() (names []string) {
 	return names
 }
 
+// Exclusive says what may keep two of the workload's pods from running together, or returns "".
+func (s *Spec) Exclusive() string {
+	spec := &s.Workload.Pod.Spec
+	hasHostPort := func(c corev1.Container) bool {
+		return slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.HostPort != 0 })
+	}
+	switch a := spec.Affinity; {
+	case spec.HostNetwork || slices.ContainsFunc(spec.Containers, hasHostPort):
+		return "it uses a port of the node"
+	case slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil }):
+		return "they share a claim"
+	case a != nil && a.PodAntiAffinity != nil &&
+		len(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0:
+		return "it has a required anti-affinity"
+	}
+	return ""
+}
+
 // Controller returns the settings of the workload's controller, with any fix.
 func (s *Spec) Controller() manifest.Controller {
 	if s.FixedController != nil {

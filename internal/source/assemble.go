@@ -11,7 +11,9 @@ import (
 // A placement says where an output is deployed.
 type placement struct {
 	*output
-	scope        *manifest.Set
+	scope *manifest.Set
+	// with holds the outputs that the scope was made from.
+	with         []*output
 	environments []string
 }
 
@@ -23,7 +25,7 @@ func (r *reader) assemble(units []*unit) {
 		if u.file != nil {
 			plain = append(plain, u.outputs[0])
 			appendShared(shared, &u.outputs[0].Set)
-			r.place(u, u.outputs[0], r.Set)
+			r.place(u, u.outputs[0], r.Set, nil)
 		}
 	}
 	for _, u := range units {
@@ -32,35 +34,41 @@ func (r *reader) assemble(units []*unit) {
 			continue
 		}
 		scope := sync.OnceValue(func() *manifest.Set { return scopeOf(u, shared) })
+		with := sync.OnceValue(func() []*output { return slices.Concat(plain, outputsWith(u)) })
 		for _, o := range u.outputs {
 			if len(o.Workloads) > 0 {
-				r.place(u, o, scope())
+				r.place(u, o, scope(), with())
 			} else {
-				r.place(u, o, nil)
+				r.place(u, o, nil, nil)
 			}
 		}
 	}
 	r.scopePlainFiles(plain)
 }
 
-// scopeOf returns the objects of a unit, of the unit that deploys it, and of the plain files.
-func scopeOf(u *unit, shared *manifest.Set) *manifest.Set {
-	scope, outputs := &manifest.Set{}, u.outputs
+// outputsWith returns the outputs of a unit, and of the unit that deploys it.
+func outputsWith(u *unit) []*output {
 	if u.parent != nil && u.parent.file == nil {
-		outputs = slices.Concat(u.parent.outputs, outputs)
+		return slices.Concat(u.parent.outputs, u.outputs)
 	}
+	return u.outputs
+}
+
+// scopeOf returns the objects of those outputs, and of the plain files.
+func scopeOf(u *unit, shared *manifest.Set) *manifest.Set {
+	scope := &manifest.Set{}
 	appendShared(scope, shared)
-	for _, o := range outputs {
+	for _, o := range outputsWith(u) {
 		appendAll(scope, &o.Set)
 	}
 	return scope
 }
 
 // place adds an output to the input, unless another unit has already done that.
-func (r *reader) place(u *unit, o *output, scope *manifest.Set) {
+func (r *reader) place(u *unit, o *output, scope *manifest.Set, with []*output) {
 	p := r.placed[o]
 	if p == nil {
-		p = &placement{output: o, scope: scope}
+		p = &placement{output: o, scope: scope, with: with}
 		r.placed[o], r.outputs = p, append(r.outputs, o)
 		appendAll(r.Set, &o.Set)
 		r.Skipped = append(r.Skipped, o.Skipped...)
@@ -108,14 +116,15 @@ func (r *reader) scopePlainFiles(plain []*output) {
 		}
 		delete(others, o.path)
 		delete(others, filepath.Dir(o.path))
-		if r.placed[o].scope = all; len(others) == 0 {
+		if r.placed[o].scope, r.placed[o].with = all, r.outputs; len(others) == 0 {
 			continue
 		}
-		r.placed[o].scope = &manifest.Set{}
+		r.placed[o].scope, r.placed[o].with = &manifest.Set{}, nil
 		for _, other := range plain {
 			dir := filepath.Dir(other.path)
 			if (len(other.Workloads) == 0 || dir == filepath.Dir(o.path)) && !others[other.path] && !others[dir] {
 				appendAll(r.placed[o].scope, &other.Set)
+				r.placed[o].with = append(r.placed[o].with, other)
 			}
 		}
 	}

@@ -145,11 +145,11 @@ func (o *output) refuseTemplates(unfilled func(*manifest.Error) bool) {
 	})
 }
 
-// moveTo puts the objects that have no namespace into one.
-func (o *output) moveTo(namespace string) {
+// move puts the objects of one namespace into another. Those that have none are in default.
+func (o *output) move(from, to string) {
 	move := func(own *string) {
-		if *own == metav1.NamespaceDefault && namespace != "" {
-			*own = namespace
+		if *own == from && to != "" {
+			*own = to
 		}
 	}
 	for _, w := range o.Workloads {

@@ -80,7 +80,10 @@ func (r *reader) render(ctx context.Context, s gitops.Source, by *gitops.Deploye
 	}
 	o.takeDeployers()
 	for _, o := range outputs {
-		o.moveTo(s.Namespace)
+		if cluster := r.options.Cluster; cluster != nil && s.Tool == gitops.Helm {
+			o.move(cluster.Namespace, metav1.NamespaceDefault)
+		}
+		o.move(metav1.NamespaceDefault, s.Namespace)
 		o.Workloads = slices.DeleteFunc(o.Workloads, func(w *manifest.Workload) bool { return r.excludes(w.File) })
 		for _, w := range o.Workloads {
 			if s.KeepsReplicas && workload.Autoscaler(&o.Set, w) != nil {
@@ -160,6 +163,9 @@ func (r *reader) settingsFor(s gitops.Source) helm.Settings {
 	settings := s.Settings
 	settings.Namespace = cmp.Or(settings.Namespace, s.Namespace, metav1.NamespaceDefault)
 	settings.KubeVersion = cmp.Or(r.options.KubeVersion, settings.KubeVersion)
+	if cluster := r.options.Cluster; cluster != nil {
+		settings.Namespace, settings.APIVersions, settings.WithCRDs = cluster.Namespace, cluster.APIVersions, true
+	}
 	if s.Path != "" && r.found[yamlfiles.RealPath(s.Path)] {
 		settings.Values = slices.Concat(settings.Values, r.values)
 		settings.Set = slices.Concat(settings.Set, r.options.Set)

@@ -7,8 +7,11 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"slices"
+	"strings"
 
 	"github.com/sonde/sonde/internal/kubeversion"
+	"github.com/sonde/sonde/internal/source/gitops"
 	"github.com/sonde/sonde/internal/source/helm"
 	"github.com/sonde/sonde/internal/source/kustomize"
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
@@ -33,6 +36,16 @@ type Options struct {
 	Variants bool
 	// SkipOther passes over a named file that does not parse and is not Kubernetes, as in a folder.
 	SkipOther bool
+	// Cluster is set if the input will be installed.
+	Cluster *Cluster
+}
+
+// A Cluster is where charts are rendered for. Their workloads still show the namespace
+// that they would have without it, so that reports and fixes do not depend on one run.
+type Cluster struct {
+	Namespace string
+	// APIVersions are for .Capabilities.APIVersions.
+	APIVersions []string
 }
 
 // An Input is the manifests that a command works on.
@@ -80,6 +93,33 @@ func (in *Input) Scope(w *manifest.Workload) *manifest.Set {
 		return p.scope
 	}
 	return in.Set
+}
+
+// An Object is a document of any kind.
+type Object struct {
+	// File declares it.
+	File string
+	JSON []byte
+}
+
+// Objects returns all that the workload is deployed with. Those of its own file or chart come last.
+func (in *Input) Objects(w *manifest.Workload) (all []Object) {
+	p := in.placements[w]
+	others := slices.DeleteFunc(slices.Clone(p.with), func(o *output) bool { return o == p.output })
+	for _, o := range append(others, p.output) {
+		if o.objects == nil { // a helmfile, or a file that could not be read
+			continue
+		}
+		for _, object := range o.objects() {
+			kind := yamldoc.Text(object.Node, "kind")
+			isList := strings.HasSuffix(kind, "List") && yamldoc.Get(object.Node, "items") != nil
+			// What a deployer deploys is in the input itself, and the cluster's Flux or Argo CD must not do it again.
+			if kind != "" && yamldoc.Text(object.Node, "apiVersion") != "" && !isList && gitops.AsDeployer(object) == nil {
+				all = append(all, Object{object.File, yamldoc.JSON(object.Node)})
+			}
+		}
+	}
+	return all
 }
 
 // Environments names the overlays, values files and deployers that the workload was

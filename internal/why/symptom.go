@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/sonde/sonde/health"
+	"github.com/sonde/sonde/manifest"
 )
 
 // A symptom is the way in which an attempt at a probe went wrong.
@@ -69,6 +70,22 @@ func parseFailure(message string, handler func(health.Kind) *corev1.Probe) (fail
 		return failure{}, false
 	}
 	return classify(kind, p.ProbeHandler, m[2] == "errored", m[3]), true
+}
+
+// An Attempt is a run of a probe that the kubelet has reported.
+type Attempt struct {
+	Kind                       health.Kind
+	Errored, TimedOut, Refused bool
+	// Status is the HTTP status, or 0.
+	Status int
+	Output string
+}
+
+// ReadAttempt reads the message of an Unhealthy event. It returns false if that says nothing about the app.
+func ReadAttempt(message string, c *corev1.Container) (Attempt, bool) {
+	f, ok := parseFailure(message, func(kind health.Kind) *corev1.Probe { return manifest.ProbeOf(c, kind) })
+	return Attempt{f.kind, f.errored, f.symptom == timedOut, f.symptom == refused, f.status, f.output},
+		ok && f.symptom != unrelated
 }
 
 func classify(kind health.Kind, h corev1.ProbeHandler, errored bool, output string) failure {

@@ -37,6 +37,8 @@ type Options struct {
 	Cluster Cluster
 	// Probe allows requests to the pods.
 	Probe bool
+	// NoProbeFlag keeps hints from naming --probe, for a command that does not have it.
+	NoProbeFlag bool
 	// Waiting, if not nil, is called once if Probe has to wait for a container. See [ProbeLimit].
 	Waiting func()
 	// Since is how long a container that is fine now is reported after a restart.
@@ -167,7 +169,7 @@ func (in *investigation) finding(ctx context.Context, g *group, troubles []*trou
 	}
 	log := in.readLog(ctx, t)
 	if t.probe != nil {
-		a := &analysis{trouble: t, peers: g.peers, log: log, repeat: r, live: in.Cluster != nil}
+		a := &analysis{trouble: t, peers: g.peers, log: log, repeat: r, live: in.Cluster != nil && !in.NoProbeFlag}
 		a.conclude()
 		f.Suggestion = in.commands.patch(a.suggest(), t, owners)
 	}

@@ -45,6 +45,9 @@ var importers = map[string][]string{
 	"github.com/spf13/pflag": {"internal/cli", "cmd"},
 	"k8s.io/client-go":       {"internal/kube"},
 	"github.com/moby/moby":   {"internal/node/docker"},
+	// So no other command can change a cluster.
+	module + "internal/kube/write":      {"internal/backend/cluster"},
+	module + "internal/backend/cluster": {"internal/backend/cluster", "internal/cli/test"},
 }
 
 func within(pkg, folder string) bool { return pkg == folder || strings.HasPrefix(pkg, folder+"/") }

@@ -126,6 +126,9 @@ func (r Record) End() time.Time { return r.Began.Add(r.Elapsed) }
 // Failed reports whether a client would count the request as the server's failure.
 func (r Record) Failed() bool { return r.Outcome >= BadAnswer && r.Outcome <= Unanswered }
 
+// Raced reports whether the request may have met the close of an idle connection.
+func (r Record) Raced() bool { return r.Reused && r.Outcome == CutOff && r.Elapsed < CloseRace }
+
 // IsStream reports whether the request has no end of its own.
 func (r Record) IsStream() bool { return r.Request.Kind == Stream || r.Request.Kind == WebSocket }
 

@@ -100,6 +100,7 @@ func (p inApp) Missing() *record.Missing {
 	}
 	missing := &record.Missing{
 		Reason: drill.DependencyMissing, Need: record.Likely, Cause: err.Error(), Hint: text.HintOf(err),
+		Settings: []string{"dependency: [NAME=HOST:PORT]"},
 	}
 	if outside, ok := errors.AsType[*app.OutsideError](err); ok {
 		if missing.Reason = drill.OutsideHost; !outside.Needed() {

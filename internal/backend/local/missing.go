@@ -64,8 +64,9 @@ func missingAPI(spec *podspec.Spec, lookups []node.Lookup, printed *apiErrors) *
 	}
 	m := &record.Missing{
 		Reason: drill.NeedsAPI, Need: record.Certain, Cause: "the app asks for the Kubernetes API, which does not run here",
-		Hint: "test it in a cluster, or turn that part of the app off; to judge the rest as it is, set " +
-			node.APIHostVariable + " to nothing",
+		Hint: "test it in a cluster with --context NAME, or turn that part of the app off; " +
+			"to judge the rest as it is, set " + node.APIHostVariable + " to nothing",
+		Settings: []string{"env: {" + node.APIHostVariable + `: ""}`},
 	}
 	asked := slices.ContainsFunc(lookups, func(l node.Lookup) bool {
 		return strings.HasPrefix(l.Name, "kubernetes.default")
@@ -97,7 +98,8 @@ func missingPeers(spec *podspec.Spec, lookups []node.Lookup) *record.Missing {
 	m := &record.Missing{
 		Reason: drill.NeedsPeers, Need: record.Likely,
 		Cause: fmt.Sprintf("the app looks for its peers, and only one of its %d replicas runs here", replicas),
-		Hint:  "test it in a cluster, or with the settings for one replica; if it only needs longer, raise --start-limit",
+		Hint: "test it in a cluster with --context NAME, or with the settings for one replica; " +
+			"if it only needs longer, raise --start-limit",
 	}
 	if service := workload.PeerHidingService(spec.Set, w); service != nil {
 		m.Hint = fmt.Sprintf("Service %q gives a pod its name only once it is Ready, so members that wait for one another "+
@@ -122,7 +124,7 @@ func missingDNS(lookups []node.Lookup) (m *record.Missing) {
 		m = &record.Missing{
 			Reason: drill.NeedsDNS, Need: record.Certain,
 			Cause: "the app asks a DNS server for " + l.Name + ", and here the names of Services are only in /etc/hosts",
-			Hint:  "test it in a cluster, or let it use the system's resolver here",
+			Hint:  "test it in a cluster with --context NAME, or let it use the system's resolver here",
 		}
 		if l.SRV { // many clients try SRV first, and do without it
 			m.Need = record.Likely

@@ -2,6 +2,7 @@
 package input
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,6 +70,21 @@ func (f *Flags) KubeVersion(streams *cli.Streams) (kubeversion.Version, error) {
 		streams.Note("this release knows Kubernetes up to %s, and judges %s by that", kubeversion.Newest, version)
 	}
 	return min(version, kubeversion.Newest), nil
+}
+
+// RenderFor renders charts for a cluster, and for its version unless the user has named one.
+func (f *Flags) RenderFor(cluster source.Cluster, version string) {
+	f.options.Cluster, f.options.KubeVersion = &cluster, cmp.Or(f.options.KubeVersion, version)
+}
+
+// At returns the flags with each values file at another path.
+func (f *Flags) At(path func(string) string) *Flags {
+	moved := *f
+	moved.options.Values = nil
+	for _, file := range splitAtCommas(f.options.Values) {
+		moved.options.Values = append(moved.options.Values, path(file))
+	}
+	return &moved
 }
 
 // Load reads what paths name, or standard input for "-", and prints the notes.

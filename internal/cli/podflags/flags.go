@@ -6,12 +6,14 @@ package podflags
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/cli/input"
 	"github.com/sonde/sonde/internal/plan"
+	"github.com/sonde/sonde/internal/source"
 	"github.com/sonde/sonde/internal/text"
 )
 
@@ -49,6 +51,8 @@ type Flags struct {
 	image        imageFlags
 	dependencies dependencyFlags
 	input        *input.Flags
+	// namespace is set if the pods run in a cluster.
+	namespace string
 }
 
 // AddFlags adds the flags to cmd.
@@ -92,6 +96,26 @@ func (f *Flags) TestEach() { f.each = true }
 // Except makes --all skip the workloads with these names. If none is left, the
 // plan has no Specs.
 func (f *Flags) Except(names []string) { f.except = names }
+
+// CheckForCluster refuses what has no meaning in a cluster.
+func (f *Flags) CheckForCluster(cmd *cobra.Command) error {
+	var errs []error
+	if cmd.ArgsLenAtDash() >= 0 {
+		errs = append(errs, cli.Usage(cmd, errors.New("-- CMD… runs on this host, and does not go with --context")))
+	}
+	for _, name := range strings.Fields("local container pod-ip port feature-gates network add-host publish platform dependency compose") {
+		if cmd.Flags().Changed(name) {
+			errs = append(errs, cli.Usage(cmd, fmt.Errorf("--%s does not apply with --context", name)))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// InCluster plans for the namespace of a cluster that has this version.
+func (f *Flags) InCluster(cluster source.Cluster, version string) {
+	f.namespace = cluster.Namespace
+	f.input.RenderFor(cluster, version)
+}
 
 // mode returns where the app runs, and refuses flags that have no effect there.
 func (f *Flags) mode(cmd *cobra.Command, command []string) (plan.Mode, error) {

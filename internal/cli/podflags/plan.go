@@ -73,8 +73,14 @@ func (f *Flags) options(cmd *cobra.Command, command []string) (plan.Options, err
 	if err := errors.Join(modeErr, envErr, imageErr, f.checkAttach()); err != nil {
 		return plan.Options{}, err
 	}
+	for name, path := range image.Volumes {
+		if path != "" && f.namespace != "" {
+			return plan.Options{}, text.Hint(fmt.Errorf("--volume %s=%s cannot copy files into a cluster", name, path),
+				"put them in a ConfigMap of the input, or leave the volume empty with --volume %s=", name)
+		}
+	}
 	options := plan.Options{
-		Mode: mode, Command: command, Attach: f.attach, Local: f.local,
+		Mode: mode, Namespace: f.namespace, Command: command, Attach: f.attach, Local: f.local,
 		Workloads: f.workloads, All: f.all, Except: f.except, Together: f.together, Each: f.each,
 		Container: f.container, Skip: f.skipped, Images: f.images, Ports: f.ports, Volumes: slices.Sorted(maps.Keys(image.Volumes)),
 		AllowHosts: f.allowHosts, Gates: f.gates, Overrides: overrides,
@@ -115,7 +121,7 @@ func (f *Flags) plan(ctx context.Context, in *source.Input, files []string, opti
 		return nil, text.Hint(fmt.Errorf("--publish needs a single pod, but %d would run", len(p.Specs)),
 			"choose one with --workload, and start the others with --with")
 	}
-	if f.each && p.Mode == plan.Images {
+	if f.each && p.Mode == plan.Images && f.namespace == "" {
 		image, _ := f.image.options() // its errors have ended the command before
 		for _, spec := range p.Specs {
 			if len(spec.Workload.Problems) == 0 {

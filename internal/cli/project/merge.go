@@ -116,6 +116,8 @@ func typedMode(cmd *cobra.Command) config.Modes {
 
 func mode(hasCommand bool, flag func(name string) string) config.Modes {
 	switch {
+	case flag("context") != "":
+		return config.InCluster
 	case hasCommand:
 		return config.AsCommand
 	case flag("attach") != "":

@@ -16,6 +16,7 @@ import (
 	"github.com/sonde/sonde/internal/app"
 	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/pod"
 )
 
@@ -71,6 +72,15 @@ func (s *suite) batches() (all []*batch) {
 		open.groups, open.dependencies = append(open.groups, g), open.dependencies+memory
 	}
 	return all
+}
+
+func (s *suite) runBatches(ctx context.Context) (err error) {
+	for _, batch := range s.batches() {
+		if ctx.Err() == nil && !errors.Is(err, pod.ErrRuntimeLost) {
+			err = errors.Join(err, s.runBatch(ctx, batch))
+		}
+	}
+	return err
 }
 
 func (s *suite) runBatch(ctx context.Context, b *batch) error {
@@ -155,22 +165,31 @@ func (s *suite) drillAhead(ctx context.Context, workloads []*workload) (wait fun
 	return wg.Wait
 }
 
-// attach gives the group's workloads their app, and each the faults of its own dependencies.
+// attach gives the group's workloads their app.
 func (s *suite) attach(g *group, a *app.App) error {
-	ready := g.ready()
-	hasTraffic := slices.ContainsFunc(ready, func(w *workload) bool {
-		return traffic.NewPlan(w.spec, g.Traffic).Active()
-	})
-	for _, note := range g.idleFlags(g.cmd, hasTraffic, a.Traits().OwnAddress) {
-		s.streams.Note("%s", note)
-	}
-	for _, w := range ready {
+	s.noteIdleFlags(g, a.Traits().OwnAddress)
+	for _, w := range g.ready() {
 		w.app = a
 	}
+	return g.chooseFaults(a.DependencyName)
+}
+
+func (s *suite) noteIdleFlags(g *group, sideBySide bool) {
+	hasTraffic := slices.ContainsFunc(g.ready(), func(w *workload) bool {
+		return traffic.NewPlan(w.spec, g.Traffic).Active()
+	})
+	for _, note := range g.idleFlags(g.cmd, hasTraffic, sideBySide) {
+		s.streams.Note("%s", note)
+	}
+}
+
+// chooseFaults gives each workload those of --fault that are about its own dependencies.
+func (g *group) chooseFaults(dependencyName func(*podspec.Spec, string) (string, error)) error {
+	ready := g.ready()
 	for _, fault := range g.Faults {
 		var unknown []error
 		for _, w := range ready {
-			if name, err := a.DependencyName(w.spec, fault.Dependency); err != nil {
+			if name, err := dependencyName(w.spec, fault.Dependency); err != nil {
 				unknown = append(unknown, err)
 			} else {
 				w.faults = append(w.faults, drill.Fault{Dependency: name, Fault: fault.Fault})

@@ -89,7 +89,9 @@ func (w *workload) suitsCluster(ctx context.Context, s *fix.Suggestion) bool {
 }
 
 func (w *workload) hasSleep(ctx context.Context, container string) (found bool, err error) {
-	if !w.app.Traits().Image {
+	if w.suite.cluster != nil {
+		return true, nil // the proof runs the hook
+	} else if !w.app.Traits().Image {
 		w.suite.streams.Note("the new preStop hook runs sleep: check that the image of container %q has it; "+
 			"on this host the hook needs --local", container)
 		return true, nil
@@ -164,10 +166,12 @@ func (g *group) openEditor() error {
 }
 
 func (w *workload) testAgain(ctx context.Context) (err error) {
-	if w.app, err = w.group.plan.Start(ctx); err != nil {
-		return err
+	if w.suite.cluster == nil {
+		if w.app, err = w.group.plan.Start(ctx); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, w.app.Close()) }()
 	}
-	defer func() { err = errors.Join(err, w.app.Close()) }()
 	results, err := w.drill(ctx, w.spec, w.group.Drills)
 	if made := w.report.Fix; made != nil && made.Refusal == nil {
 		made.Proof = results

@@ -31,7 +31,8 @@ const formatGitHub cli.Format = "github"
 
 type flags struct {
 	drill.Options
-	pod *podflags.Flags
+	pod     *podflags.Flags
+	cluster clusterFlags
 
 	drills, requests, headers, faults []string
 	keepAlive                         bool
@@ -64,6 +65,7 @@ func (f *flags) durations() []durationFlag {
 func addFlags(cmd *cobra.Command) *flags {
 	f := &flags{pod: podflags.AddFlags(cmd)}
 	f.pod.TestEach()
+	f.cluster.add(cmd)
 	set := cmd.Flags()
 	set.Lookup("all").Usage = "also test the dependencies that have no probes or come from a subchart"
 	set.StringSliceVar(&f.drills, "drills", nil, "run only these drills, by `NAME`: "+strings.Join(drillNames(), ", "))
@@ -111,7 +113,7 @@ func (f *flags) check(cmd *cobra.Command, args []string) error {
 		f.Traffic.KeepAlive = &f.keepAlive
 	}
 	errs := []error{
-		f.parseDrills(cmd), f.parseRequests(), f.parseFaults(), f.checkNumbers(cmd),
+		f.parseDrills(cmd), f.parseRequests(), f.parseFaults(), f.checkNumbers(cmd), f.cluster.check(cmd),
 		outfile.JUnit.Check(f.junit), outfile.HTML.Check(f.html),
 	}
 	if (f.OutageBegin == "") != (f.OutageEnd == "") {
@@ -223,6 +225,8 @@ func (f *flags) idleFlags(cmd *cobra.Command, hasTraffic, sideBySide bool) (note
 	idle(!f.Selects(drill.Hang), "the hang drill does not run", "hang-for")
 	idle(!f.Selects(drill.Outage), "the outage drill does not run", "fault", "outage-for", "recover-limit", "outage-begin")
 	idle(hasTraffic && !f.Selects(drill.Rollout), "the rollout drill does not run", "endpoint-lag")
+	idle(!f.Selects(drill.Rollout), "the rollout drill does not run", "upgrade-from")
+	idle(f.cluster.Context != "", "in a cluster, each replica is one start", "starts")
 	return notes
 }
 

@@ -22,7 +22,7 @@ func (w *workload) ready() bool { return w.group.plan.Obstacles(w.spec) == nil }
 
 // unjudged returns a report in which each drill is unjudged for that reason.
 func (w *workload) unjudged(reason drill.Reason, message string) *report.Report {
-	r := &report.Report{Spec: w.spec, Where: w.group.plan.Where()}
+	r := &report.Report{Spec: w.spec, Where: w.suite.where(w.group)}
 	container := &drill.Container{}
 	if containers := w.spec.Pod.Spec.Containers; len(containers) > 0 {
 		container.Name = containers[0].Name

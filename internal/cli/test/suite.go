@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/app/traffic"
+	"github.com/sonde/sonde/internal/backend/cluster"
 	"github.com/sonde/sonde/internal/cli"
 	"github.com/sonde/sonde/internal/cli/podflags"
 	"github.com/sonde/sonde/internal/drill"
@@ -19,8 +20,8 @@ import (
 	"github.com/sonde/sonde/internal/node/spawn"
 	"github.com/sonde/sonde/internal/output/report"
 	"github.com/sonde/sonde/internal/plan"
+	"github.com/sonde/sonde/internal/source"
 	"github.com/sonde/sonde/internal/text"
-	"github.com/sonde/sonde/pod"
 )
 
 // A suite is one run of the command.
@@ -30,6 +31,8 @@ type suite struct {
 	// flags gives those that are the same for all groups, such as the reports.
 	flags  *flags
 	groups []*group
+	// cluster is nil without --context.
+	cluster *cluster.Run
 
 	built []string
 	// edits counts the times that --fix has written files.
@@ -46,9 +49,11 @@ type suite struct {
 // A group is the workloads that share their flags.
 type group struct {
 	*flags
-	cmd       *cobra.Command
-	plan      *podflags.Run
-	editor    *fix.Editor
+	cmd    *cobra.Command
+	plan   *podflags.Run
+	editor *fix.Editor
+	// earlier is the input of --upgrade-from, or nil.
+	earlier   *source.Input
 	workloads []*workload
 }
 
@@ -57,11 +62,21 @@ func (s *suite) add(cmd *cobra.Command, args []string, f *flags) error {
 	if err := f.check(cmd, args); err != nil {
 		return err
 	}
+	if f.cluster.Context != "" {
+		if err := s.connect(cmd, f); err != nil {
+			return err
+		}
+	}
 	plan, err := f.pod.Plan(cmd, args, s.streams)
 	if err != nil || len(plan.Specs) == 0 {
 		return err
 	}
 	g := &group{flags: f, cmd: cmd, plan: plan}
+	if f.cluster.upgradeFrom != "" {
+		if g.earlier, err = s.readEarlier(cmd.Context(), f, args); err != nil {
+			return fmt.Errorf("--upgrade-from: %w", err)
+		}
+	}
 	for _, spec := range plan.Specs {
 		if plan.Obstacles(spec) == nil {
 			if err := traffic.NewPlan(spec, f.Traffic).Err; err != nil {
@@ -133,15 +148,18 @@ func (s *suite) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, batch := range s.batches() {
-		if ctx.Err() == nil && !errors.Is(err, pod.ErrRuntimeLost) {
-			err = errors.Join(err, s.runBatch(ctx, batch))
-		}
+	if s.cluster != nil {
+		err = s.runInCluster(ctx)
+	} else {
+		err = s.runBatches(ctx)
 	}
 	if ctx.Err() == nil {
 		err = errors.Join(err, s.retest(ctx))
 	}
 	if len(s.tested) == 0 {
+		if err == nil && ctx.Err() == nil {
+			return s.refuse(all, nil)
+		}
 		return cmp.Or(err, errors.New("interrupted"))
 	}
 	for _, g := range s.groups {
@@ -161,7 +179,7 @@ func (s *suite) run(ctx context.Context) error {
 // findImages builds and pulls before any drill, so that every obstacle shows at once.
 func (s *suite) findImages(ctx context.Context) (err error) {
 	for _, g := range s.groups {
-		if g.plan.Mode != plan.Images {
+		if g.plan.Mode != plan.Images || s.cluster != nil {
 			continue
 		}
 		if err := s.runBuild(ctx, g.build); err != nil {
@@ -172,6 +190,14 @@ func (s *suite) findImages(ctx context.Context) (err error) {
 		}
 	}
 	return nil
+}
+
+// where says in a few words where the group's pods run.
+func (s *suite) where(g *group) string {
+	if s.cluster != nil {
+		return s.cluster.Where()
+	}
+	return g.plan.Where()
 }
 
 // show writes a workload's table in one piece.

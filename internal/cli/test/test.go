@@ -4,6 +4,8 @@
 package test
 
 import (
+	"cmp"
+
 	"github.com/spf13/cobra"
 
 	"github.com/sonde/sonde/internal/cli"
@@ -25,8 +27,12 @@ own periods, and under traffic to the ports of its Services.
   outage     losing a dependency must not restart the app, and it must recover
   shutdown   each container must exit without SIGKILL, and its preStop hook must run
   rollout    a deploy must lose no request
+  drain      each pod can be evicted, and no request is lost (only with --context)
 
 ` + podflags.Help + `
+
+With --context, the whole input is installed in a new namespace of that cluster,
+with its real replicas, and removed at the end. Sonde never takes the current context.
 
 The load and outage commands run in /bin/sh, and find the pod in SONDE_POD_IP,
 SONDE_POD_PORT and SONDE_POD_ADDR.
@@ -35,6 +41,7 @@ It exits 1 if a drill failed, and otherwise 2 if one could not be judged, or was
 named in --drills and skipped.`,
 		Example: `  sonde test deploy.yaml
   sonde test ./chart --fix
+  sonde test ./chart --context kind-ci --upgrade-from origin/main
   sonde test deploy.yaml --fix --build 'go build -o server .' -- ./server
   sonde test deploy.yaml --drills rollout --request 'POST /orders' --keep-alive
   sonde test deploy.yaml --workload web --fault db=slow:2s`,
@@ -56,9 +63,10 @@ named in --drills and skipped.`,
 		if !cmd.Flags().Changed("workload") && !cmd.Flags().Changed("all") {
 			s.noteUnlisted()
 		}
-		stop, _, release := podflags.Interruptible(cmd.Context())
+		stop, now, release := podflags.Interruptible(cmd.Context())
 		defer release()
-		return s.run(stop)
+		err = s.run(stop)
+		return cmp.Or(err, s.leaveCluster(now))
 	}
 	return cmd
 }

@@ -92,7 +92,7 @@ func (w *workload) test(ctx context.Context) error {
 	if len(w.group.workloads) == 1 { // otherwise that is known only after the last workload
 		unjudgeSkippedByName(results, w.group.Drills)
 	}
-	w.report = &report.Report{Spec: w.spec, Where: w.group.plan.Where(), Results: results}
+	w.report = &report.Report{Spec: w.spec, Where: s.where(w.group), Results: results}
 	s.reports.Reports, s.tested = append(s.reports.Reports, w.report), append(s.tested, w)
 	var changed bool
 	if s.flags.fixing && err == nil && ctx.Err() == nil {
@@ -114,11 +114,11 @@ func (w *workload) test(ctx context.Context) error {
 }
 
 // unjudgeSkippedByName marks a drill as not judged if the user named it, and it was
-// skipped for every container of every workload.
+// skipped for every container of every workload. In a cluster, latency never passes, and has still looked.
 func unjudgeSkippedByName(results []*drill.Result, named []drill.Name) {
 	for _, name := range named {
 		of := slices.DeleteFunc(slices.Clone(results), func(r *drill.Result) bool { return r.Drill != name })
-		if !slices.ContainsFunc(of, func(r *drill.Result) bool { return r.Outcome != drill.Skipped }) {
+		if !slices.ContainsFunc(of, func(r *drill.Result) bool { return r.Outcome != drill.Skipped || r.Reason == drill.NoTimeouts }) {
 			for _, r := range of {
 				r.Outcome = drill.Unjudged
 			}
@@ -132,7 +132,14 @@ func (w *workload) drill(ctx context.Context, spec *podspec.Spec, names []drill.
 	options := w.group.Options
 	options.Drills, options.Faults = names, w.faults
 	options.Progress = func(news drill.Progress) { progress.tell(w, news) }
-	return runner.Run(ctx, spec, watchedBackend{local.New(spec, local.InApp(w.app, spec), options.Diagnose), w}, options)
+	if w.suite.cluster == nil {
+		return runner.Run(ctx, spec, watchedBackend{local.New(spec, local.InApp(w.app, spec), options.Diagnose), w}, options)
+	}
+	backend, err := w.clusterBackend(ctx, spec, options)
+	if err != nil {
+		return nil, err
+	}
+	return runner.Run(ctx, spec, backend, options)
 }
 
 // engineTurns bounds the pods that are created at a time. That work is the engine's,

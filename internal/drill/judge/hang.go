@@ -33,6 +33,10 @@ func Hang(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Result {
 		judgeFreeze(s, all.Freezes[c.Name], c, r)
 		underTraffic(r, all.Freezes[c.Name].Pod)
 	}
+	if r.Reason == drill.NotSteady && s.Env.Cluster {
+		r.Hint("this drill's pod has shareProcessNamespace, so an app that must be PID 1 does not start; " +
+			"test its liveness probe without --context")
+	}
 	if r.Reason == drill.HangUnnoticed && !asksApp(liveness.Spec) {
 		suggestHandler(s, all, c, r)
 	}
@@ -59,7 +63,10 @@ func judgeFreeze(s *drill.Subject, f *record.Freeze, c *drill.Container, r *dril
 	case end != nil && (end.Container != c.Name || end.Cause != health.Liveness) && !last.Failed():
 		r.Conclude(drill.Unjudged, drill.NotSteady, "%s, before %s had noticed the freeze", end, p.ID)
 		return
-	case len(f.Attempts) == 0 && f.Pod.Until.Sub(f.Pod.Attempts.Of(p.ID).Last().Began) > p.Check.Period+time.Second/2:
+	case len(f.Attempts) == 0 && end != nil:
+		r.Measure("the kubelet killed it %s after SIGSTOP, %s", text.Seconds(end.Time.Sub(f.From)), s.Under())
+		noticed(r, c, "after it hangs")
+	case len(f.Attempts) == 0 && s.Env.Attempts && f.Pod.Until.Sub(f.Pod.Attempts.Of(p.ID).Last().Began) > p.Check.Period+time.Second/2:
 		r.Measure("an attempt still had no answer when the freeze ended after %s, and would fail at its timeout of %s, %s",
 			text.Seconds(frozen), text.Seconds(p.Check.Timeout), s.Under())
 		noticed(r, c, "after it hangs")
@@ -84,7 +91,9 @@ func judgeFreeze(s *drill.Subject, f *record.Freeze, c *drill.Container, r *dril
 		r.Measure("liveness still passed %s after SIGSTOP, %s", text.Seconds(last.Began.Sub(f.From)), s.Under())
 		unnoticed(s, p, last.Began.Sub(f.From), r)
 	}
-	if f.BySonde {
+	if f.BySonde && s.Env.Cluster {
+		r.Measure("the kubelet reported no failure in %s, so Sonde made this attempt itself", text.Seconds(frozen))
+	} else if f.BySonde {
 		r.Measure("Sonde made these attempts itself, since the probe's period is %s", text.Seconds(p.Check.Period))
 	}
 	r.Measurements["attempts"] = float64(len(f.Attempts))
@@ -150,7 +159,7 @@ func suggestHandler(s *drill.Subject, all *record.Set, c *drill.Container, r *dr
 		}
 		evidence := "the app itself must answer that; no dependency ran here, so check that it needs none"
 		if s.Options.OutageBegin != "" || len(s.Env.Dependencies) > 0 {
-			if !passesInOutages(all.Outages, p) {
+			if !passesInOutages(s, all.Outages, p) {
 				r.Hintf("the %s probe's handler is no fix unless the outage drill shows that it needs no dependency; "+
 					"add an endpoint that checks the app alone", kind)
 				continue
@@ -171,10 +180,11 @@ func suggestHandler(s *drill.Subject, all *record.Set, c *drill.Container, r *dr
 	}
 }
 
-func passesInOutages(all *record.Outages, p *drill.Probe) bool {
+func passesInOutages(s *drill.Subject, all *record.Outages, p *drill.Probe) bool {
 	return all != nil && len(all.Each) > 0 && !slices.ContainsFunc(all.Each, func(o *record.Outage) bool {
 		attempts := o.Pod.Attempts.Of(p.ID).Since(o.From)
-		return !o.Loss.Cold && (o.From.IsZero() || len(attempts) == 0 || attempts.Any(record.Attempt.NotPassed))
+		untried := o.From.IsZero() || (len(attempts) == 0 && s.Env.Attempts)
+		return !o.Loss.Cold && (untried || attempts.Any(record.Attempt.NotPassed))
 	})
 }
 

@@ -30,6 +30,9 @@ func owns(s *drill.Subject, c *drill.Container, other string) bool {
 // startTrouble says what kept the pod from starting, other than a probe. The reason is "" if nothing did.
 func startTrouble(s *drill.Subject, start *record.Start) (reason drill.Reason, message, hint string) {
 	switch {
+	case start.Hook != nil:
+		return drill.HookFailed, start.Hook.Message, "helm install stops at a hook that fails; " +
+			"if it only needs longer, raise --start-limit, and if the app does not need it, leave it out with --without"
 	case start.End != nil:
 		return endReason(start.End), start.End.String(), endHint(s, start.Pod, start.End)
 	case start.Stuck == "":
@@ -38,6 +41,8 @@ func startTrouble(s *drill.Subject, start *record.Start) (reason drill.Reason, m
 	c, what := s.Container(start.Stuck), "was still in its postStart hook"
 	if c.Role == drill.Init {
 		what = "had not finished"
+	} else if s.Env.Cluster {
+		what = "had not made the pod Ready"
 	}
 	waited := min(s.StartLimit(c), start.Took.Round(time.Second))
 	return drill.StartStuck, fmt.Sprintf("container %q %s after %s", c.Name, what, text.Seconds(waited)),
@@ -139,6 +144,9 @@ func steady(p *record.Pod, r *drill.Result) bool {
 	case p.Completed:
 		r.Conclude(drill.Skipped, drill.Completed,
 			"the pod completed its work after %s, before this drill could begin", text.Seconds(p.Until.Sub(p.Began)))
+	case p.Obstacle != nil:
+		r.Conclude(drill.Unjudged, p.Obstacle.Reason, "%s", p.Obstacle.Cause)
+		r.Hint(p.Obstacle.Hint)
 	case end != nil:
 		r.Conclude(drill.Unjudged, drill.NotSteady, "%s, before this drill could begin", end)
 		r.Output = p.Containers[end.Container].Output

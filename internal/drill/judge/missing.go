@@ -12,7 +12,7 @@ var canBeExplained = []drill.Reason{
 	drill.Crashed, drill.StartStuck, drill.HookFailed, drill.ProbeNeverPasses, drill.ProbeKeepsFailing,
 	drill.KilledByProbe, drill.TurnedUnready, drill.SlowStart, drill.EarlyStartupProbe, drill.SlowProbe,
 	drill.PortUnserved, drill.RestartedInOutage, drill.CrashedInOutage, drill.NoRecovery, drill.RequestsLost,
-	drill.NeedsSIGKILL, drill.ProgressDeadlineExceeded, drill.ClaimHeld,
+	drill.NeedsSIGKILL, drill.ProgressDeadlineExceeded, drill.ClaimHeld, drill.NewPodNotReady,
 }
 
 // excuse takes back a failure that was seen while something other than the app was
@@ -37,8 +37,10 @@ func excuseMissing(all *record.Set, r *drill.Result) {
 	case missing == nil || r.Outcome != drill.Fail || !slices.Contains(canBeExplained, r.Reason):
 	case missing.Need > record.Possible:
 		takeBack(r, missing.Reason, missing.Cause, missing.Hint)
+		r.Settings = missing.Settings
 	case !all.Starts.Last().Passed():
 		takeBack(r, missing.Reason, missing.Cause, missing.Hint)
+		r.Settings = missing.Settings
 		r.Hint(hints...) // they may have the real cause
 	}
 }
@@ -54,23 +56,15 @@ func ForWholeApp(all *record.Set, r *drill.Result) *drill.Result {
 	if r.Outcome == drill.Fail && !slices.Contains(canBeExplained, r.Reason) {
 		return r
 	}
-	unjudged := &drill.Result{Drill: r.Drill, Container: r.Container, Measurements: r.Measurements}
+	unjudged := &drill.Result{Drill: r.Drill, Container: r.Container, Measurements: r.Measurements,
+		Settings: missing.Settings}
 	unjudged.Conclude(drill.Unjudged, missing.Reason, "%s", missing.Cause)
-	advise(unjudged, missing.Hint)
+	unjudged.Hint(missing.Hint)
 	return unjudged
 }
 
 func takeBack(r *drill.Result, reason drill.Reason, cause, hint string) {
 	r.Conclude(drill.Unjudged, reason, "%s, so the app cannot be blamed for this: %s", cause, r.Message)
-	r.Suggestion, r.Hints, r.Computed = nil, nil, ""
-	advise(r, hint)
-}
-
-func advise(r *drill.Result, hint string) {
-	r.Settings = map[drill.Reason][]string{
-		drill.OutsideHost:       {"dependency: [NAME=HOST:PORT]"},
-		drill.DependencyMissing: {"dependency: [NAME=HOST:PORT]"},
-		drill.NeedsAPI:          {`env: {KUBERNETES_SERVICE_HOST: ""}`},
-	}[r.Reason]
+	r.Suggestion, r.Hints, r.Computed, r.Settings = nil, nil, "", nil
 	r.Hint(hint)
 }

@@ -29,8 +29,12 @@ func Outage(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Result
 	r := drill.NewResult(drill.Outage, c)
 	switch {
 	case s.Options.OutageBegin == "" && len(s.Env.Dependencies) == 0:
+		flags := "--with or --dependency"
+		if s.Env.Cluster {
+			flags = "--with"
+		}
 		r.Conclude(drill.Skipped, drill.NoDependency,
-			"no dependency runs here: name one with --with or --dependency, or give --outage-begin and --outage-end")
+			"no dependency runs here: name one with %s, or give --outage-begin and --outage-end", flags)
 	case started(s, all.Starts, r, health.Liveness, health.Readiness) && all.Outages != nil:
 		outages{s, all.Outages, c, r}.judge()
 		var pods []*record.Pod
@@ -103,21 +107,28 @@ func (j outages) judge() {
 	}
 }
 
+// felt reports whether a probe, or a request that had worked, failed in the outage.
+func (j outages) felt(o *record.Outage) bool {
+	return o.Pod.Attempts.Since(o.From).Any(record.Attempt.NotPassed) ||
+		o.Pod.Requests.Since(o.From).Any(func(q traffic.Record) bool { return q.Failed() && j.all.Working(o).Any(q.Same) })
+}
+
 // untried says how the outages gave no evidence, for each dependency for which that is so.
 func (j outages) untried() (reasons []string) {
 	warm := slices.DeleteFunc(slices.Clone(j.all.Each), func(o *record.Outage) bool { return o.Loss.Cold })
 	for _, o := range warm {
-		failed := o.Pod.Attempts.Since(o.From).Any(record.Attempt.NotPassed) ||
-			o.Pod.Requests.Since(o.From).Any(func(q traffic.Record) bool { return q.Failed() && j.all.Working(o).Any(q.Same) })
-		if len(o.Loss.Dependencies) == 0 && !failed { // those connections do not pass through Sonde
+		if len(o.Loss.Dependencies) == 0 && !j.felt(o) { // those connections do not pass through Sonde
 			reasons = append(reasons, "no probe and no request failed after --outage-begin")
 		}
 	}
 	for _, name := range j.subject.Env.Dependencies {
 		of := slices.DeleteFunc(slices.Clone(warm),
 			func(o *record.Outage) bool { return !slices.Contains(o.Loss.Dependencies, name) })
-		shown := slices.ContainsFunc(of,
-			func(o *record.Outage) bool { return o.Before(name).Total() > 0 && o.UsedAgain(name) })
+		shown := slices.ContainsFunc(of, func(o *record.Outage) bool {
+			// An app with a resolver of its own goes around the proxy in a cluster.
+			unseen := o.Loss.Removed && len(o.Loss.Dependencies) == 1 && o.Before(name).Total() == 0 && j.felt(o)
+			return unseen || (o.Before(name).Total() > 0 && o.UsedAgain(name))
+		})
 		silent := slices.IndexFunc(of, func(o *record.Outage) bool { return o.MustUseAgain(name) && !o.UsedAgain(name) })
 		switch {
 		case len(of) == 0, shown && silent < 0:
@@ -166,6 +177,11 @@ func (j outages) blame(o *record.Outage) {
 		return
 	}
 	switch {
+	case j.all.Later != nil && failsToo(j.all.Later, j.all.Working(o)):
+		r.Conclude(drill.Unjudged, drill.DependencyUnwell, "after %s came back, a new pod of the app does not work either",
+			text.QuotedList(o.Loss.Dependencies))
+		r.Hint("a dependency that has no claim comes back without its data: give it one, or try only --fault NAME=hang")
+		return
 	case !owns(s, c, culprit):
 		r.Conclude(drill.Unjudged, drill.OtherContainer, "the outage ended early, because of container %q", culprit)
 		return
@@ -177,7 +193,8 @@ func (j outages) blame(o *record.Outage) {
 		r.Fail(drill.NoRecovery, "the app does not recover from an outage (%s): %s after its end, %s",
 			o.Loss, text.Seconds(o.Pod.Until.Sub(o.Restored).Round(time.Second)), o.Unrecovered(s, j.all.Working(o)))
 		moved := slices.DeleteFunc(slices.Clone(s.Env.Headless), func(name string) bool {
-			return o.Loss.Fault.Kind != node.FaultDown || !slices.Contains(o.Loss.Dependencies, name)
+			stays := o.Loss.Fault.Kind != node.FaultDown || (s.Env.Cluster && !o.Loss.Removed)
+			return stays || !slices.Contains(o.Loss.Dependencies, name)
 		})
 		if r.Output = o.Pod.Containers[culprit].Output; len(moved) > 0 {
 			r.Hintf("%s came back on a new address, as a pod behind a headless Service does: make the app look the name up "+
@@ -209,6 +226,13 @@ func (j outages) blame(o *record.Outage) {
 	excuse(r, o.Pod)
 }
 
+// failsToo reports whether the pod did not turn Ready, or never served one of the requests that had worked.
+func failsToo(p *record.Pod, working traffic.Records) bool {
+	return p.Unsteady != "" || working.Any(func(before traffic.Record) bool {
+		return before.Worked() && before.Request.Kind != traffic.Load && !p.Requests.Where(before.Same).Any(traffic.Record.Worked)
+	})
+}
+
 // unwellAlone says how the pod that had no outage came to the same harm, or returns "".
 func unwellAlone(s *drill.Subject, control *record.Pod, harm record.Harm) string {
 	if control == nil {
@@ -218,7 +242,7 @@ func unwellAlone(s *drill.Subject, control *record.Pod, harm record.Harm) string
 		return end.String()
 	}
 	for _, p := range s.PeriodicProbes() {
-		streak := control.Attempts.Of(p.ID).Streak(record.Attempt.NotPassed)
+		streak := control.Failures(s, p)
 		if len(streak) >= 2 && (harm == record.NoRecovery || p.ID.Kind == health.Liveness) {
 			return fmt.Sprintf("%s failed %d times in a row: %s", p.ID, len(streak), streak.Last().Message)
 		}
@@ -295,15 +319,21 @@ func (j outages) describe(o *record.Outage) {
 		kind := p.ID.Kind.String()
 		made := o.Pod.Attempts.Of(p.ID).Where(func(a record.Attempt) bool { return !a.End().Before(o.From) })
 		bad := made.Where(record.Attempt.NotPassed)
-		if len(bad) == 0 {
+		if len(bad) == 0 && !j.subject.Env.Attempts {
+			parts = append(parts, "no failure of "+kind+" was reported")
+			continue
+		} else if len(bad) == 0 {
 			parts = append(parts, fmt.Sprintf("%s passed %s", kind, text.Count(len(made), "time")))
 			continue
 		}
 		r.LivenessFailed = r.LivenessFailed || (p.ID.Kind == health.Liveness && bad.Any(record.Attempt.Failed))
 		after := max(bad[0].Began.Sub(o.From), 0)
 		note(kind+"Failed", after)
-		part := fmt.Sprintf("%s failed %d of %s, first after %s", kind, len(bad), text.Count(len(made), "time"),
-			text.Seconds(after))
+		times := text.Count(len(bad), "time")
+		if j.subject.Env.Attempts {
+			times = fmt.Sprintf("%d of %s", len(bad), text.Count(len(made), "time"))
+		}
+		part := fmt.Sprintf("%s failed %s, first after %s", kind, times, text.Seconds(after))
 		if back := made.Streak(record.Attempt.Passed); len(back) > 0 && back[0].End().After(o.To) {
 			note(kind+"Recovery", back[0].End().Sub(o.To))
 			part += fmt.Sprintf(" (back %s after the outage)", text.Seconds(back[0].End().Sub(o.To)))

@@ -37,20 +37,25 @@ func Rollout(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Resul
 		underTraffic(r, all.Rollout.Pod)
 	}
 	judgeStrategy(s, all.Rollout, r)
-	// Any other claim can be shared by two pods on one node.
+	judgeServices(s, r)
+	judgeSinglePodClaim(s, r)
+	return r
+}
+
+// judgeSinglePodClaim fails the result for a claim that only one pod can have. Two pods on one node can share any other.
+func judgeSinglePodClaim(s *drill.Subject, r *drill.Result) {
 	if claim, _ := workload.HeldClaim(s.Spec.Set, s.Spec.Workload); claim != nil && s.SharesClaims() &&
 		slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod) {
 		r.Fail(drill.ClaimHeld, "only one pod can have the claim %q, so the new pod waits for the old one", claim.Name)
 		r.Hint(recreate)
 	}
-	return r
 }
 
 func skipRollout(s *drill.Subject, r *drill.Result) {
 	skip := func(reason drill.Reason, format string, args ...any) {
 		r.Conclude(drill.Skipped, reason, format, args...)
 	}
-	switch w, downtime := s.Spec.Workload, plannedDowntime(s); {
+	switch w, downtime := s.Spec.Workload, s.PlannedDowntime(); {
 	case isJob(s):
 		skip(drill.NotRolledOut, "a %s is not rolled out", w.Kind)
 	case w.Knative():
@@ -134,7 +139,7 @@ func (j rollout) judge() {
 		r.Hint("aim the load at $SONDE_URL, so that Sonde counts its requests")
 		r.Output = life.Pod.LoadFailure.Output
 	default:
-		j.judgeEvidence()
+		judgeEvidence(s, r, life.Pod, "a deploy")
 	}
 	j.qualify()
 }
@@ -164,31 +169,30 @@ func (j rollout) claimHeld() bool {
 	return true
 }
 
-// judgeEvidence gives a pass that claims no more than the requests show.
-func (j rollout) judgeEvidence() {
-	s, r := j.subject, j.result
+// judgeEvidence gives a pass that claims no more than the requests show. what is the event, such as "a deploy".
+func judgeEvidence(s *drill.Subject, r *drill.Result, p *record.Pod, what string) {
 	counted := func(q traffic.Record) bool {
 		i := slices.IndexFunc(s.Traffic.Ports, func(p traffic.Port) bool { return p.Number == q.Port })
 		return i <= 0 || !s.Traffic.Ports[i].Internal || s.Traffic.Ports[0].Internal
 	}
-	all := j.life.Pod.Requests.Where(func(q traffic.Record) bool { return q.Outcome != traffic.Resent })
+	all := p.Requests.Where(func(q traffic.Record) bool { return q.Outcome != traffic.Resent })
 	var first traffic.Records
 	if len(s.Traffic.Ports) > 0 && !s.Traffic.HasJobs() {
 		first = all.To(s.Traffic.Ports[0].Number).Where(traffic.Record.Served)
 	}
 	switch {
 	case all.Any(func(q traffic.Record) bool { return q.IsWork() && q.Worked() && counted(q) }):
-		r.Conclude(drill.Pass, drill.NoLoss, "a deploy loses none of %s to container %q", text.Count(all.Count(), "request"),
+		r.Conclude(drill.Pass, drill.NoLoss, "%s loses none of %s to container %q", what, text.Count(all.Count(), "request"),
 			r.Container)
 	case len(first) > 0 && first[0].Request.Kind >= traffic.HealthCall:
 		r.Conclude(drill.Pass, drill.ConnectionsServed,
-			"container %q serves connections throughout a deploy; only %s were tried",
-			r.Container, first[0].Request.Label)
+			"container %q serves connections throughout %s; only %s were tried",
+			r.Container, what, first[0].Request.Label)
 		if first[0].Request.Kind == traffic.HealthCall {
 			r.Hint("to see whether calls in flight are cut off, name one in sonde.yaml: {grpc: PACKAGE.SERVICE/METHOD}")
 		}
 	default:
-		noWorkingRequest(s, r, j.life.Pod)
+		noWorkingRequest(s, r, p)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/drill/record"
+	"github.com/sonde/sonde/internal/podspec/shell"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/pod"
 )
@@ -93,11 +94,20 @@ func (j deletion) judge() {
 		r.Hint("run the image to see whether it exits anyway")
 	}
 	const killed = 128 + 9 // as is a hook that stops the app and waits for it
-	if trouble, hint := preStopTrouble(s, j.container, d.Pod, j.events); trouble != "" {
+	trouble, hint := preStopTrouble(s, j.container, d.Pod, j.events)
+	switch failed, tried := j.events.First(name, pod.FailedPreStopHook), d.Hooks[name]; {
+	case trouble != "":
 		r.Fail(drill.HookFailed, "%s", trouble)
 		r.Hint(hint)
-	} else if e := j.events.First(name, pod.FailedPreStopHook); e != nil && d.Pod.Containers[name].Hook.Code != killed {
-		r.Hint("the preStop hook failed, which the kubelet reports and then ignores: " + e.Error)
+	case failed == nil, d.Pod.Containers[name].Hook.Code == killed, tried.Hook.Code == killed:
+	case cannotRun(tried.Hook):
+		r.Fail(drill.HookFailed, "the preStop hook of container %q cannot run: %s", name, cmp.Or(tried.Output, failed.Error))
+		r.Hint(useSleepAction)
+	case s.Env.Cluster:
+		r.Fail(drill.HookFailed, "the preStop hook of container %q fails: %s", name, cmp.Or(tried.Output, failed.Error))
+		r.Hint("the kubelet sends the stop signal as soon as the hook has failed, so the rest of the hook is not done")
+	default:
+		r.Hint("the preStop hook failed, which the kubelet reports and then ignores: " + failed.Error)
 	}
 	if s.Traffic.HasJobs() && j.container == s.Server() {
 		j.jobs()
@@ -238,24 +248,26 @@ func (j deletion) heldOpenBy() string {
 	return ""
 }
 
+const useSleepAction = "the kubelet then sends the stop signal at once; to wait, use the hook's sleep action, " +
+	"which needs no program in the image"
+
+func cannotRun(hook record.Hook) bool { return hook.NotStarted || shell.CannotRun(hook.Code) }
+
 // preStopTrouble says how the container's preStop hook could not run or was cut
 // off, or returns "". A hook that ran and failed is neither.
 func preStopTrouble(s *drill.Subject, c *drill.Container, p *record.Pod, events record.Events) (trouble, hint string) {
-	const notExecutable, notFound = 126, 127
 	hook, run := c.PreStop(), p.Containers[c.Name].Hook
 	if hook == nil {
 		return "", ""
 	}
 	failed := events.First(c.Name, pod.FailedPreStopHook)
 	killing, signalled := events.First(c.Name, pod.Killing), events.First(c.Name, pod.Signalled)
-	noProgram := hook.Exec != nil && (run.NotStarted || run.Code == notExecutable || run.Code == notFound)
+	noProgram := hook.Exec != nil && cannotRun(run)
 	noAnswer := hook.HTTPGet != nil && c.Role == drill.Regular && killing != nil && signalled != nil &&
 		signalled.Time.Sub(killing.Time) >= s.Grace
 	switch {
 	case failed != nil && (hook.TCPSocket != nil || failed.Refused || noProgram):
-		return fmt.Sprintf("the preStop hook of container %q cannot run: %s", c.Name, failed.Error),
-			"the kubelet then sends the stop signal at once; to wait, use the hook's sleep action, " +
-				"which needs no program in the image"
+		return fmt.Sprintf("the preStop hook of container %q cannot run: %s", c.Name, failed.Error), useSleepAction
 	case s.Grace > 0 && ((hook.Exec != nil && run.CutOff) || noAnswer):
 		return fmt.Sprintf("the preStop hook of container %q is cut off at the end of the grace period of %s", c.Name,
 				text.Seconds(s.Grace)),

@@ -18,11 +18,13 @@ import (
 // Start judges whether the container starts within its budget, and then stays Ready.
 func Start(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Result {
 	r := drill.NewResult(drill.Start, c)
-	if all.Starts == nil {
+	if all.Starts == nil || (all.Install != nil && all.Install.Replicas.Obstacle != nil) { // ForWholeApp tells of that
 		return r
 	}
 	j, last := timedStarts{s, all.Starts, c, r}, all.Starts.Last()
-	j.judge()
+	if j.judge(); all.Install != nil {
+		installed{s, all, c, r}.killedAtStart()
+	}
 	for _, start := range all.Starts {
 		excuse(r, start.Pod)
 	}
@@ -31,6 +33,9 @@ func Start(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Result 
 		watched{s, all, c, r}.judge()
 	case r.Open() && !all.Starts[0].Passed():
 		r.Conclude(drill.Unjudged, drill.OtherContainer, "the pod never became Ready, because of another container")
+	}
+	if all.Install != nil {
+		installed{s, all, c, r}.explain()
 	}
 	if excuseMissing(all, r); !last.Passed() && r.Outcome != drill.Pass {
 		r.Hint(s.Env.StartHint)
@@ -66,7 +71,9 @@ func (j timedStarts) judge() {
 	case reason != "":
 		r.Fail(reason, "%s", message)
 		r.Hint(hint, skipHint(s, c, last.Culprit()))
-		r.Output = last.Pod.Containers[last.Culprit()].Output
+		if r.Output = last.Pod.Containers[last.Culprit()].Output; last.Hook != nil {
+			r.Output = last.Hook.Output
+		}
 	case last.Pod.Completed && !last.Passed():
 		r.Conclude(drill.Pass, drill.Completed,
 			"container %q completed its work in %s, before its probes passed", c.Name, text.Seconds(last.Took))
@@ -74,7 +81,7 @@ func (j timedStarts) judge() {
 		r.Conclude(drill.Unjudged, drill.OtherContainer,
 			"container %q never started, because the startup probe of a sidecar does not pass", c.Name)
 	default:
-		if j.probes(last); r.Open() {
+		if j.probes(last); r.Open() && s.Env.Attempts {
 			j.budget()
 			j.progressDeadline()
 		}

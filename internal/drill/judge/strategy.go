@@ -3,7 +3,6 @@ package judge
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,28 +14,14 @@ import (
 	"github.com/sonde/sonde/internal/podspec"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/workload"
-	"github.com/sonde/sonde/manifest"
 )
 
 // This file is the part of a rollout that is arithmetic: whether any pod is Ready
 // while the controller replaces them.
 
-func replicas(s *drill.Subject) int { return max(workload.Replicas(s.Spec.Set, s.Spec.Workload), 1) }
-
-// plannedDowntime says why every rollout has a time with no pod, or returns "".
-func plannedDowntime(s *drill.Subject) string {
-	switch w := s.Spec.Workload; {
-	case w.Controller.Strategy == manifest.Recreate:
-		return "the Recreate strategy stops every pod before it starts a new one"
-	case w.Kind == "StatefulSet" && replicas(s) == 1:
-		return "a StatefulSet of one replica stops its pod before it starts the new one"
-	}
-	return ""
-}
-
 // judgeStrategy fails the result if the settings alone lose requests. life is nil if no pod got traffic.
 func judgeStrategy(s *drill.Subject, life *record.Rollout, r *drill.Result) {
-	switch kind, downtime := s.Spec.Workload.Kind, plannedDowntime(s); {
+	switch kind, downtime := s.Spec.Workload.Kind, s.PlannedDowntime(); {
 	case len(s.Traffic.Ports) == 0: // jobs wait in their queue
 	case downtime != "" && kind == "StatefulSet":
 		r.Fail(drill.NoPodReady, "%s, so every request in between is lost", downtime)
@@ -51,6 +36,10 @@ func judgeStrategy(s *drill.Subject, life *record.Rollout, r *drill.Result) {
 	case kind == "DaemonSet":
 		judgeDaemonSet(s, r)
 	}
+}
+
+// judgeServices fails the result if a Service sends requests where they cannot be served.
+func judgeServices(s *drill.Subject, r *drill.Result) {
 	for _, other := range s.Spec.Set.Workloads {
 		if service, server := workload.StrayService(s.Spec.Set, other); server == s.Spec.Workload {
 			r.Fail(drill.UnreadyEndpoints, "Service %q also selects the pods of %s %q, which do not serve its requests",
@@ -72,10 +61,10 @@ func judgeStrategy(s *drill.Subject, life *record.Rollout, r *drill.Result) {
 }
 
 func judgeDeployment(s *drill.Subject, life *record.Rollout, r *drill.Result) {
-	count := text.Count(replicas(s), "replica")
-	surge, unavailable := workload.RollingLimits(s.Spec.Controller(), replicas(s))
-	if unavailable < replicas(s) {
-		r.Computed = fmt.Sprintf("the strategy keeps at least %d of %s Ready", replicas(s)-unavailable, count)
+	count := text.Count(s.Replicas(), "replica")
+	surge, unavailable := workload.RollingLimits(s.Spec.Controller(), s.Replicas())
+	if unavailable < s.Replicas() {
+		r.Computed = fmt.Sprintf("the strategy keeps at least %d of %s Ready", s.Replicas()-unavailable, count)
 		return
 	}
 	const cure = "set maxUnavailable to 0, and maxSurge to at least 1"
@@ -102,7 +91,7 @@ func judgeDeployment(s *drill.Subject, life *record.Rollout, r *drill.Result) {
 // suggestSurge lets the new pod start before the old one is deleted. If the two may not be
 // able to run together, the rollout could then never end, so that stays the user's choice.
 func suggestSurge(s *drill.Subject, r *drill.Result, surge int, cure string) {
-	if why := exclusive(s); why != "" {
+	if why := s.Spec.Exclusive(); why != "" {
 		r.Hintf("if a new pod can run beside the old one, although %s, %s", why, cure)
 		return
 	}
@@ -118,34 +107,16 @@ func suggestSurge(s *drill.Subject, r *drill.Result, surge int, cure string) {
 	}
 }
 
-// exclusive says what may keep two of the workload's pods from running together, or returns "".
-func exclusive(s *drill.Subject) string {
-	spec := &s.Spec.Workload.Pod.Spec
-	hasHostPort := func(c corev1.Container) bool {
-		return slices.ContainsFunc(c.Ports, func(p corev1.ContainerPort) bool { return p.HostPort != 0 })
-	}
-	switch a := spec.Affinity; {
-	case spec.HostNetwork || slices.ContainsFunc(spec.Containers, hasHostPort):
-		return "it uses a port of the node"
-	case slices.ContainsFunc(spec.Volumes, func(v corev1.Volume) bool { return v.PersistentVolumeClaim != nil }):
-		return "they share a claim"
-	case a != nil && a.PodAntiAffinity != nil &&
-		len(a.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution) > 0:
-		return "it has a required anti-affinity"
-	}
-	return ""
-}
-
 // judgeStatefulSet follows getStatefulSetMaxUnavailable in the StatefulSet controller.
 func judgeStatefulSet(s *drill.Subject, r *drill.Result) {
 	c, unavailable := s.Spec.Controller(), 1
 	const gateOn = 37 // MaxUnavailableStatefulSet
 	if c.MaxUnavailable != nil && s.Spec.Versions.Newest.Minor() >= gateOn {
 		// the API server rejects a bad value
-		n, _ := intstr.GetScaledValueFromIntOrPercent(c.MaxUnavailable, replicas(s), false)
+		n, _ := intstr.GetScaledValueFromIntOrPercent(c.MaxUnavailable, s.Replicas(), false)
 		unavailable = max(n, 1)
 	}
-	if count := text.Count(replicas(s), "replica"); unavailable >= replicas(s) {
+	if count := text.Count(s.Replicas(), "replica"); unavailable >= s.Replicas() {
 		r.Fail(drill.NoPodReady, "the strategy deletes all %s at once, "+
 			"and starts each new pod only when the old one is gone", count)
 		r.Suggest(&fix.Suggestion{
@@ -153,7 +124,7 @@ func judgeStatefulSet(s *drill.Subject, r *drill.Result) {
 			Evidence: "the other replicas then serve while one is replaced",
 		})
 	} else {
-		r.Computed = fmt.Sprintf("the strategy keeps at least %d of %s Ready", replicas(s)-unavailable, count)
+		r.Computed = fmt.Sprintf("the strategy keeps at least %d of %s Ready", s.Replicas()-unavailable, count)
 	}
 }
 

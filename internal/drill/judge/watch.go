@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -53,6 +54,9 @@ func (j watched) judge() {
 	case w.Pod.Completed:
 		r.Conclude(drill.Pass, drill.Completed,
 			"container %q starts, and completes its work after %s", c.Name, text.Seconds(w.Pod.Until.Sub(w.Pod.Began)))
+	case s.Env.Cluster:
+		r.Conclude(drill.Pass, drill.StaysReady, "container %q turns Ready in %s, and stays so", c.Name,
+			ofReplicas(j.records.Install.Replicas.Wanted))
 	case p == nil:
 		r.Conclude(drill.Pass, drill.StaysReady, "container %q starts and stays Ready, and has no probe that could kill it",
 			c.Name)
@@ -78,7 +82,8 @@ func watchTrouble(s *drill.Subject, w *record.Watch) *trouble {
 	if end := w.Pod.Events.End(); end != nil {
 		t := &trouble{container: end.Container, reason: endReason(end), message: end.String(), hint: endHint(s, w.Pod, end)}
 		if end.Reason == pod.Killing {
-			t.message += ": " + bad.Of(drill.ProbeID{Container: end.Container, Kind: end.Cause}).Last().Message
+			last := bad.Of(drill.ProbeID{Container: end.Container, Kind: end.Cause}).Last()
+			t.message = strings.TrimSuffix(t.message+": "+last.Message, ": ")
 		}
 		return t
 	}
@@ -94,6 +99,9 @@ func watchTrouble(s *drill.Subject, w *record.Watch) *trouble {
 	last := bad.Where(func(a record.Attempt) bool { return a.Probe.Kind != health.Liveness }).Last()
 	t := &trouble{container: last.Probe.Container, reason: drill.ProbeNeverPasses}
 	switch {
+	case t.container == "" && !w.ReadyAt.IsZero(): // the kubelet has dropped the events
+		t.container, t.reason = s.Server().Name, drill.TurnedUnready
+		t.message = "the pod turned unready " + text.Seconds(w.Unready().Time.Sub(w.ReadyAt)) + " after it was Ready"
 	case t.container == "":
 		t.container, t.message = s.Server().Name, "the pod was not Ready after "+length+" under its own probes"
 	case w.ReadyAt.IsZero():
@@ -137,6 +145,13 @@ func (j watched) describe() {
 	var counts []string
 	for _, p := range j.container.PeriodicProbes() {
 		made := w.Pod.Attempts.Of(p.ID)
+		if !s.Env.Attempts {
+			if len(made) > 0 && !w.Failed() {
+				r.Hintf("the kubelet reported %s, though too few in a row to have an effect: %s",
+					text.Count(len(made), "failed "+p.ID.Kind.String()+" attempt"), made[0].Message)
+			}
+			continue
+		}
 		count := text.Count(len(made), p.ID.Kind.String()+" attempt")
 		bad := made.Since(w.ReadyAt).Where(func(a record.Attempt) bool { return !a.Passed() && !a.TimedOut() })
 		if len(bad) > 0 && !w.Failed() {
@@ -214,6 +229,9 @@ func deadPortHint(port traffic.Port, failed traffic.Records, listeners []netip.A
 		others = append(others, fmt.Sprint(l.Port()))
 	}
 	hint := fmt.Sprintf("nothing listens on port %d", port.Number)
+	if listeners == nil {
+		hint += " at the pod's address"
+	}
 	if slices.Sort(others); len(others) > 0 {
 		hint += ", and the app listens on " + text.List(slices.Compact(others))
 	}

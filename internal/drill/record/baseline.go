@@ -22,6 +22,10 @@ type Set struct {
 	Outages  *Outages
 	Deletion *Deletion
 	Rollout  *Rollout
+	// These are made only in a cluster. Rollout is then made only to explain a loss.
+	Install  *Install
+	Rollouts Replacements
+	Drain    *Replacement
 }
 
 // Missing returns what the undisturbed pods lacked, or nil. Of several, it is the surest.
@@ -56,6 +60,8 @@ type Start struct {
 	// that was still in its init work or its postStart hook at the limit.
 	End   *Event
 	Stuck string
+	// Hook is the Helm hook that ended an install, or nil. Stuck is set too.
+	Hook *HookFailure `json:",omitzero"`
 }
 
 // A PollState is how far a probe got while its container started.

@@ -20,6 +20,8 @@ type Loss struct {
 	Fault        node.Fault
 	// Cold is true if the pod starts during the outage.
 	Cold bool
+	// Removed is true if the dependencies' own pods are deleted, and come back as new pods.
+	Removed bool `json:",omitzero"`
 }
 
 // String ends a sentence: "while db is down".
@@ -39,6 +41,9 @@ func (l Loss) String() string {
 		state = is + " slower by " + text.Seconds(l.Fault.Delay)
 	default:
 	}
+	if l.Removed {
+		state = is + " gone"
+	}
 	if l.Cold {
 		return "in a start while " + text.QuotedList(l.Dependencies) + " " + state
 	}
@@ -55,6 +60,8 @@ type Outages struct {
 	Control *Pod
 	Singles []*Outage
 	Idle    *Outage
+	// Later is a pod that started after the dependencies had come back as new pods.
+	Later *Pod `json:",omitzero"`
 }
 
 // An Outage is one pod's way through one loss.
@@ -123,7 +130,7 @@ func (all *Outages) Working(o *Outage) (working traffic.Records) {
 func (o *Outage) Unrecovered(s *drill.Subject, working traffic.Records) string {
 	for _, p := range slices.Backward(s.PeriodicProbes()) {
 		switch made := o.Pod.Attempts.Of(p.ID).Since(o.Restored); {
-		case len(made) > 0 && !made.Last().Passed():
+		case len(made) > 0 && len(o.Pod.Failures(s, p)) > 0:
 			return fmt.Sprintf("%s had not passed again (%s)", p.ID, made.Last().Message)
 		case len(made) == 0 && o.Pod.Runs(p.ID):
 			return fmt.Sprintf("%s had not passed again", p.ID)

@@ -45,6 +45,8 @@ type Pod struct {
 	DependencyTrouble string
 	// Missing is something that the app names and cannot reach here, or nil.
 	Missing *Missing
+	// Obstacle is what kept a cluster from running the pod, or nil.
+	Obstacle *Missing `json:",omitzero"`
 	// Doubts are those that repeating the scenario did not remove.
 	Doubts Doubts
 }
@@ -54,6 +56,8 @@ type Missing struct {
 	Reason      drill.Reason
 	Cause, Hint string
 	Need        Need
+	// Settings are for [drill.Result.Settings].
+	Settings []string `json:",omitzero"`
 }
 
 // A Need says how sure it is that an app needs what it lacks.
@@ -77,6 +81,9 @@ func (m *Missing) OfCluster() bool {
 // A Container is what was seen of one container, beyond its events.
 type Container struct {
 	InPostStart bool
+	// Only a cluster gives these. StartupTook is its age when its startup probe passed.
+	Unready     bool          `json:",omitzero"`
+	StartupTook time.Duration `json:",omitzero"`
 	// Hook is its latest exec hook, and Stop is what its stop signal met.
 	Hook Hook
 	Stop Stop
@@ -265,6 +272,18 @@ func (es Events) Running(container string) bool {
 
 // Runs reports whether the kubelet was given the probe.
 func (p *Pod) Runs(id drill.ProbeID) bool { return slices.Contains(p.Probes, id) }
+
+// Failures returns the probe's latest attempts that did not pass, with no pass between them or since.
+// Where passes cannot be seen, a period in which the kubelet reported no failure stands for one.
+func (p *Pod) Failures(s *drill.Subject, probe *drill.Probe) Attempts {
+	const reportLag = 2 * time.Second
+	next := p.Until
+	return p.Attempts.Of(probe.ID).Streak(func(a Attempt) bool {
+		gap := next.Sub(a.End())
+		next = a.End()
+		return !a.Passed() && (s.Env.Attempts || gap <= max(probe.Check.Period, probe.Check.Timeout)+reportLag)
+	})
+}
 
 // AnswersSince reports whether each port has answered a request that began after t,
 // with any status.

@@ -35,6 +35,14 @@ type Freeze struct {
 type Deletion struct {
 	Pod  *Pod
 	From time.Time
+	// Hooks has, by container, a second run of each exec hook that a cluster reported as failed.
+	Hooks map[string]TriedHook `json:",omitzero"`
+}
+
+// A TriedHook is a hook that Sonde ran itself, and the last line that it printed.
+type TriedHook struct {
+	Hook   Hook
+	Output string
 }
 
 // Swallowed reports whether the main process is a shell that keeps the signal from

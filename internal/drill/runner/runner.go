@@ -21,22 +21,40 @@ type entry struct {
 	name drill.Name
 	// containers returns those that get a result of their own.
 	containers func(*drill.Subject) []*drill.Container
-	// needsAttempts is true if the drill needs [drill.Environment.Attempts].
-	needsAttempts bool
-	// scenario is called with the containers whose result the timed starts leave open, if there is any.
+	method     method
+	// onReplicas, if it is set, takes the place of method in a cluster. Its scenario acts on
+	// the workload's own replicas, so it runs alone, before those that have pods of their own.
+	onReplicas *method
+}
+
+// A method is how a drill is made.
+type method struct {
+	// scenario is called with the containers whose result the start leaves open, if there is any.
 	scenario func(*scenario.Recorder, context.Context, []*drill.Container) error
 	judge    func(*drill.Subject, *record.Set, *drill.Container) *drill.Result
 }
 
+type scenarios = *scenario.Recorder
+
 // drills are in the order in which they are reported.
 var drills = []entry{
-	{drill.Start, (*drill.Subject).Probed, false, (*scenario.Recorder).Watch, judge.Start},
-	{drill.Latency, (*drill.Subject).Probed, true, (*scenario.Recorder).Watch, judge.Latency},
-	{drill.Hang, (*drill.Subject).Probed, true, (*scenario.Recorder).Hang, judge.Hang},
-	{drill.Outage, (*drill.Subject).Probed, false, (*scenario.Recorder).Outage, judge.Outage},
-	{drill.Shutdown, (*drill.Subject).LongRunning, false, (*scenario.Recorder).Shutdown, judge.Shutdown},
-	{drill.Rollout, server, false, (*scenario.Recorder).Rollout, judge.Rollout},
+	{drill.Start, probed, method{scenarios.Watch, judge.Start}, &method{scenarios.WatchReplicas, judge.Start}},
+	{drill.Latency, probed, method{scenarios.Watch, judge.Latency}, &method{scenarios.WatchReplicas, judge.LatencyInCluster}},
+	{drill.Hang, probed, method{scenarios.Hang, judge.Hang}, nil},
+	{drill.Outage, probed, method{scenarios.Outage, judge.Outage}, nil},
+	{drill.Shutdown, (*drill.Subject).LongRunning, method{scenarios.Shutdown, judge.Shutdown}, nil},
+	{drill.Rollout, server, method{scenarios.Rollout, judge.Rollout}, &method{scenarios.RollReplicas, judge.RolloutInCluster}},
+	{drill.Drain, server, method{nil, judge.Drain}, &method{scenarios.Drain, judge.Drain}},
 }
+
+func (d entry) methodFor(s *drill.Subject) (m method, onReplicas bool) {
+	if s.Env.Cluster && d.onReplicas != nil {
+		return *d.onReplicas, true
+	}
+	return d.method, false
+}
+
+func probed(s *drill.Subject) []*drill.Container { return s.Probed() }
 
 func server(s *drill.Subject) []*drill.Container { return []*drill.Container{s.Server()} }
 
@@ -79,22 +97,35 @@ func Record(
 ) (_ *record.Set, took map[drill.Name]time.Duration, err error) {
 	recorder, began := scenario.NewRecorder(s, backend), time.Now()
 	if len(open(s, &recorder.Records)) > 0 {
-		err = recorder.TimeStarts(ctx)
+		if s.Env.Cluster {
+			err = recorder.Install(ctx)
+		} else {
+			err = recorder.TimeStarts(ctx)
+		}
 		recorder.Tell(drill.Progress{Drill: drill.Start, Done: true})
 	}
 	took = map[drill.Name]time.Duration{drill.Start: time.Since(began)}
 	waiting, times := open(s, &recorder.Records), make([]time.Duration, len(drills))
 	var work []func(context.Context) error
 	for i, d := range drills {
-		if containers := waiting[d.name]; containers != nil && err == nil {
-			work = append(work, func(ctx context.Context) error {
-				defer recorder.Tell(drill.Progress{Drill: d.name, Done: true})
-				defer func(began time.Time) { times[i] = time.Since(began) }(time.Now())
-				return d.scenario(recorder, ctx, containers)
-			})
+		m, onReplicas := d.methodFor(s)
+		run := func(ctx context.Context) error {
+			defer recorder.Tell(drill.Progress{Drill: d.name, Done: true})
+			defer func(began time.Time) { times[i] = time.Since(began) }(time.Now())
+			return m.scenario(recorder, ctx, waiting[d.name])
+		}
+		switch {
+		case waiting[d.name] == nil || err != nil:
+		case onReplicas:
+			err = run(ctx)
+		default:
+			work = append(work, run)
 		}
 	}
-	if err = errors.Join(err, recorder.Together(ctx, work...)); ctx.Err() != nil && errors.Is(err, ctx.Err()) {
+	if err == nil {
+		err = recorder.Together(ctx, work...)
+	}
+	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		err = nil
 	}
 	for i, d := range drills {
@@ -118,14 +149,8 @@ func open(s *drill.Subject, records *record.Set) map[drill.Name][]*drill.Contain
 func Judge(s *drill.Subject, records *record.Set) (results []*drill.Result) {
 	for _, d := range drills {
 		for _, c := range d.containers(s) {
-			switch {
-			case !s.Options.Selects(d.name):
-			case d.needsAttempts && !s.Env.Attempts:
-				r := drill.NewResult(d.name, c)
-				r.Conclude(drill.Skipped, drill.Unsupported, "probe attempts cannot be seen where this pod runs")
-				results = append(results, r)
-			default:
-				results = append(results, judge.ForWholeApp(records, d.judge(s, records, c)))
+			if m, _ := d.methodFor(s); s.Options.Selects(d.name) {
+				results = append(results, judge.ForWholeApp(records, m.judge(s, records, c)))
 			}
 		}
 	}

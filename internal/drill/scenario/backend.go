@@ -39,6 +39,10 @@ type Deployment struct {
 	Faults []drill.Fault
 	// Beside is the address of a running pod whose claims this one shares, or empty.
 	Beside string
+	// Freezable names the container that will be frozen, or is empty.
+	Freezable string
+	// Unproxied names the dependencies that the pod must reach at their pods' own addresses.
+	Unproxied []string
 	// OnChange is called after each event and attempt. It does not block.
 	OnChange func()
 }
@@ -54,19 +58,41 @@ const (
 	HoldServers
 )
 
-// A Pod is one running pod. Its methods are safe for concurrent use.
-type Pod interface {
-	// Target is how traffic reaches the pod.
+// A target is what a trial watches and sends traffic to: one pod, or all replicas behind their Services.
+type target interface {
+	// Target is how traffic reaches it.
 	Target() traffic.Target
 	// Record returns what has been seen so far. An error means that the trouble is
 	// Sonde's own, so the record says nothing about the app.
 	Record() (record.Pod, error)
 	Clients() *traffic.Clients
+	// Uses returns what it has done with each dependency.
+	Uses(context.Context) (map[string]node.Use, error)
+	// Close ends a pod without its hooks and grace period, and removes it. It completes
+	// the record's Containers, DependencyTrouble and Missing.
+	Close(*record.Pod) error
+}
+
+// A Pod is one running pod. Its methods are safe for concurrent use.
+type Pod interface {
+	target
 	// SetEndpoint takes the decision about traffic away from readiness.
 	SetEndpoint(bool)
 
 	// Probe makes an attempt with the manifest's handler, and records it unless ctx ends.
 	Probe(ctx context.Context, id drill.ProbeID, timeout time.Duration) record.Attempt
+
+	// SetFault changes how this pod alone sees a dependency.
+	SetFault(ctx context.Context, dependency string, fault node.Fault) error
+	// Freeze stops the container's processes, until the pod is closed.
+	Freeze(ctx context.Context, container string) error
+	// Delete deletes the pod, as kubectl delete does, and returns when that began.
+	Delete(context.Context, Look) time.Time
+}
+
+// A LocalPod runs under Sonde's own kubelet. Each pod of a back end that is no [Cluster] is one.
+type LocalPod interface {
+	Pod
 	// Diagnose says why an attempt went as it did. It may send the app a few requests,
 	// so a scenario calls it only where those cannot change a verdict.
 	Diagnose(context.Context, record.Attempt) diagnose.Finding
@@ -76,18 +102,6 @@ type Pod interface {
 	Missing() *record.Missing
 	// Zombies counts the container's processes that have ended and were not reaped.
 	Zombies(ctx context.Context, container string) (int, error)
-
-	// SetFault changes how this pod alone sees a dependency.
-	SetFault(ctx context.Context, dependency string, fault node.Fault) error
-	// Uses returns what this pod has done with each dependency.
-	Uses(context.Context) (map[string]node.Use, error)
-	// Freeze stops the container's processes, until the pod is closed.
-	Freeze(ctx context.Context, container string) error
 	// Restart kills the regular containers with SIGKILL, and lets them start again.
 	Restart(context.Context)
-	// Delete deletes the pod, as kubectl delete does, and returns when that began.
-	Delete(context.Context, Look) time.Time
-	// Close ends the pod without its hooks and grace period, and removes it. It completes
-	// the record's Containers, DependencyTrouble and Missing.
-	Close(*record.Pod) error
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/drill/record"
 	"github.com/sonde/sonde/internal/node/spawn"
+	"github.com/sonde/sonde/internal/podspec/shell"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/internal/wait"
@@ -26,7 +27,7 @@ const commandLimit = time.Minute
 
 // environment tells the user's commands where the pod is.
 func (t *trial) environment() []string {
-	ip := t.pod.Target().IP
+	ip := t.target.Target().IP
 	env := append(os.Environ(), "SONDE_POD_IP="+ip)
 	if port := traffic.MainPort(&t.subject.Spec.Pod.Spec); port != 0 {
 		env = append(env, "SONDE_POD_PORT="+strconv.Itoa(port), "SONDE_POD_ADDR="+net.JoinHostPort(ip, strconv.Itoa(port)))
@@ -44,10 +45,9 @@ func (t *trial) shell(ctx context.Context, flag string, c spawn.Command) *record
 	}
 	defer context.AfterFunc(ctx, p.Kill)()
 	if code := p.Wait().Code; code != 0 && ctx.Err() == nil {
-		const notExecutable, notFound = 126, 127
 		return &record.CommandFailure{
 			Flag: flag, What: fmt.Sprintf("exited with code %d", code), At: time.Now(),
-			CannotRun: code == notExecutable || code == notFound,
+			CannotRun: shell.CannotRun(code),
 		}
 	}
 	return nil
@@ -60,7 +60,7 @@ func (t *trial) startLoad(ctx context.Context) (stop func()) {
 	if options.Load == "" {
 		return func() {}
 	}
-	url, closePort, err := t.pod.Clients().ServeLoad()
+	url, closePort, err := t.target.Clients().ServeLoad()
 	if t.err = cmp.Or(t.err, err); err != nil {
 		return func() {}
 	}

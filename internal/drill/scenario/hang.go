@@ -27,8 +27,9 @@ func (r *Recorder) Hang(ctx context.Context, containers []*drill.Container) erro
 		liveness := c.Probe(health.Liveness)
 		work = append(work, func(ctx context.Context) error {
 			f, err := repeat(ctx, r, script[*record.Freeze]{
-				drill: drill.Hang, pod: variants.safeStart, deployment: Deployment{Traffic: r.traffic},
-				act: func(ctx context.Context, t *trial) *record.Freeze { return t.freeze(ctx, liveness) },
+				drill: drill.Hang, pod: variants.safeStart,
+				deployment: Deployment{Traffic: r.traffic, Freezable: c.Name},
+				act:        func(ctx context.Context, t *trial) *record.Freeze { return t.freeze(ctx, liveness) },
 				suspects: func(f *record.Freeze) record.Doubts {
 					// A command may ask through a broker, where another pod answers for the frozen one.
 					shared := liveness.IsExec() && len(r.subject.Env.Dependencies) > 0
@@ -69,8 +70,17 @@ func (t *trial) freeze(ctx context.Context, liveness *drill.Probe) *record.Freez
 			(tcp && inARow(record.Attempt.Passed))
 	}
 	limit := cmp.Or(t.subject.Options.HangFor, max(drill.DefaultHangFor, liveness.HeartbeatAge+check.Period))
-	if f.BySonde = !t.seen.Runs(liveness.ID) || check.Period > limit; f.BySonde {
-		timeout := min(check.Timeout, max(limit, time.Second))
+	timeout := min(check.Timeout, max(limit, time.Second))
+	if !t.subject.Env.Attempts {
+		if tcp {
+			limit = min(limit, frozenInARow*check.Period+check.Timeout)
+		}
+		// The kubelet reports no pass, and drops most failures once a pod has had 25.
+		if t.await(ctx, limit, certain); len(made()) == 0 && !t.crashed() {
+			f.BySonde = true
+			t.tryOnce(ctx, liveness, timeout)
+		}
+	} else if f.BySonde = !t.seen.Runs(liveness.ID) || check.Period > limit; f.BySonde {
 		passes := wait.For(ctx, 2*takeEffect) && t.tryOnce(ctx, liveness, timeout).Passed()
 		if passes && !tcp && wait.For(ctx, limit-time.Since(f.From)) {
 			t.tryOnce(ctx, liveness, timeout)

@@ -28,7 +28,7 @@ const (
 // outage takes one pod through one loss: steady, then the fault, then the recovery.
 func (t *trial) outage(ctx context.Context, loss record.Loss) *record.Outage {
 	o := &record.Outage{Pod: t.seen, Loss: loss}
-	if !loss.Cold && !t.awaitSteady(ctx, t.subject.PeriodicProbes()...) {
+	if (!loss.Cold || t.seen.Obstacle != nil) && !t.awaitSteady(ctx, t.subject.PeriodicProbes()...) {
 		return o
 	}
 	defer t.startLoad(ctx)()
@@ -58,6 +58,10 @@ func (t *trial) holdOutage(ctx context.Context, o *record.Outage) {
 		if o.To = time.Now(); o.Samples != nil {
 			o.Samples = append(o.Samples, t.sample(ctx))
 		}
+		if o.Loss.Removed && t.err == nil {
+			t.step("bringing %s back", text.QuotedList(o.Loss.Dependencies))
+			t.failed(ctx, t.recorder.cluster.RestoreDependencies(ctx, o.Loss.Dependencies))
+		}
 		if t.setFault(ctx, o.Loss.Dependencies, node.Fault{}); byCommands {
 			if o.EndFailure = t.switchOutage(context.WithoutCancel(ctx), "--outage-end",
 				options.OutageEnd); o.EndFailure != nil {
@@ -67,6 +71,10 @@ func (t *trial) holdOutage(ctx context.Context, o *record.Outage) {
 		o.Restored = time.Now()
 	}()
 	o.From = time.Now()
+	if o.Loss.Removed {
+		t.step("deleting the pods of %s", text.QuotedList(o.Loss.Dependencies))
+		t.failed(ctx, t.recorder.cluster.RemoveDependencies(ctx, o.Loss.Dependencies))
+	}
 	if t.setFault(ctx, o.Loss.Dependencies, o.Loss.Fault); byCommands {
 		t.step("running --outage-begin")
 		if o.BeginFailure = t.switchOutage(ctx, "--outage-begin", options.OutageBegin); o.BeginFailure != nil {
@@ -105,10 +113,13 @@ func (t *trial) keepsFailing(
 		return !t.tryOnce(ctx, p, check.Timeout).Passed() && liveness
 	}
 	t.await(ctx, (enoughFailures+1)*(check.Period+check.Timeout), func() bool {
-		made := t.seen.Attempts.Of(p.ID).Since(o.From)
-		failing = len(made.Streak(record.Attempt.Errored)) >= enoughFailures ||
-			(len(made.Streak(record.Attempt.NotPassed)) >= enoughFailures && check.FailureThreshold > enoughFailures)
-		passedLate := made.Last().Passed() && time.Since(made.Last().Began) <= min(check.Period+check.Timeout, length)
+		last, failures := t.seen.Attempts.Of(p.ID).Since(o.From).Last(), t.seen.Failures(t.subject, p).Since(o.From)
+		failing = len(failures.Streak(record.Attempt.Errored)) >= enoughFailures ||
+			(len(failures) >= enoughFailures && check.FailureThreshold > enoughFailures)
+		passedLate := last.Passed() && time.Since(last.Began) <= min(check.Period+check.Timeout, length)
+		if !t.subject.Env.Attempts {
+			passedLate = len(failures) == 0 && time.Since(o.From) > check.Period+check.Timeout
+		}
 		return !liveness || passedLate || failing || t.crashed()
 	})
 	return failing && liveness
@@ -167,6 +178,6 @@ func (t *trial) restartIsDue(c *drill.Container) bool {
 		return last.Code != 0 || !c.MayComplete
 	}
 	return slices.ContainsFunc(c.Probes, func(p *drill.Probe) bool {
-		return p.ID.Kind != health.Readiness && t.seen.Attempts.Of(p.ID).Since(last.Time).Last().Failed()
+		return p.ID.Kind != health.Readiness && t.seen.Failures(t.subject, p).Since(last.Time).Last().Failed()
 	})
 }

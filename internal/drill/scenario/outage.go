@@ -23,9 +23,19 @@ func (r *Recorder) Outage(ctx context.Context, _ []*drill.Container) error {
 	// controlAge is how old the control pod must get. Until the outages are over, it is a guess.
 	var controlAge atomic.Int64
 	controlAge.Store(int64(r.Records.Starts[0].Took + r.outageLength()))
+	losses, removals := r.losses()
 	outages := func(ctx context.Context) (err error) {
-		if all.Each, err = r.tryLosses(ctx, r.losses(), true); err != nil {
+		if all.Each, err = r.tryLosses(ctx, losses, true); err != nil {
 			return err
+		}
+		// A removal comes last, since the dependencies may lose their data in it.
+		for _, loss := range removals {
+			if all.Harmed(s) == nil {
+				o, err := repeat(ctx, r, r.outageScript(loss))
+				if all.Each = append(all.Each, o); err != nil {
+					return err
+				}
+			}
 		}
 		harmed := all.Harmed(s)
 		if harmed == nil {
@@ -33,6 +43,11 @@ func (r *Recorder) Outage(ctx context.Context, _ []*drill.Container) error {
 			return nil
 		}
 		controlAge.Store(int64(harmed.Restored.Sub(harmed.Pod.Began)))
+		if harmed.Loss.Removed && all.Harm(s, harmed) == record.NoRecovery {
+			if all.Later, err = r.startLater(ctx); err != nil {
+				return err
+			}
+		}
 		return r.Together(ctx,
 			func(ctx context.Context) error { return r.trySingles(ctx, all, harmed) },
 			func(ctx context.Context) error { return r.tryIdle(ctx, all, harmed) })
@@ -44,7 +59,7 @@ func (r *Recorder) Outage(ctx context.Context, _ []*drill.Container) error {
 		return err
 	}
 	var err error
-	if s.Options.OutageBegin == "" {
+	if s.Options.OutageBegin == "" && !s.Env.Cluster {
 		err = r.Together(ctx, outages, control)
 	} else if err = outages(ctx); err == nil {
 		err = control(ctx)
@@ -55,7 +70,23 @@ func (r *Recorder) Outage(ctx context.Context, _ []*drill.Container) error {
 	return err
 }
 
-func (r *Recorder) losses() (all []record.Loss) {
+// losses returns those that only the pod sees, and those in which a cluster removes the dependencies.
+func (r *Recorder) losses() (own, removals []record.Loss) {
+	env := r.subject.Env
+	for _, loss := range r.chosenLosses() {
+		if env.Cluster && loss.Fault.Kind == node.FaultDown && !loss.Cold {
+			removals = append(removals, record.Loss{Dependencies: loss.Dependencies, Fault: loss.Fault, Removed: true})
+			// In a removal no proxy can stand before a headless Service, so nothing counts how it is used.
+			if !slices.ContainsFunc(loss.Dependencies, func(name string) bool { return slices.Contains(env.Headless, name) }) {
+				continue
+			}
+		}
+		own = append(own, loss)
+	}
+	return own, removals
+}
+
+func (r *Recorder) chosenLosses() (all []record.Loss) {
 	options, dependencies := r.subject.Options, r.subject.Env.Dependencies
 	for _, f := range options.Faults {
 		all = append(all, record.Loss{Dependencies: []string{f.Dependency}, Fault: f.Fault})
@@ -119,8 +150,8 @@ func (r *Recorder) outageScript(loss record.Loss) script[*record.Outage] {
 	s := r.subject
 	sc := script[*record.Outage]{
 		drill: drill.Outage, pod: variants.safeStart, deployment: Deployment{Traffic: r.traffic},
-		// The user's commands take the dependency away from every pod.
-		avoid: record.Crowded.If(len(loss.Dependencies) == 0),
+		// A removal, and the user's commands, take the dependency away from every pod.
+		avoid: record.Crowded.If(len(loss.Dependencies) == 0 || loss.Removed),
 		act:   func(ctx context.Context, t *trial) *record.Outage { return t.outage(ctx, loss) },
 		suspects: func(o *record.Outage) record.Doubts {
 			if new(record.Outages).Harm(s, o) == record.NoHarm {
@@ -130,6 +161,9 @@ func (r *Recorder) outageScript(loss record.Loss) script[*record.Outage] {
 			timeouts := failed.Where(record.Attempt.TimedOut)
 			return record.ShortDelays | record.Busy.If(len(timeouts) == len(failed) && starved(s, o.Pod, timeouts))
 		},
+	}
+	if loss.Removed {
+		sc.deployment.Unproxied = s.Env.Headless
 	}
 	if loss.Cold {
 		sc.pod, sc.deployment.Restarts = variants.roomToStart, true
@@ -155,12 +189,24 @@ func (r *Recorder) leaveAlone(ctx context.Context, age func() time.Duration) (*r
 	})
 }
 
+// startLater shows whether a new pod works with the dependencies as they have come back.
+func (r *Recorder) startLater(ctx context.Context) (*record.Pod, error) {
+	return repeat(ctx, r, script[*record.Pod]{
+		drill: drill.Outage, pod: variants.safeStart, deployment: Deployment{Traffic: r.traffic},
+		act: func(ctx context.Context, t *trial) *record.Pod {
+			t.awaitSteady(ctx)
+			return t.seen
+		},
+		suspects: func(*record.Pod) record.Doubts { return 0 },
+	})
+}
+
 // trySingles repeats a harmful outage with each dependency alone.
 func (r *Recorder) trySingles(ctx context.Context, all *record.Outages, harmed *record.Outage) (err error) {
 	var singles []record.Loss
 	for _, name := range harmed.Loss.Dependencies {
 		singles = append(singles, record.Loss{Dependencies: []string{name}, Fault: harmed.Loss.Fault,
-			Cold: harmed.Loss.Cold})
+			Cold: harmed.Loss.Cold, Removed: harmed.Loss.Removed})
 	}
 	if len(singles) > 1 {
 		all.Singles, err = r.tryLosses(ctx, singles, false)

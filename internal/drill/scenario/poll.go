@@ -170,7 +170,7 @@ func (p *poller) cannotPass(ctx context.Context) bool {
 }
 
 func (p *poller) diagnose(ctx context.Context) {
-	found := p.trial.pod.Diagnose(ctx, p.poll.Attempts.Last())
+	found := p.trial.local.Diagnose(ctx, p.poll.Attempts.Last())
 	p.diagnosed = time.Now()
 	if ctx.Err() != nil || found == p.poll.Cause {
 		return

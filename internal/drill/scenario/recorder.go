@@ -32,13 +32,16 @@ const (
 	maxStartTurn = 10 * time.Second
 )
 
-// A Recorder runs the scenarios on one workload. Call TimeStarts first. The others
+// A Recorder runs the scenarios on one workload. Call TimeStarts or Install first. The others
 // may then run at the same time, since each writes only its own records.
 type Recorder struct {
 	Records record.Set
 
 	subject *drill.Subject
 	backend Backend
+	// cluster is the backend, or nil if that is none. givenPod is the pod that runs there.
+	cluster  Cluster
+	givenPod *corev1.Pod
 	// traffic is the subject's, with the requests that the first start found.
 	traffic  traffic.Plan
 	redactor *redact.Redactor
@@ -55,12 +58,19 @@ type Recorder struct {
 
 // NewRecorder returns a recorder with no records.
 func NewRecorder(subject *drill.Subject, backend Backend) *Recorder {
+	cluster, _ := backend.(Cluster)
+	turns := max(runtime.NumCPU()/2, 1)
+	if cluster != nil { // its pods do not use this machine's processors
+		turns = subject.Options.Jobs
+	}
 	return &Recorder{
+		cluster: cluster,
 		Records: record.Set{Freezes: map[string]*record.Freeze{}},
 		subject: subject, backend: backend, traffic: subject.Traffic, redactor: secrets.Redactor(subject.Spec),
-		pauses: stall.Detector{Least: time.Second},
-		slots:  semaphore.NewWeighted(int64(subject.Options.Jobs)),
-		turns:  semaphore.NewWeighted(int64(max(runtime.NumCPU()/2, 1))),
+		givenPod: subject.Spec.Pod,
+		pauses:   stall.Detector{Least: time.Second},
+		slots:    semaphore.NewWeighted(int64(subject.Options.Jobs)),
+		turns:    semaphore.NewWeighted(int64(turns)),
 	}
 }
 
@@ -98,12 +108,14 @@ func (r *Recorder) Tell(p drill.Progress) {
 	}
 }
 
-// A script says how to make one record of type T, from one pod.
+// A script says how to make one record of type T.
 type script[T any] struct {
 	drill drill.Name
 	// pod gives the deployment its pod.
 	pod        func(variants) *corev1.Pod
 	deployment Deployment
+	// throughServices is true if the script acts on all replicas in a cluster, and gets no pod of its own.
+	throughServices bool
 	// avoid holds the doubts that even the first trial must not raise.
 	avoid record.Doubts
 	act   func(context.Context, *trial) T
@@ -180,11 +192,15 @@ func once[T any](ctx context.Context, r *Recorder, s script[T]) (value T, t *tri
 	}
 	defer func() { t.crowded = release() }()
 
-	t.variants = variants{r.subject, r.Records.Starts, s.avoid.Has(record.ShortDelays)}
+	t.variants = variants{r.subject, r.Records.Starts, s.avoid.Has(record.ShortDelays) || r.cluster != nil, r.givenPod}
 	t.deployment = s.deployment
 	t.deployment.Pod, t.deployment.OnChange = s.pod(t.variants), t.wake
-	if t.pod, err = r.backend.Deploy(ctx, t.deployment); err != nil {
+	if s.throughServices {
+		t.attach(newServices(r.cluster, t.deployment.Traffic))
+	} else if pod, err := r.backend.Deploy(ctx, t.deployment); err != nil {
 		return value, t, err
+	} else {
+		t.attach(pod)
 	}
 	if starts := r.Records.Starts; starts != nil {
 		defer time.AfterFunc(min(starts[0].Took, maxStartTurn), endTurn).Stop()
@@ -193,7 +209,7 @@ func once[T any](ctx context.Context, r *Recorder, s script[T]) (value T, t *tri
 	t.refresh()
 	value = s.act(ctx, t)
 	t.paused = r.pauses.End(t.pauseMark)
-	r.cleanupFailed(t.pod.Close(t.seen))
+	r.cleanupFailed(t.target.Close(t.seen))
 	t.seen.Unsteady, t.seen.LoadFailure = t.unsteady, t.loadFailure
 	return value, t, t.err
 }

@@ -53,9 +53,7 @@ func rolloutSuspects(s *drill.Subject, life *record.Rollout) record.Doubts {
 	delayed := !life.DelayedFrom.IsZero() && lost.With(traffic.BadAnswer).Any(func(q traffic.Record) bool {
 		return q.End().After(life.DelayedFrom) && q.End().Before(life.Signalled(s.Server()))
 	})
-	raced := len(lost) > 0 && !lost.Any(func(q traffic.Record) bool {
-		return !q.Reused || q.Outcome != traffic.CutOff || q.Elapsed >= traffic.CloseRace
-	})
+	raced := len(lost) > 0 && len(lost.Where(traffic.Record.Raced)) == len(lost)
 	// Beside many other pods a client learns of that close late, so the race is longer and more frequent.
 	racedSlowly := len(lost) > 0 && life.Pod.Starved(life.Pod.Began, life.Pod.Until, record.AnyUse) &&
 		!lost.Any(func(q traffic.Record) bool { return !q.Reused || q.Outcome != traffic.CutOff })
@@ -71,17 +69,22 @@ func rollout(ctx context.Context, t *trial) *record.Rollout {
 		return life
 	}
 	t.step("sending requests from the earliest moment at which the pod could be Ready")
+	t.serveAndLeave(ctx, life)
+	return life
+}
+
+// serveAndLeave sends the pod requests from now on, and deletes it when they have settled.
+func (t *trial) serveAndLeave(ctx context.Context, life *record.Rollout) {
 	life.ReadyAt = time.Now()
 	t.pod.SetEndpoint(true)
 	defer t.startLoad(ctx)()
-	if t.awaitSettled(ctx, life); !t.crashed() && t.subject.SharesClaims() {
+	if t.awaitSettled(ctx, life); !t.crashed() && t.subject.SharesClaims() && !t.subject.Env.Cluster {
 		life.Surge = t.surge(ctx)
 	}
 	if !t.crashed() {
 		t.step("deleting the pod under traffic")
 		t.leave(ctx, life)
 	}
-	return life
 }
 
 // surge starts a second pod on the claims of this one, as a rolling update does.
@@ -96,6 +99,7 @@ func (t *trial) surge(ctx context.Context) *record.Start {
 		t.err = cmp.Or(t.err, second.err)
 		return nil
 	}
+	second.attach(second.pod)
 	// The first pod has shown how long a start takes.
 	limited, cancel := context.WithTimeout(ctx, t.readyLimit()+t.recorder.Records.Starts[0].Took)
 	defer cancel()
@@ -144,8 +148,9 @@ func (t *trial) awaitSettled(ctx context.Context, life *record.Rollout) {
 		return time.Since(since) >= long && t.deployment.Traffic.EachWorks(requests) &&
 			!slices.ContainsFunc(s.Traffic.Ports, silent) && (len(loaded) == 0 || loaded.Any(traffic.Record.Worked))
 	}
+	crashed := func() bool { return t.seen.Events.Since(life.ReadyAt).End() != nil }
 	limit := max(s.Options.Watch, 2*t.recorder.Records.Starts[0].Took)
-	t.await(ctx, limit, func() bool { return calm() || t.crashed() })
+	t.await(ctx, limit, func() bool { return calm() || crashed() })
 	recentErrors := func() traffic.Records {
 		return t.seen.Requests.Since(time.Now().Add(-limit / 2)).With(traffic.BadAnswer)
 	}
@@ -165,7 +170,7 @@ func (t *trial) awaitSettled(ctx context.Context, life *record.Rollout) {
 		dead := slices.ContainsFunc(s.Traffic.Ports, func(p traffic.Port) bool {
 			return t.seen.Dead(p.Number) && s.Traffic.Needs(p, t.seen.Dead)
 		})
-		return calm() || t.crashed() || (dead && s.Probes() != nil)
+		return calm() || crashed() || (dead && s.Probes() != nil)
 	})
 	if !calm() {
 		for _, q := range recentErrors() {
@@ -173,7 +178,9 @@ func (t *trial) awaitSettled(ctx context.Context, life *record.Rollout) {
 				life.Usual = append(life.Usual, q)
 			}
 		}
-		life.Listeners = t.pod.Listeners(ctx)
+		if t.local != nil {
+			life.Listeners = t.local.Listeners(ctx)
+		}
 	}
 }
 

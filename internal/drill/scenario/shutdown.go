@@ -93,5 +93,24 @@ func shutdown(ctx context.Context, t *trial) *record.Deletion {
 	if s.Traffic.HasJobs() && t.seen.Events.Last(s.Server().Name, pod.Exited) != nil {
 		t.awaitQuiet(ctx, time.Now().Add(traffic.JobLimit))
 	}
+	if s.Env.Cluster {
+		t.repeatFailedHooks(ctx, d)
+	}
 	return d
+}
+
+// repeatFailedHooks finds out how each exec hook failed. The kubelet's event does not say, and
+// it also reports a hook that stopped the app, and so was killed with its container.
+func (t *trial) repeatFailedHooks(ctx context.Context, d *record.Deletion) {
+	wait.For(ctx, time.Second) // an event may come later than the pod's status
+	t.refresh()
+	d.Hooks = map[string]record.TriedHook{}
+	for _, c := range t.subject.LongRunning() {
+		if d.Pod.Events.First(c.Name, pod.FailedPreStopHook) != nil && c.PreStop() != nil && c.PreStop().Exec != nil {
+			t.step("running the preStop hook of container %q again, to see how it fails", c.Name)
+			if hook, output, err := t.recorder.cluster.TryPreStop(ctx, c.Name); !t.failed(ctx, err) {
+				d.Hooks[c.Name] = record.TriedHook{Hook: hook, Output: output}
+			}
+		}
+	}
 }

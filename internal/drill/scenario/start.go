@@ -89,7 +89,7 @@ func (t *trial) coldStart(ctx context.Context, discover, thenKill bool) record.S
 	}
 	t.step("timing a start after SIGKILL")
 	killedAt := time.Now()
-	t.pod.Restart(ctx)
+	t.local.Restart(ctx)
 	again := t.timeStart(ctx, t.subject.WithRole(drill.Regular), killedAt)
 	again.AfterKill = true
 	for _, poll := range cold.Polls {
@@ -111,7 +111,8 @@ func (t *trial) timeStart(ctx context.Context, containers []*drill.Container, fr
 // discover finds requests that work, for the pods to come.
 func (t *trial) discover(ctx context.Context) {
 	var opening time.Duration
-	if t.subject.Server().Probes == nil { // nothing has shown that the app is up
+	server := t.subject.Server()
+	if server.Probes == nil || (t.subject.Env.Cluster && server.Probe(health.Readiness) == nil) { // it may not be up yet
 		opening = t.subject.Options.Watch
 	}
 	uses := func() (total int64) {
@@ -121,7 +122,7 @@ func (t *trial) discover(ctx context.Context) {
 		return total
 	}
 	var notes []string
-	t.recorder.traffic, notes = traffic.Discover(ctx, t.subject.Traffic, t.pod.Target(), uses, opening)
+	t.recorder.traffic, notes = traffic.Discover(ctx, t.subject.Traffic, t.target.Target(), uses, opening)
 	for _, note := range notes {
 		t.recorder.Tell(drill.Progress{Drill: t.drill, Note: note})
 	}
@@ -199,7 +200,7 @@ func (t *trial) waitsForCluster(from time.Time) bool {
 		return false
 	}
 	t.askedMissing = time.Now()
-	return t.pod.Missing().OfCluster()
+	return t.local.Missing().OfCluster()
 }
 
 // pollInOrder follows the kubelet's order: the startup probe, and then the others.

@@ -30,7 +30,7 @@ const (
 	enoughFailures = 3
 )
 
-// A trial is one run of a script, on one pod.
+// A trial is one run of a script.
 type trial struct {
 	recorder   *Recorder
 	subject    *drill.Subject
@@ -38,7 +38,10 @@ type trial struct {
 	avoid      record.Doubts
 	variants   variants
 	deployment Deployment
-	pod        Pod
+	// pod and local are the target, if it is of that kind, and otherwise nil.
+	target target
+	pod    Pod
+	local  LocalPod
 	// seen is brought up to date by refresh and await. Only the script's goroutine uses it.
 	seen        *record.Pod
 	changed     chan struct{}
@@ -49,6 +52,12 @@ type trial struct {
 	askedMissing    time.Time
 	pauseMark       int
 	paused, crowded bool
+}
+
+func (t *trial) attach(to target) {
+	t.target = to
+	t.pod, _ = to.(Pod)
+	t.local, _ = to.(LocalPod)
 }
 
 func (t *trial) step(format string, args ...any) {
@@ -63,7 +72,7 @@ func (t *trial) wake() {
 }
 
 func (t *trial) refresh() {
-	seen, err := t.pod.Record()
+	seen, err := t.target.Record()
 	*t.seen, t.err = seen, cmp.Or(t.err, err)
 }
 
@@ -97,7 +106,7 @@ func (t *trial) tryOnce(ctx context.Context, p *drill.Probe, timeout time.Durati
 
 // sample returns how much the pod has used its dependencies.
 func (t *trial) sample(ctx context.Context) record.Sample {
-	uses, err := t.pod.Uses(ctx)
+	uses, err := t.target.Uses(ctx)
 	t.err = cmp.Or(t.err, err)
 	return record.Sample{Time: time.Now(), Uses: uses}
 }

@@ -25,12 +25,13 @@ const (
 )
 
 // variants makes the copies of the pod that the scenarios run. They differ from the
-// manifest only in their probes.
+// manifest only in their probes. In a cluster, each is the given pod.
 type variants struct {
 	subject *drill.Subject
 	starts  record.Starts
 	// A short delay can only make a drill stricter, so a failure is confirmed with full delays.
 	fullDelays bool
+	given      *corev1.Pod
 }
 
 // delay returns the probe's initial delay in a trial. That of an exec probe is never
@@ -48,7 +49,10 @@ func (v variants) shortens() bool {
 
 // ownProbes is the pod as the manifest has it.
 func (v variants) ownProbes() *corev1.Pod {
-	pod := v.subject.Spec.Pod.DeepCopy()
+	pod := v.given.DeepCopy()
+	if v.subject.Env.Cluster {
+		return pod
+	}
 	for _, p := range v.subject.Probes() {
 		if probeIn(pod, p).InitialDelaySeconds = fix.WholeSeconds(v.delay(p)); p.Rare {
 			removeProbe(pod, p)
@@ -62,6 +66,9 @@ func (v variants) ownProbes() *corev1.Pod {
 // passed in the timed start are left out.
 func (v variants) safeStart() *corev1.Pod {
 	pod := v.ownProbes()
+	if v.subject.Env.Cluster {
+		return pod
+	}
 	for _, c := range v.subject.LongRunning() {
 		var slowest *drill.Probe
 		for _, p := range c.Probes {

@@ -89,11 +89,11 @@ func watch(ctx context.Context, t *trial) *record.Watch {
 		}
 	}
 	// The record is complete, so these extra requests cannot change a verdict.
-	w.Listeners = t.pod.Listeners(ctx)
+	w.Listeners = t.local.Listeners(ctx)
 	for _, p := range t.subject.Probes() {
 		name := p.ID.Container
 		// For an attempt that passed, this gives the warnings of sonde run.
-		w.Hints[name] = append(w.Hints[name], t.pod.Diagnose(ctx, t.seen.Attempts.Of(p.ID).Last()).Hint)
+		w.Hints[name] = append(w.Hints[name], t.local.Diagnose(ctx, t.seen.Attempts.Of(p.ID).Last()).Hint)
 		if p.ID.Kind == health.Readiness && t.subject.Spec.Workload.Knative() && !w.Failed() {
 			w.TooSlowForKnative[name] = t.tooSlowForKnative(ctx, p)
 		}
@@ -143,7 +143,7 @@ func (t *trial) countZombies(ctx context.Context) map[string]int {
 	counts := map[string]int{}
 	for _, c := range t.subject.Containers {
 		if slices.ContainsFunc(c.PeriodicProbes(), (*drill.Probe).IsExec) {
-			if count, err := t.pod.Zombies(ctx, c.Name); err == nil {
+			if count, err := t.local.Zombies(ctx, c.Name); err == nil {
 				counts[c.Name] = count
 			}
 		}
@@ -199,7 +199,7 @@ func (r *Recorder) retime(ctx context.Context, slow []*drill.Probe) error {
 				}
 			}
 			for _, p := range slow {
-				again.Hints[p.ID.String()] = t.pod.Diagnose(ctx, starts.Settled(t.seen, p.ID).Slow(p).Last()).Hint
+				again.Hints[p.ID.String()] = t.local.Diagnose(ctx, starts.Settled(t.seen, p.ID).Slow(p).Last()).Hint
 			}
 			return again
 		},

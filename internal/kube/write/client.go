@@ -57,8 +57,8 @@ func NewClient(config kube.Config) (*Client, error) {
 	return c, nil
 }
 
-// From converts a typed object, which must have its apiVersion and kind.
-func From(typed runtime.Object) *Object {
+// From converts an object of an API type.
+func From[T any](typed *T) *Object {
 	content, _ := runtime.DefaultUnstructuredConverter.ToUnstructured(typed) // this fails only for a type that is not of an API
 	return &Object{Object: content}
 }

@@ -99,7 +99,7 @@ func (r *review) container(c *corev1.Container) {
 		added, _ := capabilities(security)
 		for i, capability := range wanted.Add {
 			name := capabilityName(capability)
-			r.privilege(slices.Contains(added, name) && !slices.Contains(defaultCapabilities, name),
+			r.privilege(slices.Contains(added, name) && !slices.Contains(podspec.DefaultCapabilities, name),
 				at.Key("securityContext", "capabilities", "add").Index(i), "the capability "+name)
 		}
 		for _, capability := range slices.Concat(wanted.Add, wanted.Drop) {

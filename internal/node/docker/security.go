@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/sonde/sonde/internal/podspec"
 )
 
 func podSecurity(pod *corev1.PodSpec) *corev1.PodSecurityContext {
@@ -50,10 +52,6 @@ func checkNonRoot(pod *corev1.PodSpec, c *corev1.Container, img image) error {
 
 const allCapabilities = "ALL"
 
-// defaultCapabilities are those that containerd and Docker give every container.
-var defaultCapabilities = strings.Fields(`AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW
-	SETFCAP SETGID SETPCAP SETUID SYS_CHROOT`)
-
 // otherCapabilities are the rest of those in capabilities(7).
 var otherCapabilities = strings.Fields(`AUDIT_CONTROL AUDIT_READ BLOCK_SUSPEND BPF CHECKPOINT_RESTORE DAC_READ_SEARCH IPC_LOCK IPC_OWNER
 	LEASE LINUX_IMMUTABLE MAC_ADMIN MAC_OVERRIDE NET_ADMIN NET_BROADCAST PERFMON SYS_ADMIN SYS_BOOT SYS_MODULE SYS_NICE SYS_PACCT
@@ -63,7 +61,7 @@ var otherCapabilities = strings.Fields(`AUDIT_CONTROL AUDIT_READ BLOCK_SUSPEND B
 // over an unknown name, where an engine would refuse the container. CAP_CHOWN is unknown too,
 // because containerd's WithCapabilities puts CAP_ before every name.
 func capabilityName(c corev1.Capability) string {
-	if name := strings.ToUpper(string(c)); name == allCapabilities || slices.Contains(defaultCapabilities, name) || slices.Contains(otherCapabilities, name) {
+	if name := strings.ToUpper(string(c)); name == allCapabilities || slices.Contains(podspec.DefaultCapabilities, name) || slices.Contains(otherCapabilities, name) {
 		return name
 	}
 	return ""

@@ -43,6 +43,9 @@ type Settings struct {
 	Name string
 	// KubeVersion is the version of Kubernetes as the user wrote it, or "".
 	KubeVersion string
+	// APIVersions are the kinds that the cluster has. WithCRDs adds the chart's crds folder to the output.
+	APIVersions []string
+	WithCRDs    bool
 }
 
 // A Release is a chart and the settings to render it with.
@@ -120,6 +123,12 @@ func (r *Release) arguments(dir string) ([]string, error) {
 	}
 	if r.Namespace != "" {
 		args = append(args, "--namespace="+r.Namespace)
+	}
+	for _, version := range r.APIVersions {
+		args = append(args, "--api-versions="+version)
+	}
+	if r.WithCRDs {
+		args = append(args, "--include-crds")
 	}
 	return args, nil
 }

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"os/signal"
@@ -19,7 +20,8 @@ func main() {
 	signal.Ignore(syscall.SIGCHLD, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGABRT)
 	// Non-blocking files use Go's poller, which wakes faster than a thread in read(2).
 	_, _ = syscall.SetNonblock(0, true), syscall.SetNonblock(1, true)
-	<-server.Serve(wire.Role(os.Getenv(wire.RoleVariable)), struct {
+	// A cluster cannot set a variable for a command that it starts in a container.
+	<-server.Serve(cmp.Or(wire.Role(os.Getenv(wire.RoleVariable)), wire.Guest), struct {
 		io.Reader
 		io.WriteCloser
 	}{os.NewFile(0, "stdin"), os.NewFile(1, "stdout")}).Done()

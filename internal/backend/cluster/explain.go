@@ -1,0 +1,126 @@
+//go:build unix
+
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"github.com/sonde/sonde/internal/backend/cluster/release"
+	"github.com/sonde/sonde/internal/drill"
+	"github.com/sonde/sonde/internal/drill/record"
+	"github.com/sonde/sonde/internal/kube"
+	"github.com/sonde/sonde/internal/kube/write"
+	"github.com/sonde/sonde/internal/podspec"
+	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/text/redact"
+	"github.com/sonde/sonde/internal/why"
+)
+
+// misconfigured are the causes that no time and no dependency would cure.
+var misconfigured = []why.Cause{why.ExecError, why.UnknownPort, why.LoopbackOnly, why.WrongPort, why.ProtocolMismatch}
+
+// Explain implements [scenario.Cluster]. Without it a verdict only lacks its cause, so it returns no error.
+func (b *Backend) Explain(ctx context.Context) (causes []record.Cause) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	reader, own := b.namespace.Client.Reader, b.installed.find(b.workload)
+	snapshot, _, err := reader.Read(ctx, kube.Scope{Namespace: b.namespace.Name})
+	if err != nil || own == nil {
+		return nil
+	}
+	// A repeat of the probe would wait minutes for a container that is in back-off.
+	repeat := b.subject.Options.Diagnose && b.replicasOf(own).Events(time.Time{}).End() == nil
+	report := why.Investigate(ctx, snapshot, why.Options{Cluster: reader, Probe: repeat, NoProbeFlag: true, Since: time.Hour})
+	isOwn := func(ref kube.Ref) bool { return ref.Kind == b.workload.GetKind() && ref.Name == b.workload.GetName() }
+	for _, f := range report.Findings {
+		affected := slices.ContainsFunc(f.Affected, func(a why.Affected) bool { return isOwn(a.Workload) })
+		if (!isOwn(f.Workload) && !affected) || f.State == why.Latent {
+			continue
+		}
+		hide := b.redactor.String
+		cause := record.Cause{Message: hide(f.Message), Hint: hide(f.Hint)}
+		if isOwn(f.Workload) {
+			cause.Container, cause.Misconfigured = f.Container, slices.Contains(misconfigured, f.Cause)
+			for _, line := range f.Log {
+				cause.Log = append(cause.Log, hide(line))
+			}
+			if f.Suggestion != nil && f.Cause != why.SlowStart { // a slow start is timed, and not guessed
+				cause.Suggestion = f.Suggestion.Suggestion
+			}
+		}
+		// A webhook may have added a container that the input does not have.
+		if podspec.Container(&b.subject.Spec.Pod.Spec, cause.Container) == nil {
+			cause.Container, cause.Suggestion = "", nil
+		}
+		causes, b.logs = append(causes, cause), append(b.logs, cause.Log...)
+	}
+	return causes
+}
+
+// log returns the last lines of a container, or nil if they cannot be read.
+func (b *Backend) log(ctx context.Context, pod *corev1.Pod, container string, previous bool) []string {
+	lines, _ := b.namespace.Client.Reader.Log(ctx, pod, container, previous)
+	var output redact.Output
+	for _, line := range lines {
+		fmt.Fprintln(&output, line.Text)
+	}
+	return output.Excerpt(record.ShownLines, b.redactor)
+}
+
+// Missing implements [scenario.Cluster].
+func (b *Backend) Missing() *record.Missing {
+	if names := b.neededClusterObjects(); names != nil {
+		return &record.Missing{
+			Reason: drill.NeedsClusterObjects, Need: record.Likely,
+			Cause: "the app may need " + text.ShortList(names, 3) + ", which Sonde did not install",
+			Hint:  "in a cluster that is only for tests, add --allow-cluster-objects",
+		}
+	}
+	if b.unwell != "" {
+		return &record.Missing{
+			Reason: drill.DependencyUnwell, Need: record.Likely, Cause: b.unwell,
+			Hint: "add --keep, and look at the namespace with sonde why",
+		}
+	}
+	const allow = "if the app may reach that, add --allow-network"
+	if b.run.isolation.BlocksAPI && strings.Contains(strings.ToLower(strings.Join(b.logs, "\n")), ":443") {
+		return &record.Missing{
+			Reason: drill.NeedsAPI, Need: record.Likely, Hint: allow,
+			Cause: "in this cluster, Sonde's NetworkPolicy also keeps pods from the API server",
+		}
+	}
+	var m *record.Missing
+	for _, host := range b.outside {
+		logged := slices.ContainsFunc(b.logs, func(line string) bool { return strings.Contains(line, host.Name) })
+		if b.run.isolation.Enforced && (m == nil || logged) {
+			m = &record.Missing{Reason: drill.OutsideHost, Need: record.Possible, Hint: allow}
+			m.Cause = fmt.Sprintf("%s names %s, which the pods cannot reach from their namespace", host.Where, host.Name)
+			if logged {
+				m.Need = record.Likely
+			}
+		}
+	}
+	return m
+}
+
+// neededClusterObjects names the definitions that were left out, and the bindings for the workload's ServiceAccount.
+func (b *Backend) neededClusterObjects() (names []string) {
+	account := cmp.Or(b.subject.Spec.Pod.Spec.ServiceAccountName, "default")
+	for _, left := range b.current.LeftOut {
+		o := left.Object
+		binding, err := write.As[rbacv1.ClusterRoleBinding](o)
+		binds := err == nil && slices.ContainsFunc(binding.Subjects, func(s rbacv1.Subject) bool { return s.Name == account })
+		if left.Why == release.ClusterWide && (binds || o.GetKind() == "CustomResourceDefinition") {
+			names = append(names, write.Describe(o))
+		}
+	}
+	return names
+}
