@@ -22,6 +22,9 @@ inputs:
   test:
     description: Run sonde test. It runs the images, unless test-args says otherwise.
     default: "false"
+  context:
+    description: The kubeconfig's context of a cluster in which sonde test installs the app, such as kind-ci. Without it, the images run on Docker.
+    default: ""
   test-args:
     description: Further arguments for sonde test, one to a line.
     default: ""
@@ -50,5 +53,6 @@ runs:
         LINT: ${{ inputs.lint }}
         FAIL_ON: ${{ inputs.fail-on }}
         TEST: ${{ inputs.test }}
+        CONTEXT: ${{ inputs.context }}
         TEST_ARGS: ${{ inputs.test-args }}
       run: bash "$GITHUB_ACTION_PATH/.github/action.sh"

@@ -42,6 +42,7 @@ if [[ $LINT == true ]]; then
   summarize "sonde lint" $status
 fi
 if [[ $TEST == true ]]; then
+  add --context= "${CONTEXT-}"
   add "" "${TEST_ARGS-}"
   # The report quotes the app, and the runner must not take that text for its own commands.
   token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')

@@ -16,7 +16,7 @@ import (
 )
 
 // A cluster is a real one-node Kubernetes, which testdata/cluster.sh runs. It has
-// the image puppet:1. Services answer at their cluster IP, and there is no DNS.
+// the image puppet:1, also as busybox, and no storage.
 // Tests share it: use a namespace or a pod name of your own.
 type cluster struct{ dir string }
 

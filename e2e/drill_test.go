@@ -38,13 +38,17 @@ func wantDrills(t *testing.T, cmd *exec.Cmd, want string) *process {
 	t.Helper()
 	p := start(t, cmd)
 	code := p.wait()
-	var report struct{ Drills []struct{ Outcome string } }
+	var report struct {
+		Drills []struct{ Name, Outcome string }
+	}
 	if err := json.Unmarshal([]byte(p.stdout.String()), &report); err != nil {
 		t.Fatal(err)
 	}
 	var outcomes []string
 	for _, d := range report.Drills {
-		outcomes = append(outcomes, d.Outcome)
+		if d.Name != "drain" || d.Outcome != "skipped" { // as it is everywhere but in a cluster
+			outcomes = append(outcomes, d.Outcome)
+		}
 	}
 	if got := strings.Join(outcomes, " "); got != want || code != min(strings.Count(want, "fail"), 1) {
 		t.Fatalf("exit code %d and %s, want %s", code, got, want)

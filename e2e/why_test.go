@@ -148,14 +148,14 @@ func (n *namespace) kubeconfigWith(user string, rules []any) string {
 	return tempFile(n.t, "kubeconfig", strings.Replace(admin, "    token:", "    as: "+user+"\n    token:", 1))
 }
 
-// documentedRules returns the rules of the Role in docs/why.md.
-func documentedRules(t *testing.T) []any {
+// documentedRules returns the rules of the Role in that page of the manual.
+func documentedRules(t *testing.T, page string) []any {
 	t.Helper()
-	_, block, _ := strings.Cut(readFile(t, "../docs/why.md"), "```yaml\napiVersion: rbac")
+	_, block, _ := strings.Cut(readFile(t, "../docs/"+page), "```yaml\napiVersion: rbac")
 	block, _, _ = strings.Cut(block, "```")
 	var role struct{ Rules []any }
 	if err := yaml.Unmarshal([]byte("apiVersion: rbac"+block), &role); err != nil || len(role.Rules) == 0 {
-		t.Fatalf("docs/why.md has no Role: %v", err)
+		t.Fatalf("%s has no Role: %v", page, err)
 	}
 	return role.Rules
 }
@@ -172,7 +172,7 @@ func TestWhyFindsEachCauseInACluster(t *testing.T) {
 		want[fault.name] = fault.cause
 	}
 	n.apply(manifests)
-	documented := n.kubeconfigWith("documented", documentedRules(t))
+	documented := n.kubeconfigWith("documented", documentedRules(t, "why.md"))
 	podsOnly := n.kubeconfigWith("pods-only", []any{map[string][]string{"apiGroups": {""}, "resources": {"pods", "events"}, "verbs": {"list"}}})
 
 	n.awaitRollout("deployment/rolling")
@@ -245,7 +245,7 @@ func TestWhyFindsCausesAboveThePod(t *testing.T) {
 		puppetDeployment("hooked", server+`, lifecycle: {preStop: {exec: {command: [missing]}}}`) +
 		puppetDeployment("cart", `envFrom: [{configMapRef: {name: cart}}],
         readinessProbe: {exec: {command: [sh, -c, 'eval $check']}, periodSeconds: 2, timeoutSeconds: 5}`))
-	documented := n.kubeconfigWith("documented", documentedRules(t))
+	documented := n.kubeconfigWith("documented", documentedRules(t, "why.md"))
 	n.awaitRollout("deployment/cart")
 	n.awaitRollout("deployment/hooked")
 	n.kubectl("", "scale", "deployment/db", "--replicas=0")

@@ -2,14 +2,14 @@
 # A one-node Kubernetes (control plane, containerd, kubelet, kube-proxy) in a network
 # namespace of its own, with no route out and no image registry. Needs root.
 #
-#   cluster.sh DIR up PUPPET        start, load PUPPET as puppet:1, wait for the node
+#   cluster.sh DIR up PUPPET        start, load PUPPET as puppet:1 and busybox, wait for the node
 #   cluster.sh DIR image TAG BIN…   load an image of busybox and these static binaries
 #   cluster.sh DIR in CMD…          run a command on the node, with kubectl set up
 #   cluster.sh DIR down             stop everything, and remove DIR
 #
 # DIR holds all state and names the namespace, so clusters can run side by side.
-# The Kubernetes binaries and etcd come from SONDE_E2E_KUBE_BIN, else from PATH.
-# Deployments roll out, and a Service answers at its cluster IP. There is no cluster DNS.
+# The Kubernetes binaries, etcd and CoreDNS come from SONDE_E2E_KUBE_BIN, else from PATH.
+# Deployments roll out, and a Service answers at its cluster IP and its names. There is no storage.
 set -euo pipefail
 umask 022
 usage() { sed -n '2,12s/^# \?//p' "$0" >&2; exit 2; }
@@ -41,7 +41,7 @@ await() {
 require() {
   local tool missing=()
   ((EUID == 0)) || { echo "the cluster needs root" >&2; return 1; }
-  for tool in etcd kube-{apiserver,controller-manager,scheduler,proxy} kubelet kubectl containerd ctr runc busybox \
+  for tool in etcd coredns kube-{apiserver,controller-manager,scheduler,proxy} kubelet kubectl containerd ctr runc busybox \
     conntrack ip iptables nsenter openssl /usr/lib/cni/bridge; do
     command -v "$tool" >/dev/null || missing+=("$tool")
   done
@@ -73,6 +73,7 @@ write_config() {
  users: [{name: e2e, user: {token: "$token"}}],
  contexts: [{name: e2e, context: {cluster: e2e, user: e2e}}]}
 YAML
+  printf '.:53 {\n bind %s\n kubernetes cluster.local {\n  kubeconfig kubeconfig e2e\n }\n}\n' $node_ip >Corefile
   mkdir cni
   cat >cni/10-e2e.conflist <<JSON
 {"cniVersion": "1.0.0", "name": "e2e", "plugins": [{"type": "bridge", "bridge": "pods0", "isDefaultGateway": true, "hairpinMode": true,
@@ -102,8 +103,8 @@ enforceNodeAllocatable: []
 failSwapOn: false
 makeIPTablesUtilChains: false
 resolvConf: ""
-# Nothing answers there. Without it, warnings about DNS use up the 25 that each pod may have.
-clusterDNS: [203.0.113.10]
+clusterDNS: [$node_ip]
+clusterDomain: cluster.local
 evictionHard: {memory.available: 1Mi}
 imageGCHighThresholdPercent: 100
 eventRecordQPS: 1000
@@ -131,13 +132,15 @@ up() {
     --disable-admission-plugins ServiceAccount,TaintNodesByCondition --kubelet-preferred-address-types InternalIP
   await ctr version
   image puppet:1 "$puppet"
+  ctr images tag docker.io/library/{puppet:1,busybox:latest} >/dev/null
   await on_node kubectl get --raw /readyz
   start kubelet --config kubelet.yaml --kubeconfig kubeconfig --root-dir "$dir/kubelet" --cert-dir certs \
     --hostname-override node --node-ip $node_ip
   # The node lifecycle controller is left out, so that a slow machine never has its pods marked unready or evicted.
   start kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 --kube-api-qps 200 --kube-api-burst 400 \
-    --controllers deployment,replicaset,statefulset,daemonset,job,disruption,endpointslice,garbagecollector,namespace
+    --controllers deployment,replicaset,statefulset,daemonset,job,disruption,endpointslice,garbagecollector,namespace,ttl-after-finished,resourcequota,pvc-protection,persistentvolume-binder
   start kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
+  start coredns -conf Corefile
   # The limits of connection tracking belong to the whole machine, so kube-proxy must leave them alone.
   start kube-proxy --kubeconfig kubeconfig --hostname-override node --cluster-cidr $pods --masquerade-all \
     --conntrack-max-per-core 0 --conntrack-tcp-timeout-established 0 --conntrack-tcp-timeout-close-wait 0 --oom-score-adj 0
@@ -157,7 +160,7 @@ stop() {
 down() {
   local task
   [[ -f $dir/kubelet.yaml ]] || return 0
-  stop kube-proxy; stop kube-scheduler; stop kube-controller-manager; stop kubelet
+  stop coredns; stop kube-proxy; stop kube-scheduler; stop kube-controller-manager; stop kubelet
   for task in $(timeout 10 ctr tasks list -q 2>/dev/null); do ctr tasks delete --force "$task" >/dev/null 2>&1 || true; done
   stop containerd; stop kube-apiserver; stop etcd
   awk -v under="$dir/" 'index($2, under) == 1 {print $2}' /proc/mounts | sort -r | xargs -r umount -l

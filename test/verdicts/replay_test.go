@@ -152,7 +152,7 @@ func TestAgreesWithACluster(t *testing.T) {
 	}
 	t.Log(compared)
 	for _, name := range runner.Names() {
-		if compared[name][drill.Pass] == 0 || compared[name][drill.Fail] == 0 {
+		if name != drill.Drain && (compared[name][drill.Pass] == 0 || compared[name][drill.Fail] == 0) { // an engine has no drain
 			t.Errorf("the apps do not show both a pass and a failure of %s: %v", name, compared[name])
 		}
 	}

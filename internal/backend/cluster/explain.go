@@ -22,6 +22,7 @@ import (
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/text/redact"
 	"github.com/sonde/sonde/internal/why"
+	"github.com/sonde/sonde/pod"
 )
 
 // misconfigured are the causes that no time and no dependency would cure.
@@ -55,6 +56,8 @@ func (b *Backend) Explain(ctx context.Context) (causes []record.Cause) {
 			if f.Suggestion != nil && f.Cause != why.SlowStart { // a slow start is timed, and not guessed
 				cause.Suggestion = f.Suggestion.Suggestion
 			}
+		} else {
+			cause.Message = fmt.Sprintf("%s %q: %s", f.Workload.Kind, f.Workload.Name, cause.Message)
 		}
 		// A webhook may have added a container that the input does not have.
 		if podspec.Container(&b.subject.Spec.Pod.Spec, cause.Container) == nil {
@@ -66,13 +69,46 @@ func (b *Backend) Explain(ctx context.Context) (causes []record.Cause) {
 }
 
 // log returns the last lines of a container, or nil if they cannot be read.
-func (b *Backend) log(ctx context.Context, pod *corev1.Pod, container string, previous bool) []string {
-	lines, _ := b.namespace.Client.Reader.Log(ctx, pod, container, previous)
+func (b *Backend) log(ctx context.Context, of *corev1.Pod, container string, previous bool) []string {
+	lines, _ := b.namespace.Client.Reader.Log(ctx, of, container, previous)
 	var output redact.Output
 	for _, line := range lines {
 		fmt.Fprintln(&output, line.Text)
 	}
 	return output.Excerpt(record.ShownLines, b.redactor)
+}
+
+// DependencyTrouble implements [scenario.Cluster].
+func (b *Backend) DependencyTrouble(since time.Time) string {
+	for _, d := range b.dependencies {
+		if o := b.installed.find(d.workload); o != nil && o.group.Created.Before(since) {
+			events := b.replicasOf(o).Events(since)
+			if end := events.End(); end != nil {
+				return fmt.Sprintf("in dependency %q, %s", d.name, end)
+			} else if events.First("", pod.NotReady) != nil {
+				return fmt.Sprintf("dependency %q turned unready", d.name)
+			}
+		}
+	}
+	return b.unwell
+}
+
+// unwellDependency names one that is not Ready now, or has just crashed. Such a pod may be Ready between two crashes.
+func (b *Backend) unwellDependency() string {
+	const recently = 30 * time.Second
+	for _, d := range b.dependencies {
+		if o := b.installed.find(d.workload); o != nil && b.installed.wanted(o) > 0 {
+			all := b.replicasOf(o)
+			if ends := all.Events(time.Time{}).Ends(); len(ends) > 0 {
+				if last := &ends[len(ends)-1]; !all.AllReady() || (len(ends) > 1 && time.Since(last.Time) < recently) {
+					return fmt.Sprintf("in dependency %q, %s", d.name, last)
+				}
+			} else if !all.AllReady() {
+				return fmt.Sprintf("dependency %q is not Ready", d.name)
+			}
+		}
+	}
+	return b.unwell
 }
 
 // Missing implements [scenario.Cluster].
@@ -84,9 +120,9 @@ func (b *Backend) Missing() *record.Missing {
 			Hint:  "in a cluster that is only for tests, add --allow-cluster-objects",
 		}
 	}
-	if b.unwell != "" {
+	if unwell := b.unwellDependency(); unwell != "" {
 		return &record.Missing{
-			Reason: drill.DependencyUnwell, Need: record.Likely, Cause: b.unwell,
+			Reason: drill.DependencyUnwell, Need: record.Likely, Cause: unwell,
 			Hint: "add --keep, and look at the namespace with sonde why",
 		}
 	}
@@ -98,6 +134,12 @@ func (b *Backend) Missing() *record.Missing {
 		}
 	}
 	var m *record.Missing
+	if account := b.subject.Spec.Pod.Spec.ServiceAccountName; slices.Contains(b.current.AddedAccounts, account) {
+		m = &record.Missing{
+			Reason: drill.NeedsAPI, Need: record.Possible, Hint: "if the app needs permissions, pass the files that grant them too",
+			Cause: fmt.Sprintf("the input lacks the ServiceAccount %q, so here it may have no permissions", account),
+		}
+	}
 	for _, host := range b.outside {
 		logged := slices.ContainsFunc(b.logs, func(line string) bool { return strings.Contains(line, host.Name) })
 		if b.run.isolation.Enforced && (m == nil || logged) {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sonde/sonde/internal/backend/cluster/namespace"
@@ -54,16 +55,19 @@ func (b *Backend) keepObstacle(err error) error {
 }
 
 func (b *Backend) install(ctx context.Context, rel *release.Release) (*record.HookFailure, error) {
-	// Helm creates the contents of a chart's crds folder before any hook.
-	isDefinition := func(o *write.Object) bool { return o.GetKind() == "CustomResourceDefinition" }
-	if err := b.createAll(ctx, rel.Objects, isDefinition); err != nil {
+	// Helm creates the contents of a chart's crds folder before any hook, and the added accounts stand for older ones.
+	isEarly := func(o *write.Object) bool {
+		return o.GetKind() == "CustomResourceDefinition" ||
+			(o.GetKind() == "ServiceAccount" && slices.Contains(rel.AddedAccounts, o.GetName()))
+	}
+	if err := b.createAll(ctx, rel.Objects, isEarly); err != nil {
 		return nil, err
 	}
 	if failure, err := b.runHooks(ctx, rel, release.PreInstall); failure != nil || err != nil {
 		return failure, err
 	}
 	isOwn := func(o *write.Object) bool { return release.Same(o, b.workload) }
-	if err := b.createAll(ctx, rel.Objects, func(o *write.Object) bool { return !isDefinition(o) && !isOwn(o) }); err != nil {
+	if err := b.createAll(ctx, rel.Objects, func(o *write.Object) bool { return !isEarly(o) && !isOwn(o) }); err != nil {
 		return nil, err
 	}
 	unwell, err := b.awaitDependencies(ctx, b.dependencies, firstWait)

@@ -190,7 +190,7 @@ func (p *runningPod) Close(seen *record.Pod) error {
 	b, ctx := p.backend, context.Background()
 	p.stopListening()
 	p.clients.Stop()
-	seen.DependencyTrouble, seen.Missing = b.dependencyTrouble(p.from), b.Missing()
+	seen.DependencyTrouble, seen.Missing = b.DependencyTrouble(p.from), b.Missing()
 	if b.namespace.Err() != nil {
 		return nil // the end of the run removes everything
 	}
@@ -208,21 +208,6 @@ func (p *runningPod) Close(seen *record.Pod) error {
 		err = b.namespace.Client.Delete(ctx, p.ref(), new(int64(noGrace)))
 	}
 	return errors.Join(err, p.proxies.close(ctx))
-}
-
-// dependencyTrouble says how a dependency was itself unwell after that time, or returns "".
-func (b *Backend) dependencyTrouble(since time.Time) string {
-	for _, d := range b.dependencies {
-		if o := b.installed.find(d.workload); o != nil && o.group.Created.Before(since) {
-			events := b.replicasOf(o).Events(since)
-			if end := events.End(); end != nil {
-				return fmt.Sprintf("in dependency %q, %s", d.name, end)
-			} else if events.First("", pod.NotReady) != nil {
-				return fmt.Sprintf("dependency %q turned unready", d.name)
-			}
-		}
-	}
-	return b.unwell
 }
 
 // TryPreStop implements [scenario.Cluster].

@@ -101,11 +101,15 @@ func notInstalled(r *release.Release, spec *podspec.Spec) error {
 	w := spec.Workload
 	why := "it is a Helm hook, or only its operator knows which pods belong to it"
 	for _, left := range r.LeftOut {
-		if left.Object.GetKind() == w.Kind && left.Object.GetName() == w.Name {
-			why = "of such objects, " + string(left.Why)
+		switch o := left.Object; {
+		case o.GetKind() != w.Kind || o.GetName() != w.Name:
+		case left.Why == release.UnknownKind:
+			why = "the cluster does not know that kind in " + o.GetAPIVersion()
+		default:
+			why = "such objects are left out, because " + string(left.Why)
 		}
 	}
-	return spec.Errorf(nil, "test it without --context", "%s %q is not installed in a cluster: %s", w.Kind, w.Name, why)
+	return spec.Errorf(nil, "test it without --context", "%s %q cannot be tested here: %s", w.Kind, w.Name, why)
 }
 
 // DependencyName turns the name of a dependency's Service or workload into the one that a fault has.

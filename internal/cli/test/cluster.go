@@ -112,7 +112,7 @@ func (w *workload) clusterBackend(ctx context.Context, spec *podspec.Spec, optio
 			app.Others = append(app.Others, other.spec)
 		}
 	}
-	options.Progress(drill.Progress{Drill: drill.Start, Step: "setting up the namespace"})
+	options.Progress(drill.Progress{Drill: drill.Start, Step: "setting up " + w.suite.cluster.Where()})
 	backend, err := w.suite.cluster.Backend(ctx, app, options)
 	w.opened.Store(err == nil)
 	return backend, err

@@ -15,6 +15,8 @@ import (
 	"github.com/sonde/sonde/pod"
 )
 
+const mayNeedLonger = "if the app only needs longer, raise --start-limit, so that a fix can be sized"
+
 // installed adds to the start drill what only a cluster shows.
 type installed struct {
 	subject   *drill.Subject
@@ -35,7 +37,8 @@ func (j installed) killedAtStart() {
 	s, c, r, install := j.subject, j.container, j.result, j.records.Install
 	if start := j.records.Starts[0]; start.Passed() {
 		r.Time("ready", start.Took)
-		r.Measure("the slowest replica was Ready %s after its first container had started", text.Seconds(start.Took))
+		r.Measure("the slowest replica took about %s from its first container's start to Ready",
+			text.Duration(max(start.Took.Round(time.Second), time.Second))) // the kubelet reports no finer
 	}
 	if install.Killed == nil || install.Killed.End.Container != c.Name {
 		return
@@ -78,6 +81,7 @@ func (j installed) explain() {
 		}
 		if addCause(r, cause); cause.Misconfigured {
 			r.Reason = drill.ProbeMisconfigured
+			r.Hints = slices.DeleteFunc(r.Hints, func(hint string) bool { return hint == mayNeedLonger })
 		}
 		if cause.Suggestion != nil && len(timeouts(s, install, c)) == 0 { // else the latency drill has the fix
 			r.Suggest(new(*cause.Suggestion))

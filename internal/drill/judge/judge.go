@@ -109,6 +109,7 @@ func started(s *drill.Subject, starts record.Starts, r *drill.Result, kinds ...h
 		own := p.Probe.Container == r.Container
 		holdsUp := p.Probe.Kind == health.Startup && p.State < record.TooSlow &&
 			(own || s.Container(p.Probe.Container).Role == drill.Sidecar)
+		holdsUp = holdsUp || s.Env.Cluster // there, each drill begins with replicas that are Ready
 		if (holdsUp || (own && slices.Contains(kinds, p.Probe.Kind))) && reason == "" && !start.Pod.Completed {
 			reason, message = pollTrouble(s, p)
 			hint, culprit = p.Cause.Hint, p.Probe.Container

@@ -320,7 +320,7 @@ func (j outages) describe(o *record.Outage) {
 		made := o.Pod.Attempts.Of(p.ID).Where(func(a record.Attempt) bool { return !a.End().Before(o.From) })
 		bad := made.Where(record.Attempt.NotPassed)
 		if len(bad) == 0 && !j.subject.Env.Attempts {
-			parts = append(parts, "no failure of "+kind+" was reported")
+			parts = append(parts, kind+" did not fail")
 			continue
 		} else if len(bad) == 0 {
 			parts = append(parts, fmt.Sprintf("%s passed %s", kind, text.Count(len(made), "time")))

@@ -27,7 +27,8 @@ func RolloutInCluster(s *drill.Subject, all *record.Set, c *drill.Container) *dr
 	case downtime != "" && !s.Options.Names(drill.Rollout) && !s.Env.Upgrade:
 		r.Conclude(drill.Skipped, drill.PlannedDowntime,
 			"%s, so downtime is by design; name rollout in --drills to run it anyway", downtime)
-	case !started(s, all.Starts, r, health.Readiness) || all.Rollouts == nil:
+	// An upgrade starts from the earlier version, so it also shows what a version that does not start would do.
+	case (!s.Env.Upgrade && !started(s, all.Starts, r, health.Readiness)) || all.Rollouts == nil:
 	default:
 		j := replacements{s, all, all.Rollouts, r, "a deploy"}
 		if s.Env.Upgrade {
@@ -111,6 +112,7 @@ func (j replacements) judge() {
 	if r.Reason == drill.NewPodNotReady || r.Reason == drill.HookFailed {
 		excuseMissing(j.records, r)
 	}
+	excuse(r, last.Traffic.Pod)
 }
 
 // unfinished concludes the result if some pod was not replaced.

@@ -143,7 +143,7 @@ func (j timedStarts) probes(start *record.Start) {
 				r.Computed = describeBudget(c)
 			}
 			if poll.Cause.Class == diagnose.Unknown {
-				r.Hint("if the app only needs longer, raise --start-limit, so that a fix can be sized")
+				r.Hint(mayNeedLonger)
 			}
 		}
 	}

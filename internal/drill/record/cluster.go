@@ -90,10 +90,12 @@ func (rs Replacements) Lost(s *drill.Subject) (lost traffic.Records) {
 	return lost
 }
 
-// Requests returns those of all samples.
+// Requests returns those of all samples. It leaves out those that still had no answer at the end.
 func (rs Replacements) Requests() (all traffic.Records) {
 	for _, r := range rs {
-		all = append(all, r.Traffic.Pod.Requests.Where(func(q traffic.Record) bool { return !q.End().Before(r.From) })...)
+		all = append(all, r.Traffic.Pod.Requests.Where(func(q traffic.Record) bool {
+			return !q.End().Before(r.From) && q.Outcome != traffic.Resent && (q.Outcome != traffic.InFlight || q.Worked())
+		})...)
 	}
 	return all
 }

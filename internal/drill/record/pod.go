@@ -221,6 +221,9 @@ func (e *Event) Describe(after time.Duration) string {
 	case e.OOMKilled:
 		what = "ran out of memory and was killed"
 	}
+	if after < time.Millisecond { // a cluster gives whole seconds
+		return fmt.Sprintf("container %q %s at once", e.Container, what)
+	}
 	return fmt.Sprintf("container %q %s after %s", e.Container, what, text.Seconds(after))
 }
 

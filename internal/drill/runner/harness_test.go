@@ -61,10 +61,13 @@ func runDrills(
 	return results
 }
 
-// outcomes writes "pass fail:Crashed unjudged:NotStarted …".
+// outcomes writes "pass fail:Crashed unjudged:NotStarted …". It leaves out the drain that only a cluster can make.
 func outcomes(results []*drill.Result) string {
 	var words []string
 	for _, r := range results {
+		if r.Drill == drill.Drain && r.Outcome == drill.Skipped && r.Reason == drill.Unsupported {
+			continue
+		}
 		if words = append(words, string(r.Outcome)); r.Outcome != drill.Pass {
 			words[len(words)-1] += ":" + string(r.Reason)
 		}

@@ -53,6 +53,8 @@ type Cluster interface {
 	Unready() string
 	// Missing returns what the app lacks in this cluster, or nil.
 	Missing() *record.Missing
+	// DependencyTrouble says how a dependency was itself unwell after that time, or returns "".
+	DependencyTrouble(since time.Time) string
 	// Explain says what is wrong with the replicas now.
 	Explain(context.Context) []record.Cause
 	// Services is how traffic reaches the replicas.
@@ -85,7 +87,7 @@ func (s *services) Record() (record.Pod, error) {
 
 func (s *services) Close(seen *record.Pod) error {
 	s.clients.Stop()
-	seen.Missing = s.cluster.Missing()
+	seen.DependencyTrouble, seen.Missing = s.cluster.DependencyTrouble(s.began), s.cluster.Missing()
 	return nil
 }
 

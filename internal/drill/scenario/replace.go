@@ -46,7 +46,7 @@ func (r *Recorder) RollReplicas(ctx context.Context, _ []*drill.Container) error
 			break
 		}
 	}
-	if s.Env.Upgrade && !all.Last().Done { // the other drills are about the current version
+	if s.Env.Upgrade && !all.Last().Done && r.Records.Starts[0].Passed() { // the other drills are about the current version
 		if _, err := r.cluster.Install(ctx, Current); err != nil {
 			return err
 		}

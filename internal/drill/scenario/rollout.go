@@ -210,6 +210,12 @@ func (t *trial) leave(ctx context.Context, life *record.Rollout) {
 	if options.Load != "" { // it may keep connections
 		t.await(ctx, time.Until(deadline), func() bool { return t.seen.Ended })
 	}
+	if t.subject.Env.Cluster { // a pod that is gone refuses nothing, so a request to it ends only at its limit
+		t.await(ctx, time.Until(deadline), func() bool { return t.seen.Ended || clients.Quiet() })
+		if t.seen.Ended && t.seen.Requests.Since(life.ReadyAt).Any(traffic.Record.Failed) {
+			return
+		}
+	}
 	life.Unfinished = !t.awaitQuiet(ctx, deadline)
 	// The event of the exit that cut a request off comes a moment later.
 	t.await(ctx, 2*time.Second, func() bool { return !t.seen.Requests.Since(life.ReadyAt).Any(traffic.Record.Failed) })

@@ -37,6 +37,8 @@ type Release struct {
 	// Objects are no hooks.
 	Objects []*write.Object
 	LeftOut []LeftOut
+	// AddedAccounts names the ServiceAccounts that a pod needs, and that the input lacks.
+	AddedAccounts []string
 
 	hooks []*write.Object
 }
@@ -75,12 +77,30 @@ func New(input []source.Object, options Options) (*Release, error) {
 			r.Objects = append(r.Objects, o)
 		}
 	}
+	r.addAccounts(options.Namespace)
 	slices.SortStableFunc(r.Objects, byKind)
 	// This is the order of hookByWeight in Helm's pkg/action.
 	slices.SortStableFunc(r.hooks, func(a, b *write.Object) int {
 		return cmp.Or(cmp.Compare(weight(a), weight(b)), cmp.Compare(a.GetName(), b.GetName()), byKind(a, b))
 	})
 	return r, nil
+}
+
+// addAccounts adds each ServiceAccount without which the server would refuse a pod. Such an account
+// is often made by another tool, for a cloud's permissions.
+func (r *Release) addAccounts(namespace string) {
+	for _, o := range slices.Concat(r.Objects, r.hooks) {
+		if !HasPods(o) {
+			continue
+		}
+		name := field(o, slices.Concat(templatePath(o), []string{"spec", "serviceAccountName"})...)
+		account := write.Ref("v1", "ServiceAccount", namespace, name)
+		has := func(other *write.Object) bool { return Same(account, other) }
+		if name == "" || name == "default" || slices.ContainsFunc(r.Objects, has) || slices.ContainsFunc(r.hooks, has) {
+			continue
+		}
+		r.AddedAccounts, r.Objects = append(r.AddedAccounts, name), append(r.Objects, account)
+	}
 }
 
 // decode keeps the last of several objects with one name, as kubectl apply does.
