@@ -81,7 +81,7 @@ func testRefusalsInCluster(t *testing.T) {
 	used := c.createNamespace(t, "used")
 	used.kubectl("", "create", "deployment", "other", "--image", "puppet:1", "--replicas", "0")
 	webApp{}.test(t, "--namespace", used.name).wantError(`has workloads, such as Deployment "other"`)
-	used.kubectl("", "delete", "deployment", "other", "--cascade", "foreground")
+	used.kubectl("", "delete", "deployment", "other", "--cascade=foreground")
 	used.kubectl("", "create", "service", "clusterip", "web", "--tcp", "80")
 	webApp{}.test(t, "--namespace", used.name).wantError(`the Service "web", which would send its requests`)
 	used.awaitOnly("service/web")

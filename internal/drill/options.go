@@ -128,6 +128,8 @@ type Environment struct {
 	Dependencies []string
 	// Headless names those that come back on a new address after they were down.
 	Headless []string
+	// Ephemeral names those that come back without their data after a cluster has removed them.
+	Ephemeral []string `json:",omitzero"`
 	// StartHint names what else the app may need to start, such as a Job that was not run.
 	StartHint string
 }

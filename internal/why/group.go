@@ -58,7 +58,7 @@ func (in *investigation) addGroups(ctx context.Context, pods []*corev1.Pod) {
 			byKey[key], added = g, append(added, g)
 		}
 		switch {
-		case g.tooYoung(t) && !in.overdue(g.workload):
+		case g.tooYoung(t) && !in.overdue(g.workload) && g.workload != in.Overdue:
 			g.young = append(g.young, t)
 		case !in.mutes(g.workload, t.pod, g.container, t.passiveCause(g.peers)):
 			g.troubles = append(g.troubles, t)

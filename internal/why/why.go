@@ -39,6 +39,8 @@ type Options struct {
 	Probe bool
 	// NoProbeFlag keeps hints from naming --probe, for a command that does not have it.
 	NoProbeFlag bool
+	// Overdue names a workload whose pods have had their time to start, so that none is too young to judge.
+	Overdue kube.Ref
 	// Waiting, if not nil, is called once if Probe has to wait for a container. See [ProbeLimit].
 	Waiting func()
 	// Since is how long a container that is fine now is reported after a restart.

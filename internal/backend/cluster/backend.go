@@ -63,7 +63,8 @@ type dependency struct {
 	name     string
 	workload *write.Object
 	// routes is nil for one that only other dependencies call.
-	routes []*plan.Route
+	routes   []*plan.Route
+	hasClaim bool
 }
 
 // named returns the dependencies with those names.
@@ -84,6 +85,9 @@ func (b *Backend) environment(spec *podspec.Spec, options drill.Options) drill.E
 		}
 		if slices.ContainsFunc(d.routes, (*plan.Route).Direct) {
 			env.Headless = append(env.Headless, d.name)
+		}
+		if !d.hasClaim {
+			env.Ephemeral = append(env.Ephemeral, d.name)
 		}
 	}
 	return env

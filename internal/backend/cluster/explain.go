@@ -37,18 +37,23 @@ func (b *Backend) Explain(ctx context.Context) (causes []record.Cause) {
 	if err != nil || own == nil {
 		return nil
 	}
+	kind := b.workload.GroupVersionKind()
+	ref := kube.Ref{Group: kind.Group, Kind: kind.Kind, Namespace: b.namespace.Name, Name: b.workload.GetName()}
 	// A repeat of the probe would wait minutes for a container that is in back-off.
-	repeat := b.subject.Options.Diagnose && b.replicasOf(own).Events(time.Time{}).End() == nil
-	report := why.Investigate(ctx, snapshot, why.Options{Cluster: reader, Probe: repeat, NoProbeFlag: true, Since: time.Hour})
-	isOwn := func(ref kube.Ref) bool { return ref.Kind == b.workload.GetKind() && ref.Name == b.workload.GetName() }
-	for _, f := range report.Findings {
-		affected := slices.ContainsFunc(f.Affected, func(a why.Affected) bool { return isOwn(a.Workload) })
-		if (!isOwn(f.Workload) && !affected) || f.State == why.Latent {
+	replicas, options := b.replicasOf(own), why.Options{Cluster: reader, NoProbeFlag: true, Since: time.Hour}
+	options.Probe = b.subject.Options.Diagnose && replicas.Events(time.Time{}).End() == nil
+	if !replicas.AllReady() {
+		options.Overdue = ref
+	}
+
+	for _, f := range why.Investigate(ctx, snapshot, options).Findings {
+		affected := slices.ContainsFunc(f.Affected, func(a why.Affected) bool { return a.Workload == ref })
+		if (f.Workload != ref && !affected) || f.State == why.Latent {
 			continue
 		}
 		hide := b.redactor.String
 		cause := record.Cause{Message: hide(f.Message), Hint: hide(f.Hint)}
-		if isOwn(f.Workload) {
+		if f.Workload == ref {
 			cause.Container, cause.Misconfigured = f.Container, slices.Contains(misconfigured, f.Cause)
 			for _, line := range f.Log {
 				cause.Log = append(cause.Log, hide(line))

@@ -66,9 +66,12 @@ func (r *Run) Backend(ctx context.Context, app App, options drill.Options) (*Bac
 			continue
 		}
 		if o := workloadIn(b.current, d.Spec.Workload); o != nil && o != b.workload {
-			if b.dependencies = append(b.dependencies, dependency{name: d.Name, workload: o}); slices.Contains(links.Named, d) {
-				b.dependencies[len(b.dependencies)-1].routes = d.Routes
+			added := dependency{name: d.Name, workload: o}
+			added.hasClaim = d.Spec.ClaimVolumes() != nil || d.Spec.Workload.ClaimTemplates != nil
+			if slices.Contains(links.Named, d) {
+				added.routes = d.Routes
 			}
+			b.dependencies = append(b.dependencies, added)
 		}
 	}
 	b.redactor, b.subject = secrets.Redactor(pods...), drill.NewSubject(spec, options, b.environment(spec, options))

@@ -40,14 +40,16 @@ func (j installed) killedAtStart() {
 		r.Measure("the slowest replica took about %s from its first container's start to Ready",
 			text.Duration(max(start.Took.Round(time.Second), time.Second))) // the kubelet reports no finer
 	}
+	if once := install.KilledOnce; once != nil && once.Container == c.Name {
+		r.Hintf("in a first install, %s; that did not come again, so the node may have been busy", once)
+	}
 	if install.Killed == nil || install.Killed.End.Container != c.Name {
 		return
 	}
 	end, needed := install.Killed.End, install.Needed
 	early := end.Cause == health.Liveness && c.Probe(health.Startup) != nil
-	if needed <= c.Forecast.StartBudget.Min && !early {
-		last := install.Killed.Pod.Attempts.Of(drill.ProbeID{Container: c.Name, Kind: end.Cause}).Last()
-		r.Fail(drill.KilledByProbe, "%s", strings.TrimSuffix(end.String()+": "+last.Message, ": "))
+	if install.KilledInTime(s) {
+		r.Fail(drill.KilledByProbe, "%s", strings.TrimSuffix(end.String()+": "+install.LastAttempt().Message, ": "))
 		return
 	}
 	r.Time("slowest", needed)

@@ -89,6 +89,10 @@ func (j outages) judge() {
 		}
 	}
 	r.Measure("all %s", s.Under())
+	if j.all.Emptied != nil {
+		r.Hintf("with no claim, %s lost all data when the pod was deleted, and the app did not work after that; "+
+			"this verdict is for outages that keep the data", text.QuotedList(j.all.Emptied))
+	}
 	stays := "stays Ready"
 	if turnedUnready {
 		stays = "is Ready again afterwards"

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sonde/sonde/health"
 	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/drill"
 	"github.com/sonde/sonde/internal/fix"
@@ -21,6 +22,19 @@ type Install struct {
 	// time to start, and Needed is how long the slowest took to pass that probe, or 0 if none did.
 	Killed *Start
 	Needed time.Duration
+	// KilledOnce is the kill in an earlier install, which did not come again. It is nil if there was none.
+	KilledOnce *Event
+}
+
+// KilledInTime reports whether the killed container then started within the budget of the probe that had killed it.
+func (i *Install) KilledInTime(s *drill.Subject) bool {
+	c := s.Container(i.Killed.End.Container)
+	return i.Needed <= c.Forecast.StartBudget.Min && (i.Killed.End.Cause != health.Liveness || c.Probe(health.Startup) == nil)
+}
+
+// LastAttempt returns the attempt that led to the kill.
+func (i *Install) LastAttempt() Attempt {
+	return i.Killed.Pod.Attempts.Of(drill.ProbeID{Container: i.Killed.End.Container, Kind: i.Killed.End.Cause}).Last()
 }
 
 // A Cause is a finding of the code behind sonde why.

@@ -62,6 +62,9 @@ type Outages struct {
 	Idle    *Outage
 	// Later is a pod that started after the dependencies had come back as new pods.
 	Later *Pod `json:",omitzero"`
+	// Emptied names the dependencies that came back without their data from a removal after which the app did
+	// not work. That outage is not in Each, since the one through the proxy has shown the same with the data kept.
+	Emptied []string `json:",omitzero"`
 }
 
 // An Outage is one pod's way through one loss.

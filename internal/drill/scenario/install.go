@@ -20,8 +20,23 @@ import (
 
 // Install is TimeStarts for a cluster: it installs the app, and follows the replicas until all are Ready.
 func (r *Recorder) Install(ctx context.Context) error {
-	var install *record.Install
-	start, err := onReplicas(ctx, r, script[*record.Start]{
+	start, install, err := r.installOnce(ctx)
+	// One start that was too slow, where the next was not, may be the node's. The first start on a new claim may also be
+	// slower than all later ones, so only a new install can tell.
+	if err == nil && install.Killed != nil && install.KilledInTime(r.subject) && install.LastAttempt().Fault != 0 {
+		first := install.Killed.End
+		if start, install, err = r.installOnce(ctx); err == nil && install.Killed == nil && start.Passed() {
+			install.KilledOnce = first
+		}
+	}
+	if err == nil {
+		r.Records.Starts, r.Records.Install = record.Starts{start}, install
+	}
+	return err
+}
+
+func (r *Recorder) installOnce(ctx context.Context) (start *record.Start, install *record.Install, err error) {
+	start, err = onReplicas(ctx, r, script[*record.Start]{
 		drill: drill.Start,
 		act: func(ctx context.Context, t *trial) *record.Start {
 			install, r.givenPod = &record.Install{}, r.subject.Spec.Pod
@@ -30,10 +45,7 @@ func (r *Recorder) Install(ctx context.Context) error {
 			return start
 		},
 	}, traffic.Plan{})
-	if err == nil {
-		r.Records.Starts, r.Records.Install = record.Starts{start}, install
-	}
-	return err
+	return start, install, err
 }
 
 func (t *trial) install(ctx context.Context, install *record.Install) *record.Start {

@@ -30,12 +30,19 @@ func (r *Recorder) Outage(ctx context.Context, _ []*drill.Container) error {
 		}
 		// A removal comes last, since the dependencies may lose their data in it.
 		for _, loss := range removals {
-			if all.Harmed(s) == nil {
-				o, err := repeat(ctx, r, r.outageScript(loss))
-				if all.Each = append(all.Each, o); err != nil {
-					return err
+			if all.Harmed(s) != nil {
+				break
+			}
+			o, err := repeat(ctx, r, r.outageScript(loss))
+			if err != nil {
+				return err
+			}
+			if all.Harm(s, o) == record.NoRecovery && among(loss, s.Env.Headless) == nil {
+				if all.Emptied = among(loss, s.Env.Ephemeral); all.Emptied != nil {
+					break
 				}
 			}
+			all.Each = append(all.Each, o)
 		}
 		harmed := all.Harmed(s)
 		if harmed == nil {
@@ -77,13 +84,24 @@ func (r *Recorder) losses() (own, removals []record.Loss) {
 		if env.Cluster && loss.Fault.Kind == node.FaultDown && !loss.Cold {
 			removals = append(removals, record.Loss{Dependencies: loss.Dependencies, Fault: loss.Fault, Removed: true})
 			// In a removal no proxy can stand before a headless Service, so nothing counts how it is used.
-			if !slices.ContainsFunc(loss.Dependencies, func(name string) bool { return slices.Contains(env.Headless, name) }) {
+			// And a dependency with no claim loses its data, which alone may break the app.
+			if among(loss, env.Headless) == nil && among(loss, env.Ephemeral) == nil {
 				continue
 			}
 		}
 		own = append(own, loss)
 	}
 	return own, removals
+}
+
+// among returns those of the loss's dependencies that are in names.
+func among(loss record.Loss, names []string) (found []string) {
+	for _, name := range loss.Dependencies {
+		if slices.Contains(names, name) {
+			found = append(found, name)
+		}
+	}
+	return found
 }
 
 func (r *Recorder) chosenLosses() (all []record.Loss) {
@@ -208,7 +226,7 @@ func (r *Recorder) trySingles(ctx context.Context, all *record.Outages, harmed *
 		singles = append(singles, record.Loss{Dependencies: []string{name}, Fault: harmed.Loss.Fault,
 			Cold: harmed.Loss.Cold, Removed: harmed.Loss.Removed})
 	}
-	if len(singles) > 1 {
+	if len(singles) > 1 && (!harmed.Loss.Removed || among(harmed.Loss, r.subject.Env.Ephemeral) == nil) { // else data is lost
 		all.Singles, err = r.tryLosses(ctx, singles, false)
 	}
 	return err
