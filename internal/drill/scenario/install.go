@@ -23,7 +23,7 @@ func (r *Recorder) Install(ctx context.Context) error {
 	start, install, err := r.installOnce(ctx)
 	// One start that was too slow, where the next was not, may be the node's. The first start on a new claim may also be
 	// slower than all later ones, so only a new install can tell.
-	if err == nil && install.Killed != nil && install.KilledInTime(r.subject) && install.LastAttempt().Fault != 0 {
+	if err == nil && install.Killed != nil && install.KilledInTime(r.subject) && install.LastAttempt().Fault != "" {
 		first := install.Killed.End
 		if start, install, err = r.installOnce(ctx); err == nil && install.Killed == nil && start.Passed() {
 			install.KilledOnce = first

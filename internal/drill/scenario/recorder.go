@@ -124,7 +124,7 @@ type script[T any] struct {
 }
 
 // repeat makes trials of the script until the record is not in doubt, or until more
-// trials would not help. It is the only place where anything is done again.
+// trials would not help.
 func repeat[T any](ctx context.Context, r *Recorder, s script[T]) (T, error) {
 	for pauses, busy := 0, 0; ; {
 		value, t, err := once(ctx, r, s)
