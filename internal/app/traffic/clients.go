@@ -28,6 +28,8 @@ const (
 type Target struct {
 	IP   string
 	Dial probe.DialFunc
+	// Detour returns how long the way takes to where Dial connects from, and back. It is nil if that is near.
+	Detour func() time.Duration
 	// RunJob runs an exec request in a pod of that client's own. It returns the exit code
 	// and the last line of output. An error is Sonde's own.
 	RunJob func(ctx context.Context, client int, argv []string) (code int, output string, err error)

@@ -55,7 +55,9 @@ func (c *client) exchange(ctx context.Context, spoken protocol, r Request, opene
 	if err != nil {
 		c.disconnect()
 		got.outcome, got.err = failure(ctx, err), err
-		raced := got.outcome == CutOff && time.Since(began) < CloseRace && r.idempotent()
+		// A close that is seen within the detour came before the request arrived, so a client nearby would not have sent it.
+		near := time.Since(began) - c.all.detour()
+		raced := got.outcome == CutOff && (near < 0 || (near < CloseRace && r.idempotent()))
 		if !got.reused || (!raced && !notSent.MatchString(err.Error())) {
 			return got
 		}
@@ -66,6 +68,13 @@ func (c *client) exchange(ctx context.Context, spoken protocol, r Request, opene
 	}
 	limit.Stop()
 	return c.read(ctx, r, response, got, opened)
+}
+
+func (c *Clients) detour() time.Duration {
+	if c.target.Detour == nil {
+		return 0
+	}
+	return c.target.Detour() * 5 / 4 // it varies
 }
 
 func (c *client) read(ctx context.Context, r Request, response *http.Response, got reply, opened func(reply)) reply {

@@ -1,6 +1,7 @@
 package traffic_test
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/gorilla/websocket"
 	"google.golang.org/grpc"
@@ -239,4 +241,25 @@ func TestALoadIsCountedLikeOurOwnRequests(t *testing.T) {
 		return rs.Where(func(r traffic.Record) bool { return r.Request.Kind == traffic.Load }).Endings() == "3 × 200 and "+
 			"1 × 503"
 	})
+}
+
+// The server closes each connection after one answer, and the client learns of that only after its next request.
+func TestACloseWithinTheDetourLosesNoRequest(t *testing.T) {
+	address := listen(t, func(conn net.Conn) {
+		requests := bufio.NewReader(conn)
+		if _, err := http.ReadRequest(requests); err == nil {
+			_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+			_, _ = http.ReadRequest(requests)
+		}
+	})
+	for detour, wantLoss := range map[time.Duration]bool{0: true, time.Hour: false} {
+		plan, target := planOf(t, "{port: 80, appProtocol: http}", nil, "POST /buy"), targetOf(address.String())
+		plan.Options.KeepAlive, target.Detour = new(true), func() time.Duration { return detour }
+		clients := traffic.Start(plan, target)
+		clients.SetEndpoint(true)
+		got := await(t, clients, func(rs traffic.Records) bool { return len(rs) > 2 })
+		if clients.Stop(); got.Any(traffic.Record.Failed) != wantLoss {
+			t.Errorf("with a detour of %v: %+v", detour, got)
+		}
+	}
 }

@@ -178,7 +178,7 @@ func (b *Backend) Services() traffic.Target {
 		}
 		return nil, fmt.Errorf("no pod is Ready: %w", syscall.ECONNREFUSED)
 	}
-	return traffic.Target{IP: ip, Dial: dial, RunJob: b.runJob}
+	return traffic.Target{IP: ip, Dial: dial, Detour: b.namespace.Agent.RoundTrip, RunJob: b.runJob}
 }
 
 // addressOf returns where a client of the pods' port connects now: the cluster IP of a Service,

@@ -48,7 +48,8 @@ func (b *Backend) Explain(ctx context.Context) (causes []record.Cause) {
 
 	for _, f := range why.Investigate(ctx, snapshot, options).Findings {
 		affected := slices.ContainsFunc(f.Affected, func(a why.Affected) bool { return a.Workload == ref })
-		if (f.Workload != ref && !affected) || f.State == why.Latent {
+		// The observer tells better why a pod is pending, and whether that lasts.
+		if (f.Workload != ref && !affected) || f.State == why.Latent || (f.Cause == why.NotStarted && f.Container == "") {
 			continue
 		}
 		hide := b.redactor.String

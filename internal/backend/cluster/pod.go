@@ -57,7 +57,8 @@ type runningPod struct {
 func (p *runningPod) ref() *write.Object { return p.backend.namespace.PodRef(p.pod) }
 
 func (p *runningPod) Target() traffic.Target {
-	target := traffic.Target{Dial: p.backend.namespace.Agent.DialContext, RunJob: p.backend.runJob}
+	helper := p.backend.namespace.Agent
+	target := traffic.Target{Dial: helper.DialContext, Detour: helper.RoundTrip, RunJob: p.backend.runJob}
 	if p.pod != nil {
 		target.IP = p.pod.Status.PodIP
 	}

@@ -36,9 +36,7 @@ func RolloutInCluster(s *drill.Subject, all *record.Set, c *drill.Container) *dr
 		}
 		r.Measurements["rollouts"] = float64(len(all.Rollouts))
 		r.Measure("%s of %s", text.Count(len(all.Rollouts), "rollout"), text.Count(all.Rollouts.Last().Pods, "replica"))
-		if j.judge(); r.Reason == drill.RequestsLost {
-			judgeStrategy(s, all.Rollout, r)
-		}
+		j.judge()
 		judgeServices(s, r)
 		judgeSinglePodClaim(s, r)
 	}
@@ -88,6 +86,11 @@ func (j replacements) judge() {
 		return
 	}
 	requests, lost := j.samples.Requests(), j.samples.Lost(s)
+	if alone := j.alone(); j.samples.OnlyRaced(s) && alone != nil && alone.Reason != drill.RequestsLost {
+		lost = nil
+		defer r.Hint("one request was cut off on a reused connection; that did not come again, " +
+			"so it probably met the close of an idle connection, which no server can avoid")
+	}
 	j.describe(requests, lost)
 	j.unfinished(last)
 	switch failure := last.Traffic.Pod.LoadFailure; {
@@ -164,21 +167,37 @@ func (j replacements) stuck(sample *record.Replacement) {
 	}
 }
 
-// explain takes the hints and the fix from the one pod that was followed after the loss.
+// alone judges the one pod that was followed after a loss. It returns nil if there was none.
+func (j replacements) alone() *drill.Result {
+	if j.records.Rollout == nil {
+		return nil
+	}
+	r := drill.NewResult(j.result.Drill, j.subject.Server())
+	rollout{j.subject, j.records.Rollout, j.subject.Server(), r}.judge()
+	return r
+}
+
+// explain finds the cause of a loss: in one pod, in the strategy, or in the cluster.
 func (j replacements) explain() {
-	s, r, life := j.subject, j.result, j.records.Rollout
-	if life == nil {
-		return
+	s, r, alone := j.subject, j.result, j.alone()
+	if alone != nil && alone.Reason == drill.RequestsLost {
+		r.Measure("one pod alone then lost %v requests as it arrived, and %v as it left",
+			alone.Measurements["lostArriving"], alone.Measurements["lostLeaving"])
+		if r.Hint(alone.Hints...); alone.Suggestion != nil {
+			r.Suggest(alone.Suggestion)
+		}
 	}
-	alone := drill.NewResult(r.Drill, s.Server())
-	if (rollout{s, life, s.Server(), alone}).judge(); alone.Reason != drill.RequestsLost {
+	before := r.Message
+	if r.Drill == drill.Rollout {
+		judgeStrategy(s, j.records.Rollout, r)
+	}
+	switch {
+	case alone == nil || alone.Reason == drill.RequestsLost || r.Message != before:
+	case s.Spec.Workload.Kind == "DaemonSet" && j.samples.Last().Pods == 1 && daemonSetSurge(s) == 0:
+		takeBack(r, drill.NoRoom, "the DaemonSet runs on one node here, and no other pod serves while that one is replaced",
+			"test it in a cluster with more nodes, or without --context")
+	default:
 		r.Hint("one pod alone lost no request from its start to its end, so look at what the pods need from each other")
-		return
-	}
-	r.Measure("one pod alone then lost %v requests as it arrived, and %v as it left", alone.Measurements["lostArriving"],
-		alone.Measurements["lostLeaving"])
-	if r.Hint(alone.Hints...); alone.Suggestion != nil {
-		r.Suggest(alone.Suggestion)
 	}
 }
 

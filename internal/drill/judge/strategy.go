@@ -128,11 +128,16 @@ func judgeStatefulSet(s *drill.Subject, r *drill.Result) {
 	}
 }
 
+func daemonSetSurge(s *drill.Subject) int {
+	const nodes = 100
+	given := cmp.Or(s.Spec.Controller().MaxSurge, &intstr.IntOrString{})
+	surge, _ := intstr.GetScaledValueFromIntOrPercent(given, nodes, true) // the API server rejects a bad value
+	return surge
+}
+
 func judgeDaemonSet(s *drill.Subject, r *drill.Result) {
-	const nodes, cure = 100, "set maxSurge to 1 and maxUnavailable to 0, so that the new pod starts first"
-	c := s.Spec.Controller()
-	// The API server rejects a bad value.
-	surge, _ := intstr.GetScaledValueFromIntOrPercent(cmp.Or(c.MaxSurge, &intstr.IntOrString{}), nodes, true)
+	const cure = "set maxSurge to 1 and maxUnavailable to 0, so that the new pod starts first"
+	c, surge := s.Spec.Controller(), daemonSetSurge(s)
 	if surge > 0 {
 		r.Computed = "on each node, the new pod is Ready before the old one is deleted"
 		return

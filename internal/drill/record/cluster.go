@@ -89,19 +89,20 @@ func (r *Replacement) Lost(s *drill.Subject) traffic.Records {
 // Replacements are the samples of one drill, in order.
 type Replacements []*Replacement
 
-// Lost returns the requests that were lost in all samples. It leaves out a request that met the
-// close of an idle connection, if that happened in only one sample: no server can avoid it.
+// Lost returns the requests that were lost in all samples.
 func (rs Replacements) Lost(s *drill.Subject) (lost traffic.Records) {
-	samples := 0
 	for _, r := range rs {
-		if own := r.Lost(s); len(own) > 0 {
-			lost, samples = append(lost, own...), samples+1
-		}
-	}
-	if samples == 1 && len(lost) == 1 && lost[0].Raced() {
-		return nil
+		lost = append(lost, r.Lost(s)...)
 	}
 	return lost
+}
+
+// OnlyRaced reports whether one request was lost, and may have met the close of an idle connection. No server
+// can avoid that, and on a busy node it takes far longer than [traffic.CloseRace].
+func (rs Replacements) OnlyRaced(s *drill.Subject) bool {
+	lost := rs.Lost(s)
+	return lost.Count() == 1 && lost[0].Reused && lost[0].Outcome == traffic.CutOff && lost[0].Status == 0 &&
+		lost[0].Elapsed < time.Second/2
 }
 
 // Requests returns those of all samples. It leaves out those that still had no answer at the end.

@@ -24,6 +24,7 @@ func TestDrillsOnReplicas(t *testing.T) {
 		faults             clusterFaults
 		replicas           int
 		upgrade            bool
+		kind, flags        string
 		drills, want, says string
 	}{
 		"sound": {drills: "start latency rollout drain", want: "pass skipped:NoTimeouts pass pass", says: "3 rollouts of 2 replicas"},
@@ -32,6 +33,10 @@ func TestDrillsOnReplicas(t *testing.T) {
 		},
 		"a loss beside a dependency in trouble": {
 			faults: clusterFaults{lossyRollout: 1, trouble: "db crashed"}, drills: "rollout", want: "unjudged:DependencyUnwell",
+		},
+		"a DaemonSet on one node": {
+			kind: "DaemonSet", replicas: 1, faults: clusterFaults{lossyRollout: 1}, drills: "rollout drain",
+			want: "unjudged:NoRoom skipped:NotRolledOut",
 		},
 		"new pods crash": {
 			faults: clusterFaults{newPodsCrash: true}, drills: "rollout drain", want: "fail:NewPodNotReady fail:NewPodNotReady",
@@ -57,6 +62,17 @@ func TestDrillsOnReplicas(t *testing.T) {
 		"each first start on a new claim is slow": {
 			faults: clusterFaults{starts: []time.Duration{50 * s, s, 50 * s, s}}, drills: "start", want: "fail:KilledByProbe",
 		},
+		"an outage":                  {drills: "outage", want: "pass", says: `while "db" is gone`},
+		"no recovery from a removal": {flags: "-no-reconnect", drills: "outage", want: "fail:NoRecovery"},
+		"the data is lost in a removal": {
+			faults: clusterFaults{ephemeral: true}, drills: "outage", want: "pass", says: "lost all data",
+		},
+		"lost data hides no fault": {
+			faults: clusterFaults{ephemeral: true}, flags: "-no-reconnect", drills: "outage", want: "fail:NoRecovery",
+		},
+		"lost data and a new address cannot be told apart": {
+			faults: clusterFaults{ephemeral: true, headless: true}, drills: "outage", want: "unjudged:DependencyUnwell",
+		},
 		"one timeout":  {faults: clusterFaults{timeouts: 1}, drills: "latency", want: "skipped:NoTimeouts", says: "one timeout"},
 		"two timeouts": {faults: clusterFaults{timeouts: 2}, drills: "latency", want: "fail:SlowProbe"},
 		"no room": {
@@ -76,6 +92,9 @@ func TestDrillsOnReplicas(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
 				app := testCase{fields: bothProbes, service: toPort8080, controller: "replicas: 2"}
+				if app.flags, app.fields = "-drain "+tc.flags, app.fields+", lifecycle: {preStop: {sleep: {seconds: 5}}}"; tc.kind != "" {
+					app.kind, app.controller = tc.kind, ""
+				}
 				spec, options := specOf(t, app.manifests()), drill.Options{}
 				options.Traffic.None = tc.faults.newPodsPending // ten minutes of requests take long, even in virtual time
 				for name := range strings.FieldsSeq(tc.drills) {
@@ -83,7 +102,8 @@ func TestDrillsOnReplicas(t *testing.T) {
 				}
 				node := &fakeNode{traits: inImage, starts: map[string]int{}}
 				results, err := runner.Run(t.Context(), spec, &fakeCluster{
-					Backend: local.New(spec, node, false), clusterFaults: tc.faults, upgrade: tc.upgrade, wanted: cmp.Or(tc.replicas, 2),
+					Backend: local.New(spec, node, false), node: node, clusterFaults: tc.faults,
+					upgrade: tc.upgrade, wanted: cmp.Or(tc.replicas, 2),
 				}, options)
 				time.Sleep(time.Minute) // for the fake servers' connections to end
 				if got, said := outcomes(results), allText(results); err != nil || got != tc.want || !strings.Contains(said, tc.says) {

@@ -40,6 +40,8 @@ type fakeNode struct {
 	// others is how many of the machine's two processors other programs use, and freeMemory is in bytes.
 	others     float64
 	freeMemory int64
+	// removed is true while no dependency works for any pod.
+	removed atomic.Bool
 
 	mu               sync.Mutex
 	pods, mostAtOnce int
@@ -141,6 +143,9 @@ func (p *fakePod) use(dependency string, use node.Use) {
 }
 
 func (p *fakePod) faultOf(dependency string) node.Fault {
+	if p.node.removed.Load() {
+		return node.Fault{Kind: node.FaultDown}
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.faults[dependency]

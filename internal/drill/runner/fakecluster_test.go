@@ -39,12 +39,15 @@ type clusterFaults struct {
 	obstacle, missing         *record.Missing
 	hook                      *record.HookFailure
 	timeouts                  int
+	// These are about the dependency. One that is ephemeral has lost the app's tables when it comes back.
+	ephemeral, headless bool
 }
 
 // A fakeCluster plans each pod's events when it creates the pod. The pods of Deploy are those of a fakeNode.
 type fakeCluster struct {
 	scenario.Backend
 	clusterFaults
+	node    *fakeNode
 	upgrade bool
 	wanted  int
 
@@ -70,7 +73,14 @@ const (
 )
 
 func (c *fakeCluster) Environment() drill.Environment {
-	return drill.Environment{Image: true, OwnCommand: true, Cluster: true, Upgrade: c.upgrade, SideBySide: true}
+	env := drill.Environment{Image: true, OwnCommand: true, Cluster: true, Upgrade: c.upgrade, SideBySide: true}
+	if env.Dependencies = []string{"db"}; c.ephemeral {
+		env.Ephemeral = env.Dependencies
+	}
+	if c.headless {
+		env.Headless = env.Dependencies
+	}
+	return env
 }
 
 func (c *fakeCluster) add(began time.Time, start time.Duration, protected bool) *fakeReplica {
@@ -219,9 +229,16 @@ func (c *fakeCluster) Missing() *record.Missing               { return c.missing
 func (c *fakeCluster) DependencyTrouble(time.Time) string     { return c.trouble }
 func (c *fakeCluster) Explain(context.Context) []record.Cause { return nil }
 
-func (c *fakeCluster) RemoveDependencies(context.Context, []string) error  { panic("it has none") }
-func (c *fakeCluster) RestoreDependencies(context.Context, []string) error { panic("it has none") }
+func (c *fakeCluster) RemoveDependencies(context.Context, []string) error {
+	c.node.removed.Store(true)
+	return nil
+}
+
+func (c *fakeCluster) RestoreDependencies(context.Context, []string) error {
+	c.node.removed.Store(c.ephemeral)
+	return nil
+}
 
 func (c *fakeCluster) TryPreStop(context.Context, string) (record.Hook, string, error) {
-	panic("it has none")
+	panic("no app here has an exec hook")
 }

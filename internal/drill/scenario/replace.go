@@ -19,12 +19,13 @@ import (
 )
 
 const (
-	// mostRollouts is how often a rollout that loses nothing is made. None begins after rolloutsLimit.
-	mostRollouts, rolloutsLimit = 3, 4 * time.Minute
 	// budgetLimit is how long a budget may refuse an eviction while every replica is Ready.
 	// budgetSettles is enough where the manifest shows that it always will.
 	budgetLimit, budgetSettles = time.Minute, 5 * time.Second
 )
+
+// rolloutLimits has an entry for each repeat of a rollout that loses nothing: the time after which it is left out.
+var rolloutLimits = []time.Duration{5 * time.Minute, time.Minute}
 
 // RollReplicas is Rollout for a cluster: the real controller replaces every pod.
 func (r *Recorder) RollReplicas(ctx context.Context, _ []*drill.Container) error {
@@ -33,7 +34,7 @@ func (r *Recorder) RollReplicas(ctx context.Context, _ []*drill.Container) error
 		plan = traffic.Plan{}
 	}
 	var all record.Replacements
-	for began := time.Now(); len(all) < mostRollouts && time.Since(began) < rolloutsLimit; {
+	for began := time.Now(); ; {
 		sample, err := onReplicas(ctx, r, script[*record.Replacement]{
 			drill: drill.Rollout,
 			act:   func(ctx context.Context, t *trial) *record.Replacement { return t.roll(ctx, len(all)+1) },
@@ -41,8 +42,10 @@ func (r *Recorder) RollReplicas(ctx context.Context, _ []*drill.Container) error
 		if err != nil {
 			return err
 		}
+		all = append(all, sample)
 		// Only requests that work make one sample differ from the next.
-		if all = append(all, sample); !sample.Done || all.Lost(s) != nil || !all.Requests().Any(traffic.Record.Worked) {
+		open := sample.Done && (all.Lost(s) == nil || all.OnlyRaced(s)) && all.Requests().Any(traffic.Record.Worked)
+		if !open || len(all) > len(rolloutLimits) || time.Since(began) > rolloutLimits[len(all)-1] {
 			break
 		}
 	}
@@ -71,7 +74,7 @@ func (t *trial) roll(ctx context.Context, number int) *record.Replacement {
 		}
 	}
 	t.replace(ctx, sample, func(old []*record.Replica) {
-		t.step("rollout %d of up to %d", number, mostRollouts)
+		t.step("rollout %d of up to %d", number, len(rolloutLimits)+1)
 		var err error
 		if t.subject.Env.Upgrade {
 			sample.Hook, sample.Refusal, err = cluster.Upgrade(ctx)

@@ -19,6 +19,7 @@ import (
 	"io"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sonde/sonde/internal/node/agent/wire"
@@ -32,7 +33,8 @@ const answerLimit = 30 * time.Second
 
 // An Agent is Sonde's end of one running agent. It is safe for concurrent use.
 type Agent struct {
-	session *wire.Session
+	roundTrip atomic.Int64
+	session   *wire.Session
 
 	mu       sync.Mutex
 	backends map[netip.AddrPort]proxy.DialFunc // of the ports whose connections Sonde carries

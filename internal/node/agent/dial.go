@@ -36,9 +36,14 @@ func (a *Agent) Dial(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
 		_ = c.Stream.Close()
 		return nil, &net.OpError{Op: "dial", Net: "tcp", Addr: c.remote, Err: markLocal(err)}
 	}
-	c.local, c.late = net.TCPAddrFromAddrPort(reply.Local), time.Since(began)-reply.Took > lateAnswer
+	roundTrip := time.Since(began) - reply.Took
+	a.roundTrip.Store(int64(roundTrip))
+	c.local, c.late = net.TCPAddrFromAddrPort(reply.Local), roundTrip > lateAnswer
 	return c, nil
 }
+
+// RoundTrip returns how long the way to the agent and back took in the latest Dial.
+func (a *Agent) RoundTrip() time.Duration { return time.Duration(a.roundTrip.Load()) }
 
 // dialTimeout is the error of package net for a dial whose deadline has passed.
 type dialTimeout struct{}
