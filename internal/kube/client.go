@@ -56,8 +56,8 @@ type Client struct {
 
 	// credentials is config without the limits on a request's time.
 	config, credentials *rest.Config
-	server *url.URL
-	http   *http.Client
+	server              *url.URL
+	http                *http.Client
 	// answered is true once the server has answered any request.
 	answered atomic.Bool
 }

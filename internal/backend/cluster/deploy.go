@@ -109,11 +109,12 @@ func (b *Backend) podLike(workload *write.Object, purpose string) (*write.Object
 	if err != nil {
 		return nil, err
 	}
+	stem := strings.TrimRight(fmt.Sprintf("%.48s", workload.GetName()), ".-") // so that the name fits a host name
 	return write.From(&corev1.Pod{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, Spec: template.Spec,
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: b.namespace.Name, Labels: template.Labels, Annotations: template.Annotations,
-			Name: fmt.Sprintf("%s-%s-%s", strings.TrimRight(fmt.Sprintf("%.48s", workload.GetName()), ".-"), purpose, rand.String(5)),
+			Name: fmt.Sprintf("%s-%s-%s", stem, purpose, rand.String(5)),
 		},
 	}), nil
 }
@@ -126,7 +127,8 @@ func (b *Backend) makeFreezable(pod *corev1.PodSpec, container string) {
 	c := podspec.Container(pod, container)
 	c.VolumeMounts = append(c.VolumeMounts,
 		corev1.VolumeMount{Name: namespace.HelperName, MountPath: namespace.AgentFolder, ReadOnly: true})
-	pod.Containers, pod.Volumes = append(pod.Containers, b.namespace.HelperContainer()), append(pod.Volumes, namespace.HelperVolume())
+	pod.Containers = append(pod.Containers, b.namespace.HelperContainer())
+	pod.Volumes = append(pod.Volumes, namespace.HelperVolume())
 	if !pod.HostPID {
 		pod.ShareProcessNamespace = new(true)
 	}

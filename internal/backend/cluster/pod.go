@@ -23,6 +23,7 @@ import (
 	"github.com/sonde/sonde/internal/drill/record"
 	"github.com/sonde/sonde/internal/drill/scenario"
 	"github.com/sonde/sonde/internal/kube/write"
+	"github.com/sonde/sonde/internal/node"
 	"github.com/sonde/sonde/internal/node/agent"
 	"github.com/sonde/sonde/internal/node/agent/wire"
 	"github.com/sonde/sonde/internal/podspec"
@@ -35,7 +36,7 @@ import (
 
 // A runningPod implements [scenario.Pod].
 type runningPod struct {
-	*proxies
+	proxies *proxies
 	backend *Backend
 	// owner is the pod itself if that is a copy, and otherwise the workload. It and pod are nil after an obstacle.
 	owner    *object
@@ -64,6 +65,12 @@ func (p *runningPod) Target() traffic.Target {
 	}
 	return target
 }
+
+func (p *runningPod) SetFault(_ context.Context, dependency string, fault node.Fault) error {
+	return p.proxies.setFault(dependency, fault)
+}
+
+func (p *runningPod) Uses(context.Context) (map[string]node.Use, error) { return p.proxies.uses() }
 
 func (p *runningPod) Clients() *traffic.Clients { return p.clients }
 
@@ -193,7 +200,7 @@ func (p *runningPod) Close(seen *record.Pod) error {
 	p.clients.Stop()
 	seen.DependencyTrouble, seen.Missing = b.DependencyTrouble(p.from), b.Missing()
 	if b.namespace.Err() != nil {
-		return nil // the end of the run removes everything
+		return nil //nolint:nilerr // Record has returned that error, and the end of the run removes everything
 	}
 	for name, c := range seen.Containers {
 		if p.pod != nil && !seen.Ended && name != namespace.HelperName {

@@ -83,7 +83,9 @@ func (r *Run) Backend(ctx context.Context, app App, options drill.Options) (*Bac
 	return b, err
 }
 
-func (r *Run) release(p *plan.Plan, objects []source.Object, set *manifest.Set, pods []*podspec.Spec) (*release.Release, error) {
+func (r *Run) release(
+	p *plan.Plan, objects []source.Object, set *manifest.Set, pods []*podspec.Spec,
+) (*release.Release, error) {
 	return release.New(objects, release.Options{
 		Namespace: r.name, Serves: r.client.Serves, Rewrite: p.Names(set).Rewrite, Pods: pods, EmptyVolumes: p.EmptyVolumes(),
 		AllowClusterObjects: r.options.AllowClusterObjects, AllowNetwork: r.options.AllowNetwork,
@@ -189,7 +191,8 @@ func (r *Run) addExisting(ctx context.Context, spec *podspec.Spec) error {
 			named := slices.ContainsFunc(w.Pod.Spec.Volumes, func(v corev1.Volume) bool {
 				return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name
 			})
-			if named || slices.ContainsFunc(w.ClaimTemplates, func(t string) bool { return strings.HasPrefix(claim.Name, t+"-"+w.Name+"-") }) {
+			madeFrom := func(template string) bool { return strings.HasPrefix(claim.Name, template+"-"+w.Name+"-") }
+			if named || slices.ContainsFunc(w.ClaimTemplates, madeFrom) {
 				return refuse("the claim %q, whose data the pods of %s would change", claim.Name, w.Name)
 			}
 		}

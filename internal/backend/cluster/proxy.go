@@ -64,7 +64,7 @@ func (ps *proxies) open(ctx context.Context, d scenario.Deployment) error {
 		}
 	}
 	for _, f := range d.Faults {
-		if err := ps.SetFault(ctx, f.Dependency, f.Fault); err != nil {
+		if err := ps.setFault(f.Dependency, f.Fault); err != nil {
 			return err
 		}
 	}
@@ -145,7 +145,7 @@ func (ps *proxies) use(pod *corev1.PodSpec) {
 	}
 }
 
-func (ps *proxies) SetFault(_ context.Context, dependency string, fault node.Fault) (err error) {
+func (ps *proxies) setFault(dependency string, fault node.Fault) (err error) {
 	for _, p := range ps.all {
 		for _, port := range p.ports[1:] {
 			if p.dependency == dependency {
@@ -156,7 +156,7 @@ func (ps *proxies) SetFault(_ context.Context, dependency string, fault node.Fau
 	return err
 }
 
-func (ps *proxies) Uses(context.Context) (map[string]node.Use, error) {
+func (ps *proxies) uses() (map[string]node.Use, error) {
 	uses := map[string]node.Use{}
 	for _, p := range ps.all {
 		for _, port := range p.ports[1:] {

@@ -92,8 +92,9 @@ func (r *Run) open(ctx context.Context, restricted bool, outside []plan.OutsideH
 	for _, host := range outside {
 		names = append(names, fmt.Sprintf("%s (in %s)", host.Name, host.Where))
 	}
-	return text.Hint(fmt.Errorf("this cluster does not enforce a NetworkPolicy, and the input names %s outside the namespace: %s",
-		text.Count(len(names), "host"), text.ShortList(names, 5)),
+	return text.Hint(
+		fmt.Errorf("this cluster does not enforce a NetworkPolicy, and the input names %s outside the namespace: %s",
+			text.Count(len(names), "host"), text.ShortList(names, 5)),
 		"a copy with real credentials can run migrations and take real messages: "+
 			"aim those settings at a dependency in the input, or if the app may reach them, add --allow-network")
 }

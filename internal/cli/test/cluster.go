@@ -3,6 +3,7 @@
 package test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -104,12 +105,8 @@ func (w *workload) clusterBackend(ctx context.Context, spec *podspec.Spec, optio
 	g := w.group
 	app := cluster.App{Plan: g.plan.Plan, Input: g.plan.Input, Spec: spec, Earlier: g.earlier}
 	for _, other := range workloadsOf(w.suite.groups) {
-		if other == w {
-			continue
-		} else if other.fixed != nil {
-			app.Others = append(app.Others, other.fixed)
-		} else {
-			app.Others = append(app.Others, other.spec)
+		if other != w {
+			app.Others = append(app.Others, cmp.Or(other.fixed, other.spec))
 		}
 	}
 	options.Progress(drill.Progress{Drill: drill.Start, Step: "setting up " + w.suite.cluster.Where()})

@@ -66,7 +66,8 @@ func judgeFreeze(s *drill.Subject, f *record.Freeze, c *drill.Container, r *dril
 	case len(f.Attempts) == 0 && end != nil:
 		r.Measure("the kubelet killed it %s after SIGSTOP, %s", text.Seconds(end.Time.Sub(f.From)), s.Under())
 		noticed(r, c, "after it hangs")
-	case len(f.Attempts) == 0 && s.Env.Attempts && f.Pod.Until.Sub(f.Pod.Attempts.Of(p.ID).Last().Began) > p.Check.Period+time.Second/2:
+	case len(f.Attempts) == 0 && s.Env.Attempts &&
+		f.Pod.Until.Sub(f.Pod.Attempts.Of(p.ID).Last().Began) > p.Check.Period+time.Second/2:
 		r.Measure("an attempt still had no answer when the freeze ended after %s, and would fail at its timeout of %s, %s",
 			text.Seconds(frozen), text.Seconds(p.Check.Timeout), s.Under())
 		noticed(r, c, "after it hangs")

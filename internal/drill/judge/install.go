@@ -92,8 +92,9 @@ func (j installed) explain() {
 	service := workload.PeerHidingService(s.Spec.Set, s.Spec.Workload)
 	switch ends := install.Replicas.Events(time.Time{}).Ends(); {
 	case r.Outcome == drill.Fail && install.ReadyAt.IsZero() && service != nil && j.records.Starts[0].Hook == nil:
-		r.Hints = slices.Insert(r.Hints, 0, fmt.Sprintf("the headless Service %q gives a pod its name only once it is Ready, "+
-			"so members that wait for one another never start: set publishNotReadyAddresses on it", service.Name))
+		r.Hints = slices.Insert(r.Hints, 0, fmt.Sprintf(
+			"the headless Service %q gives a pod its name only once it is Ready, "+
+				"so members that wait for one another never start: set publishNotReadyAddresses on it", service.Name))
 	case r.Outcome == drill.Pass && len(ends) > 0 && owns(s, c, ends[0].Container):
 		r.Hintf("before all replicas were Ready, %s; each restart delays a start by the kubelet's back-off", &ends[0])
 	}
@@ -123,7 +124,9 @@ func timeouts(s *drill.Subject, install *record.Install, c *drill.Container) (al
 		if ready := replica.Pod.Events.First("", pod.Ready); ready != nil && !install.ReadyAt.IsZero() {
 			attempts = attempts.Since(ready.Time)
 		}
-		all = append(all, attempts.Where(func(a record.Attempt) bool { return a.TimedOut() && a.Probe.Container == c.Name })...)
+		all = append(all, attempts.Where(func(a record.Attempt) bool {
+			return a.TimedOut() && a.Probe.Container == c.Name
+		})...)
 	}
 	return all
 }
@@ -150,7 +153,8 @@ func LatencyInCluster(s *drill.Subject, all *record.Set, c *drill.Container) *dr
 	if !r.Open() || !started(s, all.Starts, r, health.Liveness, health.Readiness) {
 		return r
 	}
-	if trouble := watchTrouble(s, all.Watch); trouble != nil && !s.Options.Selects(drill.Start) { // no other drill would tell of it
+	// Without the start drill, no other would tell of it.
+	if trouble := watchTrouble(s, all.Watch); trouble != nil && !s.Options.Selects(drill.Start) {
 		r.Fail(trouble.reason, "while its probes were watched, %s", trouble.message)
 		return r
 	}

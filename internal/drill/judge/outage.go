@@ -176,15 +176,14 @@ func (j outages) blame(o *record.Outage) {
 			culprit = end.Container
 		}
 	}
-	if unwell := unwellAlone(s, j.all.Control, harm); unwell != "" {
-		r.Conclude(drill.Unjudged, drill.FailsUndisturbed, "the pod also fails without an outage: %s", unwell)
-		return
-	}
-	switch {
+	switch unwell := unwellAlone(s, j.all.Control, harm); {
 	case j.all.Later != nil && failsToo(j.all.Later, j.all.Working(o)):
 		r.Conclude(drill.Unjudged, drill.DependencyUnwell, "after %s came back, a new pod of the app does not work either",
 			text.QuotedList(o.Loss.Dependencies))
 		r.Hint("a dependency that has no claim comes back without its data: give it one, or try only --fault NAME=hang")
+		return
+	case unwell != "":
+		r.Conclude(drill.Unjudged, drill.FailsUndisturbed, "the pod also fails without an outage: %s", unwell)
 		return
 	case !owns(s, c, culprit):
 		r.Conclude(drill.Unjudged, drill.OtherContainer, "the outage ended early, because of container %q", culprit)
@@ -233,7 +232,8 @@ func (j outages) blame(o *record.Outage) {
 // failsToo reports whether the pod did not turn Ready, or never served one of the requests that had worked.
 func failsToo(p *record.Pod, working traffic.Records) bool {
 	return p.Unsteady != "" || working.Any(func(before traffic.Record) bool {
-		return before.Worked() && before.Request.Kind != traffic.Load && !p.Requests.Where(before.Same).Any(traffic.Record.Worked)
+		return before.Worked() && before.Request.Kind != traffic.Load &&
+			!p.Requests.Where(before.Same).Any(traffic.Record.Worked)
 	})
 }
 

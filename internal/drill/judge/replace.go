@@ -103,8 +103,8 @@ func (j replacements) judge() {
 		r.Conclude(drill.Unjudged, drill.CommandFailed, "%s", failure)
 		r.Output = failure.Output
 	case len(requests) == 0:
-		r.Conclude(drill.Pass, drill.PodsReplaced, "%s replaces every pod, and each new one turns Ready; no requests were tried",
-			j.what)
+		r.Conclude(drill.Pass, drill.PodsReplaced,
+			"%s replaces every pod, and each new one turns Ready; no requests were tried", j.what)
 	default:
 		judgeEvidence(s, r, &record.Pod{Requests: requests, Missing: last.Traffic.Pod.Missing}, j.what)
 		rollout{s, last.Traffic, s.Server(), r}.qualify()

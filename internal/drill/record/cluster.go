@@ -29,7 +29,8 @@ type Install struct {
 // KilledInTime reports whether the killed container then started within the budget of the probe that had killed it.
 func (i *Install) KilledInTime(s *drill.Subject) bool {
 	c := s.Container(i.Killed.End.Container)
-	return i.Needed <= c.Forecast.StartBudget.Min && (i.Killed.End.Cause != health.Liveness || c.Probe(health.Startup) == nil)
+	pastStartup := i.Killed.End.Cause == health.Liveness && c.Probe(health.Startup) != nil
+	return i.Needed <= c.Forecast.StartBudget.Min && !pastStartup
 }
 
 // LastAttempt returns the attempt that led to the kill.

@@ -117,7 +117,9 @@ func (r *Replica) StuckStart(s *drill.Subject) *Start {
 		}
 	}
 	// Of a container's probes, the one that failed last is the one that holds it up.
-	slices.SortStableFunc(start.Polls, func(a, b *Poll) int { return b.Attempts.Last().End().Compare(a.Attempts.Last().End()) })
+	slices.SortStableFunc(start.Polls, func(a, b *Poll) int {
+		return b.Attempts.Last().End().Compare(a.Attempts.Last().End())
+	})
 	if start.Polls = start.Polls[:min(len(start.Polls), 1)]; start.Polls == nil {
 		start.Stuck = s.Containers[late].Name
 	}

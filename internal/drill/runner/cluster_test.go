@@ -27,7 +27,9 @@ func TestDrillsOnReplicas(t *testing.T) {
 		kind, flags        string
 		drills, want, says string
 	}{
-		"sound": {drills: "start latency rollout drain", want: "pass skipped:NoTimeouts pass pass", says: "3 rollouts of 2 replicas"},
+		"sound": {
+			drills: "start latency rollout drain", want: "pass skipped:NoTimeouts pass pass", says: "3 rollouts of 2 replicas",
+		},
 		"a short loss in the last sample": {
 			faults: clusterFaults{lossyRollout: 3}, drills: "rollout", want: "fail:RequestsLost", says: "3 rollouts",
 		},
@@ -92,7 +94,8 @@ func TestDrillsOnReplicas(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
 				app := testCase{fields: bothProbes, service: toPort8080, controller: "replicas: 2"}
-				if app.flags, app.fields = "-drain "+tc.flags, app.fields+", lifecycle: {preStop: {sleep: {seconds: 5}}}"; tc.kind != "" {
+				app.flags, app.fields = "-drain "+tc.flags, app.fields+", lifecycle: {preStop: {sleep: {seconds: 5}}}"
+				if tc.kind != "" {
 					app.kind, app.controller = tc.kind, ""
 				}
 				spec, options := specOf(t, app.manifests()), drill.Options{}

@@ -43,7 +43,8 @@ var drills = []entry{
 	{drill.Hang, probed, method{scenarios.Hang, judge.Hang}, nil},
 	{drill.Outage, probed, method{scenarios.Outage, judge.Outage}, nil},
 	{drill.Shutdown, (*drill.Subject).LongRunning, method{scenarios.Shutdown, judge.Shutdown}, nil},
-	{drill.Rollout, server, method{scenarios.Rollout, judge.Rollout}, &method{scenarios.RollReplicas, judge.RolloutInCluster}},
+	{drill.Rollout, server, method{scenarios.Rollout, judge.Rollout},
+		&method{scenarios.RollReplicas, judge.RolloutInCluster}},
 	{drill.Drain, server, method{nil, judge.Drain}, &method{scenarios.Drain, judge.Drain}},
 }
 

@@ -97,7 +97,8 @@ var stalled = &record.Missing{
 func (t *trial) giveTime(ctx context.Context, install *record.Install, killed *record.Start) bool {
 	s, cluster := t.subject, t.recorder.cluster
 	killer := s.Probe(drill.ProbeID{Container: killed.End.Container, Kind: killed.End.Cause})
-	if killer == nil || killed.Pod.Events.First("", pod.Ready) != nil && s.Container(killer.ID.Container).Probe(health.Readiness) != nil {
+	wasReady := killed.Pod.Events.First("", pod.Ready) != nil
+	if killer == nil || (wasReady && s.Container(killer.ID.Container).Probe(health.Readiness) != nil) {
 		return false // it had started
 	}
 	t.step("starting again with no limit, since %s killed a pod", killer.ID)

@@ -226,7 +226,8 @@ func (r *Recorder) trySingles(ctx context.Context, all *record.Outages, harmed *
 		singles = append(singles, record.Loss{Dependencies: []string{name}, Fault: harmed.Loss.Fault,
 			Cold: harmed.Loss.Cold, Removed: harmed.Loss.Removed})
 	}
-	if len(singles) > 1 && (!harmed.Loss.Removed || among(harmed.Loss, r.subject.Env.Ephemeral) == nil) { // else data is lost
+	dataLost := harmed.Loss.Removed && among(harmed.Loss, r.subject.Env.Ephemeral) != nil
+	if len(singles) > 1 && !dataLost {
 		all.Singles, err = r.tryLosses(ctx, singles, false)
 	}
 	return err

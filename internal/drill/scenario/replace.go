@@ -49,7 +49,8 @@ func (r *Recorder) RollReplicas(ctx context.Context, _ []*drill.Container) error
 			break
 		}
 	}
-	if s.Env.Upgrade && !all.Last().Done && r.Records.Starts[0].Passed() { // the other drills are about the current version
+	// The other drills are about the current version.
+	if s.Env.Upgrade && !all.Last().Done && r.Records.Starts[0].Passed() {
 		if _, err := r.cluster.Install(ctx, Current); err != nil {
 			return err
 		}
@@ -81,7 +82,8 @@ func (t *trial) roll(ctx context.Context, number int) *record.Replacement {
 		} else {
 			err = cluster.Roll(ctx)
 		}
-		sample.Done = !t.failed(ctx, err) && sample.Hook == nil && sample.Refusal == "" && t.awaitReplaced(ctx, sample, old...)
+		sample.Done = !t.failed(ctx, err) && sample.Hook == nil && sample.Refusal == "" &&
+			t.awaitReplaced(ctx, sample, old...)
 	})
 	return sample
 }

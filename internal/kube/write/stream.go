@@ -36,7 +36,7 @@ func (c *Client) Watch(ctx context.Context, kind *Object, changed func(o *Object
 			stream, err = c.resource(kind).Watch(ctx, metav1.ListOptions{ResourceVersion: list.GetResourceVersion()})
 		}
 		if ctx.Err() != nil {
-			break
+			return nil //nolint:nilerr // that is the planned end
 		} else if err != nil {
 			return c.explain("watch", kind, err)
 		}

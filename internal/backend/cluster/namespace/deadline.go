@@ -48,7 +48,8 @@ func (n *Namespace) setDeadline(ctx context.Context) (err error) {
 	case apierrors.IsAlreadyExists(err):
 		return n.inUse()
 	case apierrors.IsNotFound(err):
-		return text.Hint(fmt.Errorf("--namespace %s does not exist", n.Name), "create it, or leave the flag out to get a new one")
+		return text.Hint(fmt.Errorf("--namespace %s does not exist", n.Name),
+			"create it, or leave the flag out to get a new one")
 	case err != nil:
 		return err
 	}

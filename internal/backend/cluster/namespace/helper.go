@@ -108,7 +108,9 @@ func (e ObstacleError) Error() string { return e.Cause }
 func (e ObstacleError) Advice() string { return e.Hint }
 
 // AwaitStart returns the group's first pod once that has an address and has started a container.
-func (n *Namespace) AwaitStart(ctx context.Context, g observe.Group, hide func(string) string) (pod *corev1.Pod, err error) {
+func (n *Namespace) AwaitStart(
+	ctx context.Context, g observe.Group, hide func(string) string,
+) (pod *corev1.Pod, err error) {
 	started, err := n.Await(ctx, StartLimit, func() (bool, error) {
 		all, pods := n.Observer.Replicas(g, hide), n.Observer.Pods(g)
 		if all.Obstacle != nil {

@@ -150,7 +150,8 @@ func (n *Namespace) createNamespace(ctx context.Context) (err error) {
 	}
 	object.SetLabels(labels)
 	if n.object, err = n.Client.Create(ctx, object); apierrors.IsForbidden(err) {
-		return text.Hint(err, "name an empty namespace with --namespace, or ask for the permissions in Sonde's docs/cluster.md")
+		return text.Hint(err,
+			"name an empty namespace with --namespace, or ask for the permissions in Sonde's docs/cluster.md")
 	}
 	return err
 }

@@ -53,8 +53,14 @@ func (n *Namespace) Isolate(ctx context.Context, patience time.Duration) (_ Isol
 	if err := n.createPolicy(ctx, outsider.Group, api); err != nil {
 		return Isolation{}, err
 	}
-	// One lost packet must not pass for a policy.
-	cut := func(address string) bool { return !n.Reaches(ctx, address) && !n.Reaches(ctx, address) }
+	cut := func(address string) bool {
+		for range 2 { // one lost packet must not pass for a policy
+			if n.Reaches(ctx, address) {
+				return false
+			}
+		}
+		return true
+	}
 	enforced, err := n.Await(ctx, patience, func() (bool, error) { return !reachedBefore || cut(port.String()), nil })
 	if err == nil {
 		err = outsider.Ping()
@@ -104,7 +110,9 @@ func (n *Namespace) createPolicy(ctx context.Context, outsider observe.Group, ap
 	policy := write.From(&networkingv1.NetworkPolicy{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "networking.k8s.io/v1", Kind: "NetworkPolicy"},
 		ObjectMeta: metav1.ObjectMeta{Namespace: n.Name, Name: "sonde"},
-		Spec:       networkingv1.NetworkPolicySpec{PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeEgress}, Egress: egress},
+		Spec: networkingv1.NetworkPolicySpec{
+			PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeEgress}, Egress: egress,
+		},
 	})
 	if n.Exists {
 		n.policy, err = n.Create(ctx, policy)
@@ -118,7 +126,8 @@ func (n *Namespace) createPolicy(ctx context.Context, outsider observe.Group, ap
 func (n *Namespace) apiServers(ctx context.Context) []string {
 	addresses := slices.Clone(n.Client.Addresses)
 	// This adds the other servers of a control plane, if the user may read it.
-	found, err := n.Client.Get(ctx, write.Ref("discovery.k8s.io/v1", "EndpointSlice", metav1.NamespaceDefault, "kubernetes"))
+	ref := write.Ref("discovery.k8s.io/v1", "EndpointSlice", metav1.NamespaceDefault, "kubernetes")
+	found, err := n.Client.Get(ctx, ref)
 	if err != nil {
 		return addresses
 	}

@@ -68,7 +68,8 @@ func (f *fixture) wantEvents(want string) {
 }
 
 const (
-	running   = `{conditions: [{type: Ready, status: "True"}], containerStatuses: [{name: app, containerID: a, state: {running: {}}}]}`
+	running = `{conditions: [{type: Ready, status: "True"}],
+  containerStatuses: [{name: app, containerID: a, state: {running: {}}}]}`
 	killed    = `{containerStatuses: [{name: app, containerID: a, state: {terminated: {containerID: a, exitCode: 137}}}]}`
 	restarted = `{containerStatuses: [{name: app, containerID: b, state: {running: {}},
   lastState: {terminated: {containerID: a, exitCode: 137}}}]}`

@@ -41,7 +41,8 @@ func (b *blocked) set(reason drill.Reason, patience time.Duration, cause, hint s
 	if b.cause == nil || b.cause.Reason != reason {
 		b.since = time.Now()
 	}
-	b.cause, b.patience = &record.Missing{Reason: reason, Need: record.Certain, Cause: text.Shorten(cause, 600), Hint: hint}, patience
+	b.patience = patience
+	b.cause = &record.Missing{Reason: reason, Need: record.Certain, Cause: text.Shorten(cause, 600), Hint: hint}
 }
 
 const storageHint = "the cluster needs a StorageClass that can serve the claim: " +

@@ -183,7 +183,7 @@ func DeletedAfterSuccess(hook *write.Object) bool {
 }
 
 func hookList(o *write.Object, key string) (words []string) {
-	for word := range strings.FieldsFuncSeq(strings.ToLower(annotation(o, key)), func(r rune) bool { return r == ',' || r == ' ' }) {
+	for word := range strings.FieldsSeq(strings.ReplaceAll(strings.ToLower(annotation(o, key)), ",", " ")) {
 		words = append(words, word)
 	}
 	return words

@@ -68,7 +68,8 @@ func TestObjectsAreKeptToTheRun(t *testing.T) {
 		object("autoscaling/v2", "HorizontalPodAutoscaler", "web, namespace: shop",
 			"spec: {minReplicas: 3, maxReplicas: 9, scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: web}}"),
 		object(rbac, "ClusterRoleBinding", "web", "subjects: [{name: cloud, namespace: shop}]"),
-		object("storage.k8s.io/v1", "StorageClass", `fast, annotations: {storageclass.kubernetes.io/is-default-class: "true"}`, ""),
+		object("storage.k8s.io/v1", "StorageClass",
+			`fast, annotations: {storageclass.kubernetes.io/is-default-class: "true"}`, ""),
 		object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "all", "webhooks: [{rules: [{}]}]"))
 	if err != nil {
 		t.Fatal(err)
@@ -162,7 +163,8 @@ func TestAnUpgradeKeepsRandomPasswords(t *testing.T) {
 	}
 	earlier.KeepSecrets(current)
 	secret := earlier.Objects[slices.IndexFunc(earlier.Objects, func(o *write.Object) bool { return o.GetKind() == "Secret" })]
-	if got := field(secret, "data", "both") + field(secret, "data", "dropped") + field(secret, "data", "added"); got != "Mg==MQ==" {
+	got := field(secret, "data", "both") + field(secret, "data", "dropped") + field(secret, "data", "added")
+	if got != "Mg==MQ==" {
 		t.Errorf("got %s", got)
 	}
 }

@@ -69,8 +69,9 @@ func useProbes(pod *corev1.PodSpec, from *corev1.Pod) {
 }
 
 func (c confiner) podOf(o *write.Object) *podspec.Spec {
+	name := cmp.Or(o.GetName(), strings.TrimSuffix(o.GetGenerateName(), "-"))
 	for _, spec := range c.Pods {
-		if spec.Workload.Kind == o.GetKind() && spec.Workload.Name == cmp.Or(o.GetName(), strings.TrimSuffix(o.GetGenerateName(), "-")) {
+		if spec.Workload.Kind == o.GetKind() && spec.Workload.Name == name {
 			return spec
 		}
 	}
