@@ -69,7 +69,9 @@ type dependency struct {
 
 // named returns the dependencies with those names.
 func (b *Backend) named(names []string) []dependency {
-	return slices.DeleteFunc(slices.Clone(b.dependencies), func(d dependency) bool { return !slices.Contains(names, d.name) })
+	return slices.DeleteFunc(slices.Clone(b.dependencies), func(d dependency) bool {
+		return !slices.Contains(names, d.name)
+	})
 }
 
 // Environment implements [scenario.Backend].

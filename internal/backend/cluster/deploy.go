@@ -42,8 +42,8 @@ func (b *Backend) deploy(ctx context.Context, d scenario.Deployment) (*runningPo
 	err := p.start(ctx, d)
 	if obstacle, ok := errors.AsType[namespace.ObstacleError](err); ok {
 		p.pod, p.obstacle, err = nil, obstacle.Missing, nil
-	} else if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota") { // it may fit when it runs alone
-		p.obstacle, err = observe.Refused(err.Error()), nil
+	} else if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "exceeded quota") {
+		p.obstacle, err = observe.Refused(err.Error()), nil // it may fit when it runs alone
 	}
 	p.clients = traffic.Start(d.Traffic, p.Target())
 	p.stopListening = b.namespace.Observer.Listen(func() {
@@ -141,7 +141,8 @@ func (b *Backend) runJob(ctx context.Context, _ int, argv []string) (code int, l
 		err = release.ChangeTemplate(given, func(template *corev1.PodTemplateSpec) {
 			podspec.AsJob(&template.Spec, argv)
 			pod := &template.Spec
-			pod.RestartPolicy, pod.Affinity, pod.TopologySpreadConstraints, pod.Hostname = corev1.RestartPolicyNever, nil, nil, ""
+			pod.RestartPolicy = corev1.RestartPolicyNever
+			pod.Affinity, pod.TopologySpreadConstraints, pod.Hostname = nil, nil, ""
 			pod.Containers[0].VolumeMounts = slices.DeleteFunc(pod.Containers[0].VolumeMounts, func(m corev1.VolumeMount) bool {
 				return slices.Contains(b.subject.Spec.Workload.ClaimTemplates, m.Name)
 			})

@@ -142,7 +142,8 @@ func (b *Backend) Missing() *record.Missing {
 	var m *record.Missing
 	if account := b.subject.Spec.Pod.Spec.ServiceAccountName; slices.Contains(b.current.AddedAccounts, account) {
 		m = &record.Missing{
-			Reason: drill.NeedsAPI, Need: record.Possible, Hint: "if the app needs permissions, pass the files that grant them too",
+			Reason: drill.NeedsAPI, Need: record.Possible,
+			Hint:  "if the app needs permissions, pass the files that grant them too",
 			Cause: fmt.Sprintf("the input lacks the ServiceAccount %q, so here it may have no permissions", account),
 		}
 	}

@@ -19,7 +19,9 @@ import (
 )
 
 // runHooks follows execHook in Helm's pkg/action.
-func (b *Backend) runHooks(ctx context.Context, rel *release.Release, event release.Event) (*record.HookFailure, error) {
+func (b *Backend) runHooks(
+	ctx context.Context, rel *release.Release, event release.Event,
+) (*record.HookFailure, error) {
 	var temporary []*object
 	for _, hook := range rel.Hooks(event) {
 		if err := b.installed.remove(ctx, noGrace, b.installed.find(hook)); err != nil {

@@ -109,7 +109,7 @@ func (b *Backend) createAll(ctx context.Context, objects []*write.Object, wanted
 func (b *Backend) awaitRest(ctx context.Context, waited bool) (err error) {
 	b.unwell = ""
 	for _, o := range b.installed.all() {
-		if o.live.GetKind() == "Job" && !release.Same(o.live, b.workload) && !release.IsHook(o.given) {
+		if o.live.GetKind() == "Job" && !release.IsHook(o.given) {
 			failure, err := b.awaitCompletion(ctx, o)
 			if waited = true; err != nil {
 				return err
@@ -133,7 +133,9 @@ func (b *Backend) awaitRest(ctx context.Context, waited bool) (err error) {
 }
 
 // awaitDependencies says which of them is not Ready within the limit, or returns "".
-func (b *Backend) awaitDependencies(ctx context.Context, all []dependency, limit time.Duration) (unwell string, err error) {
+func (b *Backend) awaitDependencies(
+	ctx context.Context, all []dependency, limit time.Duration,
+) (unwell string, err error) {
 	const crashes = 3
 	start, waited := time.Now(), false
 	for _, d := range all {

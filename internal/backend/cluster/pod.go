@@ -100,7 +100,8 @@ func (p *runningPod) followReadiness() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.manual && p.pod != nil {
-		p.clients.SetEndpoint(slices.ContainsFunc(p.backend.namespace.Observer.Pods(p.owner.group), func(now *corev1.Pod) bool {
+		pods := p.backend.namespace.Observer.Pods(p.owner.group)
+		p.clients.SetEndpoint(slices.ContainsFunc(pods, func(now *corev1.Pod) bool {
 			return now.UID == p.pod.UID && now.DeletionTimestamp == nil && observe.IsReady(now)
 		}))
 	}
@@ -150,7 +151,8 @@ func (p *runningPod) Probe(ctx context.Context, id drill.ProbeID, timeout time.D
 		a.Fault = record.TimedOut
 	}
 	if !a.Passed() {
-		a.Message = cmp.Or(text.Shorten(p.backend.redactor.String(result.Message), 200), "the command failed, and printed nothing")
+		a.Message = cmp.Or(text.Shorten(p.backend.redactor.String(result.Message), 200),
+			"the command failed, and printed nothing")
 	}
 	if errors.Is(result.Err, probe.ErrLocal) {
 		p.fail(result.Err)
@@ -241,7 +243,8 @@ func (b *Backend) TryPreStop(ctx context.Context, container string) (hook record
 	})
 	if err != nil && limited.Err() == nil { // the runtime's message ends with the cause
 		_, cause, _ := strings.Cut(err.Error(), "exec: ")
-		return record.Hook{NotStarted: true}, text.Shorten(b.redactor.String(cmp.Or(cause, err.Error())), 200), b.namespace.Err()
+		cause = text.Shorten(b.redactor.String(cmp.Or(cause, err.Error())), 200)
+		return record.Hook{NotStarted: true}, cause, b.namespace.Err()
 	}
 	lastLine = strings.Join(output.LastLines(1, b.redactor), "")
 	if hook.Code != 0 {

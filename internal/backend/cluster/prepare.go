@@ -39,6 +39,9 @@ type App struct {
 // Backend returns the back end for one workload. The first call creates the namespace.
 func (r *Run) Backend(ctx context.Context, app App, options drill.Options) (*Backend, error) {
 	spec := app.Spec
+	if kind := spec.Workload.Kind; kind == "Job" || kind == "CronJob" {
+		return nil, spec.Errorf(nil, "test it without --context", "in a cluster, a %s is only installed, and not tested", kind)
+	}
 	b := &Backend{run: r, installed: &r.installed, plan: app.Plan, given: spec.Pod}
 	pods := app.Plan.Installed(spec.Set, append([]*podspec.Spec{spec}, app.Others...)...)
 	var err error
@@ -47,6 +50,9 @@ func (r *Run) Backend(ctx context.Context, app App, options drill.Options) (*Bac
 	}
 	if b.workload = workloadIn(b.current, spec.Workload); b.workload == nil {
 		return nil, notInstalled(b.current, spec)
+	}
+	if release.EnsureReplica(b.workload) {
+		r.options.Note("%s has no replicas, so it is tested with one", write.Describe(b.workload))
 	}
 	r.noteLeftOut(b.current.LeftOut)
 	if err := r.addExisting(ctx, spec); err != nil {
@@ -138,9 +144,11 @@ func DependencyName(p *plan.Plan, spec *podspec.Spec, name string) (string, erro
 // addEarlier makes the release that an upgrade starts from, and returns its pods.
 func (b *Backend) addEarlier(app App) (pods []*podspec.Spec, err error) {
 	now, in := app.Spec.Workload, app.Earlier
-	i := slices.IndexFunc(in.Workloads, func(w *manifest.Workload) bool { return w.Kind == now.Kind && w.Name == now.Name })
+	isOwn := func(w *manifest.Workload) bool { return w.Kind == now.Kind && w.Name == now.Name }
+	i := slices.IndexFunc(in.Workloads, isOwn)
 	if i < 0 {
-		b.run.options.Note("the earlier version has no %s %q, so its rollout starts from the input itself", now.Kind, now.Name)
+		b.run.options.Note("the earlier version has no %s %q, so its rollout starts from the input itself",
+			now.Kind, now.Name)
 		return nil, nil
 	}
 	set := in.Scope(in.Workloads[i])
@@ -153,6 +161,9 @@ func (b *Backend) addEarlier(app App) (pods []*podspec.Spec, err error) {
 	}
 	if err != nil {
 		return nil, err
+	}
+	if own := workloadIn(b.earlier, now); own != nil {
+		release.EnsureReplica(own)
 	}
 	b.earlier.KeepSecrets(b.current)
 	for _, host := range app.Plan.OutsideNamespace(set, pods) {
@@ -183,7 +194,8 @@ func (r *Run) addExisting(ctx context.Context, spec *podspec.Spec) error {
 	set := spec.Set
 	for _, w := range set.Workloads {
 		for _, service := range services {
-			if len(service.Spec.Selector) > 0 && labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(w.Pod.Labels)) {
+			if len(service.Spec.Selector) > 0 &&
+				labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(w.Pod.Labels)) {
 				return refuse("the Service %q, which would send its requests to the pods of %s", service.Name, w.Name)
 			}
 		}

@@ -124,8 +124,9 @@ func (ps *proxies) add(ctx context.Context, dependency, name string, route *plan
 		if err != nil {
 			return err
 		}
-		service.Spec.Ports = append(service.Spec.Ports,
-			corev1.ServicePort{Name: fmt.Sprint("tcp-", number), Port: int32(number), TargetPort: intstr.FromInt(int(port.Port()))})
+		service.Spec.Ports = append(service.Spec.Ports, corev1.ServicePort{
+			Name: fmt.Sprint("tcp-", number), Port: int32(number), TargetPort: intstr.FromInt(int(port.Port())),
+		})
 	}
 	p.service, err = b.installed.create(ctx, write.From(service))
 	return err

@@ -20,7 +20,7 @@ import (
 func RolloutInCluster(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Result {
 	r := drill.NewResult(drill.Rollout, c)
 	switch w, downtime := s.Spec.Workload, s.PlannedDowntime(); {
-	case isJob(s) || w.Kind == "Pod" || w.Kind == "ReplicaSet" || w.Kind == "ReplicationController":
+	case w.Kind == "Pod" || w.Kind == "ReplicaSet" || w.Kind == "ReplicationController":
 		r.Conclude(drill.Skipped, drill.NotRolledOut, "a %s is not rolled out", w.Kind)
 	case w.Controller.Strategy == manifest.OnDelete:
 		r.Conclude(drill.Skipped, drill.NotRolledOut, "with the strategy OnDelete, the controller replaces no pod")
@@ -51,8 +51,8 @@ func Drain(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Result 
 		r.Conclude(drill.Skipped, drill.Unsupported, "only a cluster can evict a pod: add --context NAME")
 	case kind == "DaemonSet":
 		r.Conclude(drill.Skipped, drill.NotRolledOut, "a drain leaves the pods of a DaemonSet alone")
-	case isJob(s) || kind == "Pod":
-		r.Conclude(drill.Skipped, drill.NotRolledOut, "no controller keeps a %s running after an eviction", kind)
+	case kind == "Pod":
+		r.Conclude(drill.Skipped, drill.NotRolledOut, "no controller replaces a bare Pod after an eviction")
 	case !started(s, all.Starts, r, health.Readiness) || all.Drain == nil:
 	default:
 		r.Measure("%d of %s evicted and replaced", all.Drain.Replaced, text.Count(all.Drain.Pods, "pod"))
@@ -219,7 +219,9 @@ func (j replacements) describe(requests, lost traffic.Records) {
 			t.Title = fmt.Sprint(r.Drill, " ", i+1)
 		}
 		seen := *sample.Traffic.Pod
-		seen.Events = slices.DeleteFunc(slices.Clone(seen.Events), func(e record.Event) bool { return e.Reason == pod.NotReady })
+		seen.Events = slices.DeleteFunc(slices.Clone(seen.Events), func(e record.Event) bool {
+			return e.Reason == pod.NotReady
+		})
 		draw(&t, j.subject.Server(), sample.From, &seen)
 		r.Timelines = append(r.Timelines, t)
 	}

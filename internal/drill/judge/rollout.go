@@ -42,7 +42,8 @@ func Rollout(s *drill.Subject, all *record.Set, c *drill.Container) *drill.Resul
 	return r
 }
 
-// judgeSinglePodClaim fails the result for a claim that only one pod can have. Two pods on one node can share any other.
+// judgeSinglePodClaim fails the result for a claim that only one pod can have.
+// Two pods on one node can share any other.
 func judgeSinglePodClaim(s *drill.Subject, r *drill.Result) {
 	if claim, _ := workload.HeldClaim(s.Spec.Set, s.Spec.Workload); claim != nil && s.SharesClaims() &&
 		slices.Contains(claim.Spec.AccessModes, corev1.ReadWriteOncePod) {

@@ -47,13 +47,19 @@ func TestDrillsOnReplicas(t *testing.T) {
 			faults: clusterFaults{newPodsCrash: true, missing: lacking(drill.NeedsClusterObjects, record.Likely)},
 			drills: "rollout", want: "unjudged:NeedsClusterObjects",
 		},
-		"new pods never begin":   {faults: clusterFaults{newPodsPending: true}, drills: "rollout", want: "unjudged:LimitReached"},
-		"a budget that relents":  {faults: clusterFaults{budgetFor: 40 * s}, drills: "drain", want: "pass"},
-		"a budget that does not": {faults: clusterFaults{budgetFor: time.Hour}, drills: "drain", want: "fail:EvictionBlocked"},
+		"new pods never begin": {
+			faults: clusterFaults{newPodsPending: true}, drills: "rollout", want: "unjudged:LimitReached",
+		},
+		"a budget that relents": {faults: clusterFaults{budgetFor: 40 * s}, drills: "drain", want: "pass"},
+		"a budget that does not": {
+			faults: clusterFaults{budgetFor: time.Hour}, drills: "drain", want: "fail:EvictionBlocked",
+		},
 		"a budget that counts other pods": {
 			faults: clusterFaults{budgetFor: time.Hour, unready: "db"}, drills: "drain", want: "unjudged:NotSteady",
 		},
-		"one replica is down in a drain by design": {replicas: 1, drills: "drain", want: "pass", says: "no requests were tried"},
+		"one replica is down in a drain by design": {
+			replicas: 1, drills: "drain", want: "pass", says: "no requests were tried",
+		},
 		"a slow start hides no other fault": {
 			faults: clusterFaults{starts: []time.Duration{50 * s}, lossyRollout: 1}, drills: "start rollout",
 			want: "fail:SlowStart fail:RequestsLost", says: "needs 50 s",
@@ -75,7 +81,9 @@ func TestDrillsOnReplicas(t *testing.T) {
 		"lost data and a new address cannot be told apart": {
 			faults: clusterFaults{ephemeral: true, headless: true}, drills: "outage", want: "unjudged:DependencyUnwell",
 		},
-		"one timeout":  {faults: clusterFaults{timeouts: 1}, drills: "latency", want: "skipped:NoTimeouts", says: "one timeout"},
+		"one timeout": {
+			faults: clusterFaults{timeouts: 1}, drills: "latency", want: "skipped:NoTimeouts", says: "one timeout",
+		},
 		"two timeouts": {faults: clusterFaults{timeouts: 2}, drills: "latency", want: "fail:SlowProbe"},
 		"no room": {
 			faults: clusterFaults{obstacle: lacking(drill.NoRoom, record.Certain)}, drills: "start hang rollout",
@@ -87,7 +95,8 @@ func TestDrillsOnReplicas(t *testing.T) {
 		},
 		"an upgrade": {upgrade: true, drills: "rollout drain", want: "pass pass", says: "the upgrade loses none"},
 		"an upgrade that is refused": {
-			upgrade: true, faults: clusterFaults{refusal: "immutable"}, drills: "rollout drain", want: "fail:UpgradeRefused pass",
+			upgrade: true, faults: clusterFaults{refusal: "immutable"}, drills: "rollout drain",
+			want: "fail:UpgradeRefused pass",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -109,7 +118,8 @@ func TestDrillsOnReplicas(t *testing.T) {
 					upgrade: tc.upgrade, wanted: cmp.Or(tc.replicas, 2),
 				}, options)
 				time.Sleep(time.Minute) // for the fake servers' connections to end
-				if got, said := outcomes(results), allText(results); err != nil || got != tc.want || !strings.Contains(said, tc.says) {
+				got, said := outcomes(results), allText(results)
+				if err != nil || got != tc.want || !strings.Contains(said, tc.says) {
 					t.Errorf("got %s and %v, want %s with %q:\n%s", got, err, tc.want, tc.says, said)
 				}
 			})

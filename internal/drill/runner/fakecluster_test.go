@@ -85,7 +85,9 @@ func (c *fakeCluster) Environment() drill.Environment {
 
 func (c *fakeCluster) add(began time.Time, start time.Duration, protected bool) *fakeReplica {
 	r := &fakeReplica{name: fmt.Sprint("web-", len(c.pods)), began: began, start: start}
-	r.events = record.Events{{Time: began, Container: "app", Reason: pod.Started}, {Time: began.Add(start), Reason: pod.Ready}}
+	r.events = record.Events{
+		{Time: began, Container: "app", Reason: pod.Started}, {Time: began.Add(start), Reason: pod.Ready},
+	}
 	liveness := drill.ProbeID{Container: "app", Kind: health.Liveness}
 	if at := began.Add(livenessKills); start > livenessKills && !protected {
 		r.events[1] = record.Event{

@@ -39,7 +39,8 @@ type scenarios = *scenario.Recorder
 // drills are in the order in which they are reported.
 var drills = []entry{
 	{drill.Start, probed, method{scenarios.Watch, judge.Start}, &method{scenarios.WatchReplicas, judge.Start}},
-	{drill.Latency, probed, method{scenarios.Watch, judge.Latency}, &method{scenarios.WatchReplicas, judge.LatencyInCluster}},
+	{drill.Latency, probed, method{scenarios.Watch, judge.Latency},
+		&method{scenarios.WatchReplicas, judge.LatencyInCluster}},
 	{drill.Hang, probed, method{scenarios.Hang, judge.Hang}, nil},
 	{drill.Outage, probed, method{scenarios.Outage, judge.Outage}, nil},
 	{drill.Shutdown, (*drill.Subject).LongRunning, method{scenarios.Shutdown, judge.Shutdown}, nil},

@@ -75,7 +75,8 @@ func (n *Namespace) renew(ctx context.Context) error {
 // anchorOfRun returns a ClusterRole that grants nothing, and creates it the first time.
 func (n *Namespace) anchorOfRun(ctx context.Context) (_ *write.Object, err error) {
 	if n.anchor == nil {
-		anchor := write.Ref("rbac.authorization.k8s.io/v1", "ClusterRole", "", fmt.Sprintf("%s%.8s", prefix, n.deadline.GetUID()))
+		name := fmt.Sprintf("%s%.8s", prefix, n.deadline.GetUID())
+		anchor := write.Ref("rbac.authorization.k8s.io/v1", "ClusterRole", "", name)
 		anchor.SetLabels(map[string]string{runLabel: n.Name})
 		if n.object != nil {
 			anchor.SetOwnerReferences([]metav1.OwnerReference{ownerOf(n.object)})

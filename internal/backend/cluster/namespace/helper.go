@@ -42,10 +42,13 @@ const (
 	pingEvery = 5 * time.Second
 )
 
-// HelperContainer returns a container that only waits, and passes the Pod Security level restricted. It needs HelperVolume.
+// HelperContainer returns a container that only waits, and passes the Pod Security level restricted.
+// It needs HelperVolume.
 func (n *Namespace) HelperContainer() corev1.Container {
 	amounts := func(cpu, memory string) corev1.ResourceList {
-		return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory)}
+		return corev1.ResourceList{
+			corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory),
+		}
 	}
 	return corev1.Container{
 		Name: HelperName, Image: cmp.Or(n.AgentImage, DefaultImage), ImagePullPolicy: corev1.PullIfNotPresent,
@@ -185,8 +188,9 @@ func (n *Namespace) shell(ctx context.Context, pod *write.Object, script string,
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	var stdout, stderr bytes.Buffer
-	code, err := n.Client.Exec(ctx, pod,
-		write.Command{Container: HelperName, Argv: []string{"sh", "-c", script}, Stdin: stdin, Stdout: &stdout, Stderr: &stderr})
+	code, err := n.Client.Exec(ctx, pod, write.Command{
+		Container: HelperName, Argv: []string{"sh", "-c", script}, Stdin: stdin, Stdout: &stdout, Stderr: &stderr,
+	})
 	if err == nil && code != 0 {
 		err = fmt.Errorf("a command exited with code %d: %s", code, text.Shorten(strings.TrimSpace(stderr.String()), 300))
 	}
@@ -235,8 +239,8 @@ func (n *Namespace) RunAgent(ctx context.Context, pod *write.Object, container s
 	}()
 	defer context.AfterFunc(ctx, a.Close)()
 	if err := a.Ping(); err != nil {
-		return nil, cmp.Or(ctx.Err(), text.Hint(fmt.Errorf("cannot start Sonde's agent in the cluster: %w", cmp.Or(ended(), err)),
-			"the node must let a pod run a program from an emptyDir"))
+		err = fmt.Errorf("cannot start Sonde's agent in the cluster: %w", cmp.Or(ended(), err))
+		return nil, cmp.Or(ctx.Err(), text.Hint(err, "the node must let a pod run a program from an emptyDir"))
 	}
 	return a, nil
 }

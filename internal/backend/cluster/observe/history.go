@@ -96,8 +96,8 @@ func (h *history) seeStatus(status corev1.ContainerStatus) {
 		}
 		c.started[id] = true
 	}
-	for _, end := range []*corev1.ContainerStateTerminated{status.LastTerminationState.Terminated, status.State.Terminated} {
-		if end != nil && end.ContainerID != "" && !c.ended[end.ContainerID] {
+	for _, state := range []corev1.ContainerState{status.LastTerminationState, status.State} {
+		if end := state.Terminated; end != nil && end.ContainerID != "" && !c.ended[end.ContainerID] {
 			start(end.ContainerID)
 			c.ended[end.ContainerID] = true
 			h.seeEnd(name, end)
@@ -114,7 +114,8 @@ func (h *history) seeStatus(status corev1.ContainerStatus) {
 
 func (h *history) seeEnd(name string, end *corev1.ContainerStateTerminated) {
 	c, spec := h.container(name), podspec.Container(&h.pod.Spec, name)
-	exit := record.Event{Container: name, Reason: pod.Exited, Code: int(end.ExitCode), OOMKilled: end.Reason == "OOMKilled"}
+	exit := record.Event{Container: name, Reason: pod.Exited, Code: int(end.ExitCode)}
+	exit.OOMKilled = end.Reason == "OOMKilled"
 	completed := end.ExitCode == 0 && podspec.MayComplete(&h.pod.Spec, spec)
 	exit.Unplanned = h.deletedAt.IsZero() && !c.stopping && !completed
 	if end.Reason == "StartError" {
@@ -190,7 +191,8 @@ func attemptOf(spec *corev1.Container, a why.Attempt) record.Attempt {
 	case a.Refused:
 		attempt.Fault = record.Refused
 	case a.TimedOut:
-		attempt.Fault, attempt.Elapsed = record.TimedOut, time.Duration(manifest.ProbeOf(spec, a.Kind).TimeoutSeconds)*time.Second
+		attempt.Fault = record.TimedOut
+		attempt.Elapsed = time.Duration(manifest.ProbeOf(spec, a.Kind).TimeoutSeconds) * time.Second
 		attempt.Began = attempt.Began.Add(-attempt.Elapsed)
 	}
 	return attempt
@@ -205,7 +207,8 @@ func (h *history) replica(hide func(string) string) *record.Replica {
 	}
 	p := &record.Pod{
 		Began: h.began, Until: time.Now(), Events: slices.Concat(h.events, h.signals()), Attempts: slices.Clone(h.attempts),
-		Containers: map[string]record.Container{}, Completed: h.pod.Status.Phase == corev1.PodSucceeded && h.deletedAt.IsZero(),
+		Containers: map[string]record.Container{},
+		Completed:  h.pod.Status.Phase == corev1.PodSucceeded && h.deletedAt.IsZero(),
 	}
 	p.Ended = h.gone || p.Completed
 	slices.SortStableFunc(p.Events, func(a, b record.Event) int { return a.Time.Compare(b.Time) })

@@ -63,10 +63,12 @@ func (b *blocked) seePod(p *corev1.Pod) {
 	switch unscheduled := scheduled.Status == corev1.ConditionFalse; {
 	case disrupted.Status == corev1.ConditionTrue && disrupted.Reason != "EvictionByEvictionAPI",
 		p.Status.Phase == corev1.PodFailed && p.Status.Reason != "" && p.Status.Reason != "DeadlineExceeded":
-		b.set(drill.NoRoom, 0, fmt.Sprintf("the cluster stopped pod %s: %s", p.Name, cmp.Or(p.Status.Message, disrupted.Message)),
+		b.set(drill.NoRoom, 0,
+			fmt.Sprintf("the cluster stopped pod %s: %s", p.Name, cmp.Or(p.Status.Message, disrupted.Message)),
 			"run it again, in a cluster with more room")
 	case unscheduled && strings.Contains(strings.ToLower(scheduled.Message), "volume"):
-		b.set(drill.NoStorage, configPatience, fmt.Sprintf("pod %s gets no volume: %s", p.Name, scheduled.Message), storageHint)
+		b.set(drill.NoStorage, configPatience, fmt.Sprintf("pod %s gets no volume: %s", p.Name, scheduled.Message),
+			storageHint)
 	case unscheduled:
 		b.set(drill.NoRoom, schedulePatience, fmt.Sprintf("no node can take pod %s: %s", p.Name, scheduled.Message),
 			"add nodes, or test with values that ask for less: fewer replicas, smaller requests, no anti-affinity")

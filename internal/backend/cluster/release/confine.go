@@ -175,9 +175,9 @@ func (c confiner) confineSecret(secret *corev1.Secret) {
 
 // confineService leaves a Service only a cluster IP. Many annotations ask a controller to publish it.
 func confineService(service *corev1.Service) {
+	harmless := []string{"helm.sh/", "service.kubernetes.io/topology", "service.beta.openshift.io/"}
 	for key := range service.Annotations {
-		harmless := func(prefix string) bool { return strings.HasPrefix(key, prefix) }
-		if !slices.ContainsFunc([]string{"helm.sh/", "service.kubernetes.io/topology", "service.beta.openshift.io/"}, harmless) {
+		if !slices.ContainsFunc(harmless, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
 			delete(service.Annotations, key)
 		}
 	}

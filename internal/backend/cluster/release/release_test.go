@@ -62,7 +62,8 @@ func TestObjectsAreKeptToTheRun(t *testing.T) {
 	const rbac = "rbac.authorization.k8s.io/v1"
 	r, err := releaseOf(t, Options{AllowClusterObjects: true}, web, db,
 		object("v1", "Secret", "url", "data: {a: "+"ZGIuc2hvcDo1NDMy"+"}, stringData: {b: db.shop.svc}"), // db.shop:5432
-		object("v1", "PersistentVolumeClaim", "data", "spec: {volumeName: real-data, dataSource: {kind: X, name: real-data}}"),
+		object("v1", "PersistentVolumeClaim", "data",
+			"spec: {volumeName: real-data, dataSource: {kind: X, name: real-data}}"),
 		object("batch/v1", "CronJob", "purge", "spec: {jobTemplate: {spec: {template: {spec: {restartPolicy: Never, "+
 			"containers: [{name: a, image: a}]}}}}}"),
 		object("autoscaling/v2", "HorizontalPodAutoscaler", "web, namespace: shop",
@@ -79,15 +80,16 @@ func TestObjectsAreKeptToTheRun(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, want := range []string{
-		"db.run.svc.cluster.local:5432", "image: db.shop/app", "ZGIucnVuOjU0MzI=", "ZGIucnVuLnN2Yw==", // db.run:5432, db.run.svc
+		"db.run.svc.cluster.local:5432", "image: db.shop/app",
+		"ZGIucnVuOjU0MzI=", "ZGIucnVuLnN2Yw==", // db.run:5432, db.run.svc
 		"suspend: true", "replicas: 3", "kubernetes.io/metadata.name: run", "scope: Namespaced", "kind: ServiceAccount",
 	} {
 		if !strings.Contains(string(data), want) {
 			t.Errorf("the objects lack %q", want)
 		}
 	}
-	for unwanted := range strings.SplitSeq("namespace: shop,finalizers,paused,highest,LoadBalancer,10.0.0.9,192.0.2.9,30000,"+
-		"external-dns,real-data,is-default-class", ",") {
+	for unwanted := range strings.SplitSeq("namespace: shop,finalizers,paused,highest,LoadBalancer,"+
+		"10.0.0.9,192.0.2.9,30000,external-dns,real-data,is-default-class", ",") {
 		if strings.Contains(string(data), unwanted) {
 			t.Errorf("the objects have %q", unwanted)
 		}
@@ -162,9 +164,20 @@ func TestAnUpgradeKeepsRandomPasswords(t *testing.T) {
 		t.Fatal(err, currentErr)
 	}
 	earlier.KeepSecrets(current)
-	secret := earlier.Objects[slices.IndexFunc(earlier.Objects, func(o *write.Object) bool { return o.GetKind() == "Secret" })]
+	isSecret := func(o *write.Object) bool { return o.GetKind() == "Secret" }
+	secret := earlier.Objects[slices.IndexFunc(earlier.Objects, isSecret)]
 	got := field(secret, "data", "both") + field(secret, "data", "dropped") + field(secret, "data", "added")
 	if got != "Mg==MQ==" {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestAWorkloadThatIsScaledToZeroGetsOneReplica(t *testing.T) {
+	r, err := releaseOf(t, Options{}, strings.Replace(web, "paused: true", "replicas: 0", 1))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if deployment := r.Objects[len(r.Objects)-1]; !EnsureReplica(deployment) || EnsureReplica(deployment) {
+		t.Errorf("got %v", deployment)
 	}
 }

@@ -111,9 +111,10 @@ func (c confiner) variablesOf(spec *podspec.Spec) *corev1.Secret {
 		return nil
 	}
 	w := spec.Workload
+	name := fmt.Sprintf("%s-sonde-%s", w.Name, strings.ToLower(w.Kind))
 	secret := &corev1.Secret{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: fmt.Sprintf("%s-sonde-%s", w.Name, strings.ToLower(w.Kind))},
+		ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: name},
 		Data:       map[string][]byte{},
 	}
 	for i, v := range spec.Overrides {
@@ -128,7 +129,8 @@ func setVariables(c *corev1.Container, spec *podspec.Spec, values *corev1.Secret
 			LocalObjectReference: corev1.LocalObjectReference{Name: values.Name}, Key: strconv.Itoa(i),
 		}}}
 		// It comes first, so that $(NAME) in any other variable finds it.
-		c.Env = slices.Insert(slices.DeleteFunc(c.Env, func(own corev1.EnvVar) bool { return own.Name == v.Name }), 0, variable)
+		c.Env = slices.DeleteFunc(c.Env, func(own corev1.EnvVar) bool { return own.Name == v.Name })
+		c.Env = slices.Insert(c.Env, 0, variable)
 	}
 	for _, from := range c.EnvFrom {
 		if values != nil && from.SecretRef != nil { // the variables stand in for a source that is missing
@@ -174,6 +176,16 @@ func prepareController(o *write.Object, spec *podspec.Spec) error {
 		}
 	}
 	return err
+}
+
+// EnsureReplica gives one replica to a workload that has none, and reports whether it did.
+func EnsureReplica(o *write.Object) bool {
+	spec, _ := o.Object["spec"].(map[string]any)
+	if spec["replicas"] != int64(0) {
+		return false
+	}
+	spec["replicas"] = int64(1)
+	return true
 }
 
 // OwnClaims gives an owner to the claims that a StatefulSet will create.
