@@ -40,7 +40,8 @@ type App struct {
 func (r *Run) Backend(ctx context.Context, app App, options drill.Options) (*Backend, error) {
 	spec := app.Spec
 	if kind := spec.Workload.Kind; kind == "Job" || kind == "CronJob" {
-		return nil, spec.Errorf(nil, "test it without --context", "in a cluster, a %s is only installed, and not tested", kind)
+		return nil, spec.Errorf(nil, "test it without --context",
+			"in a cluster, a %s is only installed, and not tested", kind)
 	}
 	b := &Backend{run: r, installed: &r.installed, plan: app.Plan, given: spec.Pod}
 	pods := app.Plan.Installed(spec.Set, append([]*podspec.Spec{spec}, app.Others...)...)
