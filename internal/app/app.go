@@ -102,6 +102,17 @@ func (a *App) Dependencies(spec *podspec.Spec) (names []string) {
 	return names
 }
 
+// Indirect returns the workloads among Dependencies that neither the pod nor the user names.
+func (a *App) Indirect(spec *podspec.Spec) (names []string) {
+	links := a.options.Plan.Links(spec)
+	for _, d := range links.Dependencies {
+		if d.Kind == plan.Workload && !slices.Contains(links.Named, d) {
+			names = append(names, d.Name)
+		}
+	}
+	return names
+}
+
 // Headless returns those of Dependencies that come back from an outage on a new address.
 func (a *App) Headless(spec *podspec.Spec) (names []string) {
 	for _, d := range a.reachable(spec) {

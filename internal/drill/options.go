@@ -126,6 +126,8 @@ type Environment struct {
 
 	// Dependencies names those that run.
 	Dependencies []string
+	// Indirect names those that run only because another dependency needs them, so the app need not use them.
+	Indirect []string `json:",omitzero"`
 	// Headless names those that come back on a new address after they were down.
 	Headless []string
 	// Ephemeral names those that come back without their data after a cluster has removed them.

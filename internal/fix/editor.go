@@ -13,6 +13,7 @@ import (
 	"github.com/sonde/sonde/internal/source/helm"
 	"github.com/sonde/sonde/internal/source/kustomize"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -42,7 +43,7 @@ func NewEditor(input *source.Input) *Editor {
 		charts: map[*source.Rendering]*helm.Output{}, builds: map[*source.Rendering]*kustomize.Build{},
 	}
 	for _, w := range input.Workloads {
-		if key := kustomize.RealPath(w.File); !input.Generated(w) && e.files[key] == nil {
+		if key := yamlfiles.RealPath(w.File); !input.Generated(w) && e.files[key] == nil {
 			e.files[key] = readUserFile(w.File)
 		}
 	}
@@ -56,11 +57,11 @@ func (e *Editor) Choose(place string, w *manifest.Workload) error {
 	var reads bool
 	switch r := e.input.RenderingOf(w); {
 	case r == nil:
-		reads = kustomize.RealPath(w.File) == kustomize.RealPath(e.place)
+		reads = yamlfiles.RealPath(w.File) == yamlfiles.RealPath(e.place)
 	case r.Chart != nil:
 		_, reads = r.Chart.Release.EditingIn(e.place)
 	default:
-		reads = r.Build.Content(kustomize.RealPath(e.place)) != nil
+		reads = r.Build.Content(yamlfiles.RealPath(e.place)) != nil
 	}
 	if !reads {
 		return text.Hint(fmt.Errorf("%s %s is not made from %s, so a fix there could not be proved", w.Kind, w.Name, place),
@@ -93,7 +94,7 @@ func (e *Editor) save(f *Fix, changes []fileChange) ([]string, error) {
 
 // file returns the file of that name. content is what it held when the input was read.
 func (e *Editor) file(name string, content []byte) *userFile {
-	key := kustomize.RealPath(name)
+	key := yamlfiles.RealPath(name)
 	if e.files[key] == nil {
 		e.files[key] = &userFile{name, content}
 	}

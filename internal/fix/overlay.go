@@ -14,6 +14,7 @@ import (
 	"github.com/sonde/sonde/internal/source/kustomize"
 	"github.com/sonde/sonde/internal/text"
 	"github.com/sonde/sonde/internal/yaml/edit"
+	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -82,7 +83,7 @@ func buildsOn(r, base *source.Rendering) bool {
 // editOverlay returns the build with the fix. It writes nothing.
 func (e *Editor) editOverlay(r *source.Rendering, f *Fix) (*kustomize.Build, error) {
 	o := &overlay{workload: f.spec.Workload, build: e.currentBuild(r), shared: map[string]bool{}}
-	if place := kustomize.RealPath(e.place); e.place != "" && kustomize.IsFileName(filepath.Base(place)) {
+	if place := yamlfiles.RealPath(e.place); e.place != "" && kustomize.IsFileName(filepath.Base(place)) {
 		o.home = slices.IndexFunc(o.build.Files, func(file kustomize.File) bool { return file.Path == place })
 	} else if e.place != "" {
 		o.only = place

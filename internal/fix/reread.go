@@ -7,6 +7,7 @@ import (
 	"github.com/sonde/sonde/internal/source"
 	"github.com/sonde/sonde/internal/source/helm"
 	"github.com/sonde/sonde/internal/source/kustomize"
+	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -41,7 +42,7 @@ func (e *Editor) reload(name string, old []byte) []byte {
 	if file.content == nil {
 		return old
 	}
-	e.files[kustomize.RealPath(name)] = file
+	e.files[yamlfiles.RealPath(name)] = file
 	return file.content
 }
 

@@ -41,10 +41,10 @@ func (e *Editor) Lacking(ctx context.Context, f *Fix) (siblings []string, shared
 		}
 	default:
 		build := e.currentBuild(r)
-		resource := kustomize.RealPath(build.Resource(w.Document))
+		resource := yamlfiles.RealPath(build.Resource(w.Document))
 		for _, sibling := range siblingBuilds(build) {
 			if slices.ContainsFunc(manifest.Parse(sibling.Dir, sibling.Text).Workloads, func(other *manifest.Workload) bool {
-				return other.Kind == w.Kind && kustomize.RealPath(sibling.Resource(other.Document)) == resource &&
+				return other.Kind == w.Kind && yamlfiles.RealPath(sibling.Resource(other.Document)) == resource &&
 					f.lacksIn(other)
 			}) {
 				siblings, shared = append(siblings, sibling.Dir), build.Name(resource)
@@ -57,7 +57,7 @@ func (e *Editor) Lacking(ctx context.Context, f *Fix) (siblings []string, shared
 // siblingBuilds builds the kustomizations in the folders beside this one's, other than its bases.
 func siblingBuilds(build *kustomize.Build) (all []*kustomize.Build) {
 	for _, dir := range inSiblingFolders(build.Dir, "") {
-		if file := kustomize.FileIn(dir); file != "" && build.Content(kustomize.RealPath(file)) == nil {
+		if file := kustomize.FileIn(dir); file != "" && build.Content(yamlfiles.RealPath(file)) == nil {
 			if sibling, err := build.Beside(dir); err == nil { // sonde lint reports one that does not build
 				all = append(all, sibling)
 			}

@@ -105,7 +105,7 @@ func (s search) run(ctx context.Context) (note string) {
 		}
 	}
 	rank := func(c candidate) int {
-		return slices.Index([]bool{c.reaches, c.status < http.StatusMultipleChoices, true}, true)
+		return rankBy(c.reaches, c.status < http.StatusMultipleChoices)
 	}
 	slices.SortStableFunc(working, func(a, b candidate) int { return cmp.Compare(rank(a), rank(b)) })
 	// A request that is not yet served is the one that shows whether the pod is Ready too soon.
@@ -144,8 +144,7 @@ func (s search) chooseHost(ctx context.Context, paths []string) {
 		port.hosts = []string{host}
 		status := s.try(ctx, cmp.Or(paths...)).status
 		// Django answers a Host that it does not know with 400, and Rails with 403.
-		if rank := slices.Index([]bool{status.good(), status != 400 && status != 403 && status != 421 && status != 0, true},
-			true); rank < bestRank {
+		if rank := rankBy(status.good(), !slices.Contains([]Status{0, 400, 403, 421}, status)); rank < bestRank {
 			if best, bestRank = host, rank; rank == 0 {
 				break
 			}

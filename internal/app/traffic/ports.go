@@ -76,7 +76,18 @@ func findPorts(spec *podspec.Spec) (ports []Port, undeclared []string) {
 }
 
 func (p *Port) rank() int {
-	return slices.Index([]bool{p.Routes != nil, !p.Internal, true}, true)
+	return rankBy(p.Routes != nil, !p.Internal)
+}
+
+// rankBy returns 0 for what is best, 1 for what is only good, and otherwise 2.
+func rankBy(best, good bool) int {
+	switch {
+	case best:
+		return 0
+	case good:
+		return 1
+	}
+	return 2
 }
 
 func (p *Port) addService(spec *podspec.Spec, service *corev1.Service, exposed corev1.ServicePort) {

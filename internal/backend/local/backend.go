@@ -89,7 +89,8 @@ func (p inApp) Environment() drill.Environment {
 	traits := p.app.Traits()
 	return drill.Environment{
 		Image: traits.Image, OwnCommand: traits.OwnCommand, SideBySide: traits.OwnAddress,
-		Dependencies: p.app.Dependencies(p.spec), Headless: p.app.Headless(p.spec), StartHint: p.app.StartHint(p.spec),
+		Dependencies: p.app.Dependencies(p.spec), Indirect: p.app.Indirect(p.spec),
+		Headless: p.app.Headless(p.spec), StartHint: p.app.StartHint(p.spec),
 	}
 }
 

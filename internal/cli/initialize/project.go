@@ -21,6 +21,7 @@ import (
 	"github.com/sonde/sonde/internal/source/helm"
 	"github.com/sonde/sonde/internal/source/kustomize"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -77,7 +78,7 @@ func (r *run) chooseInputs(dirs []string) (chosen []string, err error) {
 			}
 			for _, file := range rendering.Build.Files {
 				used := filepath.Dir(file.Path)
-				if used != kustomize.RealPath(dir) && kustomize.IsFileName(filepath.Base(file.Path)) {
+				if used != yamlfiles.RealPath(dir) && kustomize.IsFileName(filepath.Base(file.Path)) {
 					bases[used] = true
 				}
 			}
@@ -88,7 +89,7 @@ func (r *run) chooseInputs(dirs []string) (chosen []string, err error) {
 	var errs []error
 	for _, dir := range dirs {
 		switch in := loaded[dir]; {
-		case bases[kustomize.RealPath(dir)]:
+		case bases[yamlfiles.RealPath(dir)]:
 		case input.Fault(in.Set) != nil:
 			errs = append(errs, input.Fault(in.Set))
 			r.streams.Note("leaving out %s, which does not render or has no container", dir)

@@ -17,6 +17,7 @@ import (
 	"github.com/sonde/sonde/internal/cli/input"
 	"github.com/sonde/sonde/internal/source"
 	"github.com/sonde/sonde/internal/text"
+	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 )
 
 // readEarlier returns the input of --upgrade-from, rendered with the same flags as paths.
@@ -81,9 +82,7 @@ func checkOut(ctx context.Context, revision, within, folder string) (func(path s
 		_, err = git("checkout-index", "--all", "--ignore-skip-worktree-bits", "--prefix", top+"/")
 	}
 	return func(path string) string {
-		absolute, _ := filepath.Abs(path) // an error leaves it empty, and so outside
-		resolved, _ := filepath.EvalSymlinks(absolute)
-		relative, err := filepath.Rel(dir, resolved)
+		relative, err := filepath.Rel(dir, yamlfiles.RealPath(path))
 		if err != nil || !filepath.IsLocal(relative) {
 			return ""
 		}

@@ -125,7 +125,12 @@ func (j outages) untried() (reasons []string) {
 			reasons = append(reasons, "no probe and no request failed after --outage-begin")
 		}
 	}
-	for _, name := range j.subject.Env.Dependencies {
+	env := j.subject.Env
+	// With no other dependency, an app that uses none of these has not been tried at all.
+	hasDirect := slices.ContainsFunc(env.Dependencies, func(name string) bool {
+		return !slices.Contains(env.Indirect, name)
+	})
+	for _, name := range env.Dependencies {
 		of := slices.DeleteFunc(slices.Clone(warm),
 			func(o *record.Outage) bool { return !slices.Contains(o.Loss.Dependencies, name) })
 		shown := slices.ContainsFunc(of, func(o *record.Outage) bool {
@@ -142,7 +147,7 @@ func (j outages) untried() (reasons []string) {
 				"so it may be a consumer that died quietly, or an idle pool", name, of[silent].Loss))
 		case silent >= 0 || of[0].Before(name).Total() > 0:
 			reasons = append(reasons, fmt.Sprintf("the app used %q before the outage, and not after it", name))
-		default:
+		case !hasDirect || !slices.Contains(env.Indirect, name):
 			reasons = append(reasons, fmt.Sprintf("the app never used %q", name))
 		}
 	}

@@ -34,6 +34,7 @@ import (
 type fakeNode struct {
 	traits       node.Traits
 	dependencies []string
+	indirect     []string
 	trouble      error
 	noCPULimit   bool
 	missing      *record.Missing
@@ -59,6 +60,7 @@ func (n *fakeNode) Environment() drill.Environment {
 	t := n.traits
 	return drill.Environment{
 		Image: t.Image, OwnCommand: t.OwnCommand, SideBySide: t.OwnAddress, Dependencies: n.dependencies,
+		Indirect: n.indirect,
 	}
 }
 

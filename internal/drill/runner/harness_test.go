@@ -164,7 +164,7 @@ func (tc testCase) run(t *testing.T, drills []drill.Name) {
 		if n := tc.node; n != nil {
 			return &fakeNode{
 				traits: cmp.Or(n.traits, inImage), dependencies: n.dependencies, trouble: n.trouble, missing: n.missing,
-				others: n.others, freeMemory: n.freeMemory, noCPULimit: n.noCPULimit,
+				indirect: n.indirect, others: n.others, freeMemory: n.freeMemory, noCPULimit: n.noCPULimit,
 			}
 		}
 		return &fakeNode{traits: inImage}

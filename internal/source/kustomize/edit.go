@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/kustomize/api/types"
 
 	"github.com/sonde/sonde/internal/yaml/yamldoc"
+	"github.com/sonde/sonde/internal/yaml/yamlfiles"
 	"github.com/sonde/sonde/manifest"
 )
 
@@ -59,7 +60,7 @@ func (e *Edit) files(dir string) (files []File) {
 func PostRender(text []byte, locate Locator, edit Edit) (*Build, error) {
 	const dir, name = "post-renderer", "rendered.yaml" // neither has to exist
 	edit.Resources = []string{name}
-	input := File{Path: filepath.Join(RealPath(dir), name), Data: text, Locate: locate}
+	input := File{Path: filepath.Join(yamlfiles.RealPath(dir), name), Data: text, Locate: locate}
 	return run(dir, Options{Edit: &edit}, []File{input})
 }
 

@@ -48,7 +48,7 @@ func (r *recorder) CleanedAbs(path string) (filesys.ConfirmedDir, string, error)
 func (r *recorder) ReadFile(path string) ([]byte, error) {
 	// A kustomization may be a link to a file that has another name or folder.
 	dir, isKustomization := filepath.Dir(path), IsFileName(filepath.Base(path))
-	path = RealPath(path)
+	path = yamlfiles.RealPath(path)
 	data, err := r.content(path)
 	if err != nil {
 		return nil, err

@@ -48,12 +48,9 @@ func IsComponent(dir string) bool {
 	return yamldoc.Text(yamldoc.FirstRoot(data), "kind") == types.ComponentKind
 }
 
-// RealPath returns a path in the form in which a Build names its files.
-func RealPath(path string) string { return yamlfiles.RealPath(path) }
-
 // A File is one that a build read.
 type File struct {
-	Path string // as RealPath gives it
+	Path string // as yamlfiles.RealPath gives it
 	Data []byte
 	// Locate is set for a file that is not on the disk.
 	Locate Locator
@@ -99,10 +96,10 @@ func (b *Build) With(changed ...File) (*Build, error) {
 }
 
 func run(dir string, options Options, known []File) (*Build, error) {
-	b := &Build{Dir: dir, options: options, realDir: RealPath(dir)}
+	b := &Build{Dir: dir, options: options, realDir: yamlfiles.RealPath(dir)}
 	files := &recorder{FileSystem: filesys.MakeFsOnDisk(), root: b.realDir, edit: options.Edit, known: map[string]File{}}
 	if files.allowed = []string{b.realDir}; options.Checkout != "" {
-		files.allowed = append(files.allowed, RealPath(options.Checkout))
+		files.allowed = append(files.allowed, yamlfiles.RealPath(options.Checkout))
 	}
 	if options.Edit != nil {
 		known = append(options.Edit.files(b.realDir), known...)
@@ -119,7 +116,7 @@ func run(dir string, options Options, known []File) (*Build, error) {
 	for _, r := range resources.Resources() {
 		file := b.Files[0].Path
 		if origin, _ := r.GetOrigin(); origin != nil && origin.Path != "" { // a generated object has no path
-			file = RealPath(filepath.Join(b.realDir, origin.Path))
+			file = yamlfiles.RealPath(filepath.Join(b.realDir, origin.Path))
 		}
 		b.resources = append(b.resources, file)
 	}
@@ -170,7 +167,7 @@ var (
 // of bases, and may quote a whole patch.
 func (b *Build) shorten(err error) string {
 	message := strings.ReplaceAll(quotedConfig.ReplaceAllString(err.Error(), ""), b.realDir, b.Dir)
-	message = strings.ReplaceAll(message, RealPath(".")+string(filepath.Separator), "")
+	message = strings.ReplaceAll(message, yamlfiles.RealPath(".")+string(filepath.Separator), "")
 	if m := missingFile.FindStringSubmatch(message); m != nil {
 		return m[1] + " does not exist"
 	}
@@ -186,7 +183,7 @@ func (b *Build) shorten(err error) string {
 func (b *Build) Name(realPath string) string {
 	if rel, err := filepath.Rel(b.realDir, realPath); err == nil {
 		// Below a linked folder, ".." leads elsewhere than its text suggests.
-		if name := filepath.Join(b.Dir, rel); filepath.IsLocal(rel) || RealPath(name) == realPath {
+		if name := filepath.Join(b.Dir, rel); filepath.IsLocal(rel) || yamlfiles.RealPath(name) == realPath {
 			return name
 		}
 	}
@@ -198,7 +195,7 @@ func (b *Build) Resource(doc int) string { return b.Name(b.resources[doc]) }
 
 // Content returns the text of a file that the build read, or nil.
 func (b *Build) Content(path string) []byte {
-	path = RealPath(path)
+	path = yamlfiles.RealPath(path)
 	if i := slices.IndexFunc(b.Files, func(f File) bool { return f.Path == path }); i >= 0 {
 		return b.Files[i].Data
 	}

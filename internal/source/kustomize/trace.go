@@ -25,7 +25,7 @@ type tree struct {
 
 // A Place is a node in one of a build's files.
 type Place struct {
-	// File is in the form that RealPath gives.
+	// File is in the form that yamlfiles.RealPath gives.
 	File     string
 	Document int
 	Path     yamldoc.Path
