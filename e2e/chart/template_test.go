@@ -42,7 +42,7 @@ func TestTemplateLines(t *testing.T) {
 		ready     = "    readinessProbe:\n      httpGet: {path: /ready, port: 80}\n"
 		nested    = "    {{- with .Values.web.resources }}\n    resources: {{ toJson . }}\n    {{- end }}\n"
 	)
-	for name, c := range map[string]struct {
+	cases := map[string]struct {
 		template, want, change string
 		suggestion             *fix.Suggestion
 	}{
@@ -69,19 +69,22 @@ func TestTemplateLines(t *testing.T) {
 			"    livenessProbe:\n      httpGet:\n        path: /ready\n        port: 80\n" + ready,
 			"give the livenessProbe the httpGet of the readinessProbe", nil,
 		},
-	} {
-		enter(t, chart("web", c.template, "web: {}\napp: {}\n"))
-		in := read(t, source.Options{}, "web")
-		if c.suggestion == nil {
-			handler := &in.Workloads[0].Pod.Spec.Containers[0].ReadinessProbe.ProbeHandler
-			c.suggestion = &fix.Suggestion{Container: "app", LivenessHandler: handler}
-		}
-		written, err := write(t, in, c.suggestion)
-		if got := content(t, "web/templates/pod.yaml"); err != nil || !strings.HasSuffix(got, "image: app\n"+c.want) ||
-			!slices.Equal(written.Changes, []string{`container "app": ` + c.change}) {
-			t.Errorf("%s: %v, %q\n%s", name, err, written.Changes, got)
-		}
 	}
+	eachHelm(t, func(t *testing.T) {
+		for name, c := range cases {
+			enter(t, chart("web", c.template, "web: {}\napp: {}\n"))
+			in := read(t, source.Options{}, "web")
+			if c.suggestion == nil {
+				handler := &in.Workloads[0].Pod.Spec.Containers[0].ReadinessProbe.ProbeHandler
+				c.suggestion = &fix.Suggestion{Container: "app", LivenessHandler: handler}
+			}
+			written, err := write(t, in, c.suggestion)
+			if got := content(t, "web/templates/pod.yaml"); err != nil || !strings.HasSuffix(got, "image: app\n"+c.want) ||
+				!slices.Equal(written.Changes, []string{`container "app": ` + c.change}) {
+				t.Errorf("%s: %v, %q\n%s", name, err, written.Changes, got)
+			}
+		}
+	})
 }
 
 func TestLibraryCharts(t *testing.T) {
@@ -104,52 +107,60 @@ spec:
   - name: app
     image: app
 ` + fixedLiveness + startupBlock + "{{- end }}\n"
-	enter(t, library)
-	before := content(t, "web/charts/common/templates/_pod.tpl")
-	written, err := write(t, read(t, source.Options{}, "web"), startup, sleep)
-	refusal, ok := errors.AsType[*fix.Refusal](err)
-	if !ok || !strings.Contains(refusal.Lines, "web/charts/common/templates/_pod.tpl:9:5") ||
-		content(t, refusal.Template) != before || !strings.HasSuffix(written.Changes[1], "(not written)") {
-		t.Errorf("the refusal is %#v, with %q", err, written.Changes)
-	}
-	if got := content(t, "web/values.yaml"); got != newStartup {
-		t.Errorf("the values are\n%s", got)
-	}
+	eachHelm(t, func(t *testing.T) {
+		enter(t, library)
+		before := content(t, "web/charts/common/templates/_pod.tpl")
+		written, err := write(t, read(t, source.Options{}, "web"), startup, sleep)
+		refusal, ok := errors.AsType[*fix.Refusal](err)
+		if !ok || !strings.Contains(refusal.Lines, "web/charts/common/templates/_pod.tpl:9:5") ||
+			content(t, refusal.Template) != before || !strings.HasSuffix(written.Changes[1], "(not written)") {
+			t.Errorf("the refusal is %#v, with %q", err, written.Changes)
+		}
+		if got := content(t, "web/values.yaml"); got != newStartup {
+			t.Errorf("the values are\n%s", got)
+		}
+	})
 }
 
 func TestAValueThatIsNull(t *testing.T) {
-	enter(t, chart("web", blocks, liveness+"startupProbe: {tcpSocket: {port: 1}}\n")+
-		"-- prod.yaml --\nstartupProbe: null\n")
-	_, err := write(t, read(t, source.Options{Values: []string{"prod.yaml"}}, "web"), startup)
-	if got := content(t, "prod.yaml"); err != nil || got != newStartup+"  tcpSocket: null\n" {
-		t.Errorf("%v\n%s", err, got)
-	}
+	eachHelm(t, func(t *testing.T) {
+		enter(t, chart("web", blocks, liveness+"startupProbe: {tcpSocket: {port: 1}}\n")+
+			"-- prod.yaml --\nstartupProbe: null\n")
+		_, err := write(t, read(t, source.Options{Values: []string{"prod.yaml"}}, "web"), startup)
+		if got := content(t, "prod.yaml"); err != nil || got != newStartup+"  tcpSocket: null\n" {
+			t.Errorf("%v\n%s", err, got)
+		}
+	})
 }
 
 func TestOtherValuesFiles(t *testing.T) {
 	const files = "-- env/dev.yaml --\nsize: 1\n-- env/prod.yaml --\nsize: 3\n-- env/notes.yaml --\nowner: us\n" +
 		"-- env/stage.yaml --\nsize: 2\nlifecycle: {preStop: {sleep: {seconds: 9}}}\n"
-	for place, want := range map[string][]string{"env/dev.yaml": {"env/prod.yaml"}, "web/values.yaml": nil} {
-		enter(t, chart("web", blocks, "size: 1\n")+files)
-		in := read(t, source.Options{Values: []string{"env/dev.yaml"}}, "web")
-		editor, f := fix.NewEditor(in), newFix(in, in.Workloads[0], sleep)
-		if editor.Choose("env/prod.yaml", in.Workloads[0]) == nil || editor.Choose(place, in.Workloads[0]) != nil {
-			t.Fatalf("only %s is in the input", place)
+	eachHelm(t, func(t *testing.T) {
+		for place, want := range map[string][]string{"env/dev.yaml": {"env/prod.yaml"}, "web/values.yaml": nil} {
+			enter(t, chart("web", blocks, "size: 1\n")+files)
+			in := read(t, source.Options{Values: []string{"env/dev.yaml"}}, "web")
+			editor, f := fix.NewEditor(in), newFix(in, in.Workloads[0], sleep)
+			if editor.Choose("env/prod.yaml", in.Workloads[0]) == nil || editor.Choose(place, in.Workloads[0]) != nil {
+				t.Fatalf("only %s is in the input", place)
+			}
+			written, err := editor.Write(t.Context(), f)
+			if lacking, _ := editor.Lacking(t.Context(), f); err != nil || !slices.Equal(written.Files, []string{place}) ||
+				!slices.Equal(lacking, want) {
+				t.Errorf("in %s: %v, %v, and it is lacking in %v", place, err, written.Files, lacking)
+			}
 		}
-		written, err := editor.Write(t.Context(), f)
-		if lacking, _ := editor.Lacking(t.Context(), f); err != nil || !slices.Equal(written.Files, []string{place}) ||
-			!slices.Equal(lacking, want) {
-			t.Errorf("in %s: %v, %v, and it is lacking in %v", place, err, written.Files, lacking)
-		}
-	}
+	})
 }
 
 func TestDefaultsAreNotMadeInvalidForAnotherEnvironment(t *testing.T) {
-	enter(t, chart("web", blocks, "lifecycle: {}\n")+
-		"-- web/values-prod.yaml --\nlifecycle: {preStop: {exec: {command: [drain]}}}\n")
-	_, err := write(t, read(t, source.Options{}, "web"), sleep)
-	if err == nil || !strings.Contains(err.Error(), "values-prod.yaml") ||
-		content(t, "web/values.yaml") != "lifecycle: {}\n" {
-		t.Error(err)
-	}
+	eachHelm(t, func(t *testing.T) {
+		enter(t, chart("web", blocks, "lifecycle: {}\n")+
+			"-- web/values-prod.yaml --\nlifecycle: {preStop: {exec: {command: [drain]}}}\n")
+		_, err := write(t, read(t, source.Options{}, "web"), sleep)
+		if err == nil || !strings.Contains(err.Error(), "values-prod.yaml") ||
+			content(t, "web/values.yaml") != "lifecycle: {}\n" {
+			t.Error(err)
+		}
+	})
 }
