@@ -168,7 +168,7 @@ func (p Plan) Needs(port Port, dead func(port int) bool) bool {
 func (p Plan) EachWorks(records Records) bool {
 	for _, port := range append(slices.Clip(p.Ports), Port{requests: p.jobs}) {
 		// A port that turned out not to speak HTTP gets none of its requests.
-		if records.To(port.Number).Any(func(r Record) bool { return r.Request.Kind >= HealthCall }) {
+		if records.AnyTo(port.Number, func(r Record) bool { return r.Request.Kind >= HealthCall }) {
 			continue
 		}
 		for _, request := range slices.Concat(port.requests, port.found) {

@@ -185,6 +185,11 @@ func (rs Records) Where(keep func(Record) bool) (kept Records) {
 // Any reports whether a record matches.
 func (rs Records) Any(matches func(Record) bool) bool { return slices.ContainsFunc(rs, matches) }
 
+// AnyTo reports whether a record of that port matches.
+func (rs Records) AnyTo(port int, matches func(Record) bool) bool {
+	return rs.Any(func(r Record) bool { return r.Port == port && matches(r) })
+}
+
 // Since returns the records that began at or after t.
 func (rs Records) Since(t time.Time) Records {
 	return rs.Where(func(r Record) bool { return !r.Began.Before(t) })

@@ -131,6 +131,5 @@ func (p *Pod) CutBySIGKILL(q traffic.Record) bool {
 
 // Dead reports whether the port has failed every request so far.
 func (p *Pod) Dead(port int) bool {
-	to := p.Requests.To(port)
-	return !to.Any(traffic.Record.GotAnswer) && to.Any(traffic.Record.Failed)
+	return !p.Requests.AnyTo(port, traffic.Record.GotAnswer) && p.Requests.AnyTo(port, traffic.Record.Failed)
 }

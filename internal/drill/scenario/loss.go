@@ -142,7 +142,7 @@ func (t *trial) awaitRecovery(ctx context.Context, o *record.Outage) {
 		unused := func(name string) bool { return o.MustUseAgain(name) && !o.UsedAgain(name) }
 		// A cold pod is given time for every request. The judge knows which of them a healthy pod serves.
 		after := t.seen.Requests.Since(o.Restored)
-		unserved := func(port traffic.Port) bool { return !after.To(port.Number).Any(traffic.Record.Served) }
+		unserved := func(port traffic.Port) bool { return !after.AnyTo(port.Number, traffic.Record.Served) }
 		waits := o.Loss.Cold && (!t.deployment.Traffic.EachWorks(after) || slices.ContainsFunc(s.Traffic.Ports, unserved))
 		return o.Unrecovered(s, working) == "" && !waits && !slices.ContainsFunc(o.Loss.Dependencies, unused)
 	}

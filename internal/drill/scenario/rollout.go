@@ -140,7 +140,7 @@ func (t *trial) awaitSettled(ctx context.Context, life *record.Rollout) {
 		}
 		requests := t.seen.Requests.Since(since)
 		silent := func(p traffic.Port) bool {
-			return !requests.To(p.Number).Any(traffic.Record.Served) && !t.seen.Dead(p.Number)
+			return !requests.AnyTo(p.Number, traffic.Record.Served) && !t.seen.Dead(p.Number)
 		}
 		loaded := requests.Where(func(q traffic.Record) bool { return q.Request.Kind == traffic.Load })
 		// The longer failures went on, the longer it takes to be sure that they are over.
