@@ -61,7 +61,7 @@ func TestEachFaultFailsItsOwnDrill(t *testing.T) {
 		return func(t *testing.T) {
 			port, backend := freePort(t), tempFile(t, "backend", "")
 			cmd := sonde(t, slices.Concat([]string{
-				"test", "../examples/" + manifest, "-o", "json", "--port", "8080=" + port, "--env", "PORT=" + port, "--starts", "1", "--watch", "3s",
+				"test", manifest, "-o", "json", "--port", "8080=" + port, "--env", "PORT=" + port, "--starts", "1", "--watch", "3s",
 				"--outage-for", "3s", "--recover-limit", "5s", "--outage-begin", `rm "$BACKEND"`, "--outage-end", `touch "$BACKEND"`,
 				"--", exampleBinary(t), "-backend", backend,
 			}, flags)...)
@@ -69,14 +69,16 @@ func TestEachFaultFailsItsOwnDrill(t *testing.T) {
 			wantDrills(t, cmd, want)
 		}
 	}
+	const sound, soon = "../examples/sound.yaml", "port: http}\n        periodSeconds: 2"
+	tcp := example(t, "tcp-liveness.yaml", "port: http}", soon)
 	runTogether(t, map[string]func(*testing.T){
-		"sound":           fault("sound.yaml", "pass pass pass pass pass skipped"),
-		"slow start":      fault("sound.yaml", "fail pass pass pass pass skipped", "-start-after=5s"),
-		"slow probe":      fault("sound.yaml", "pass fail pass pass pass skipped", "-probe-delay=550ms"),
-		"tcp liveness":    fault("tcp-liveness.yaml", "pass pass fail pass pass skipped"),
-		"deep liveness":   fault("sound.yaml", "pass pass pass fail pass skipped", "-deep-liveness"),
-		"never reconnect": fault("sound.yaml", "pass pass pass fail pass skipped", "-never-reconnect"),
-		"ignore SIGTERM":  fault("sound.yaml", "pass pass pass pass fail skipped", "-ignore-term"),
+		"sound":           fault(sound, "pass pass pass pass pass skipped"),
+		"slow start":      fault(sound, "fail pass pass pass pass skipped", "-start-after=5s"),
+		"slow probe":      fault(sound, "pass fail pass pass pass skipped", "-probe-delay=550ms"),
+		"tcp liveness":    fault(tcp, "pass pass fail pass pass skipped"),
+		"deep liveness":   fault(sound, "pass pass pass fail pass skipped", "-deep-liveness"),
+		"never reconnect": fault(sound, "pass pass pass fail pass skipped", "-never-reconnect"),
+		"ignore SIGTERM":  fault(sound, "pass pass pass pass fail skipped", "-ignore-term"),
 	})
 }
 
