@@ -38,7 +38,7 @@ func (w window) holds(age time.Duration) bool { return w.from <= age && age < w.
 type behaviour struct {
 	port, deadPort, backend, workers, exitCode, slowStart                           int
 	delay, warm, recovery, crashAfter, linger, dbTimeout, cache, refresh            time.Duration
-	takes                                                                           time.Duration
+	takes, dbAfter                                                                  time.Duration
 	drain, ignoreTerm, liveDB, readyDB, noReconnect, exitOnDB, zombies, ipv6        bool
 	execCost, noExecBefore, handlerAfter                                            time.Duration
 	job                                                                             time.Duration
@@ -62,6 +62,7 @@ func parseBehaviour(command []string) (*behaviour, error) {
 	fs.DurationVar(&b.crashAfter, "crash-after", never, "lifetime")
 	fs.DurationVar(&b.linger, "linger", 0, "time to go on serving after SIGTERM")
 	fs.DurationVar(&b.dbTimeout, "db-timeout", 500*time.Millisecond, "limit of a query; 0 is none")
+	fs.DurationVar(&b.dbAfter, "db-after", 0, "time before work begins to query the database")
 	fs.DurationVar(&b.cache, "cache", 0, "how long a health result is kept")
 	fs.DurationVar(&b.refresh, "refresh", 0, "how long a fresh health result takes")
 	fs.DurationVar(&b.takes, "takes", 0, "how long every health answer takes")
@@ -322,7 +323,7 @@ func (a *fakeApp) answer(path string) int {
 		}
 		a.refreshIfStale(path)
 	}
-	queries := (live && a.liveDB) || (ready && a.readyDB) || (!live && !ready && a.workDB)
+	queries := (live && a.liveDB) || (ready && a.readyDB) || (!live && !ready && a.workDB && age >= a.dbAfter)
 	if (live && a.bad.holds(age)) || (ready && a.unready.holds(age)) || (!live && age < a.delay+a.warm) ||
 		(queries && a.query() != nil) {
 		return http.StatusServiceUnavailable

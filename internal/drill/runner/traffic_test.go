@@ -27,6 +27,8 @@ func TestNoPassWithoutEvidence(t *testing.T) {
 		"only 404s": {flags: "-drain -token -ready-db=false", fields: served, service: toPort8080,
 			node: db, want: "unjudged:DependencyUnused unjudged:NoWorkingRequest",
 			says: "headers: {Authorization: Bearer $(API_TOKEN)}"},
+		"a first use a while after Ready": {flags: "-db-after=7s -ready-db=false", fields: served, service: toPort8080,
+			node: db, options: only(drill.Outage), want: "pass"},
 		"only 401s": {flags: "-drain -token", fields: served, request: "GET /api",
 			options: only(drill.Rollout), want: "unjudged:NoWorkingRequest", says: "× 401"},
 		"a loss among 404s": {flags: "-drain -token", fields: bothProbes, service: toPort8080,

@@ -23,6 +23,8 @@ const (
 	longestRecovery = 7 * time.Minute
 	// useWindow is how long before an outage Sonde looks whether the app is busy with its dependencies.
 	useWindow = 1500 * time.Millisecond
+	// firstUseLimit is the age until which a pod may still make its first use of a dependency.
+	firstUseLimit = 10 * time.Second
 )
 
 // outage takes one pod through one loss: steady, then the fault, then the recovery.
@@ -33,6 +35,7 @@ func (t *trial) outage(ctx context.Context, loss record.Loss) *record.Outage {
 	}
 	defer t.startLoad(ctx)()
 	if !loss.Cold && len(loss.Dependencies) > 0 {
+		t.awaitFirstUse(ctx, loss.Dependencies)
 		o.Samples = append(o.Samples, t.sample(ctx))
 		t.await(ctx, useWindow, t.crashed)
 		o.Samples = append(o.Samples, t.sample(ctx))
@@ -43,6 +46,16 @@ func (t *trial) outage(ctx context.Context, loss record.Loss) *record.Outage {
 		t.awaitRecovery(ctx, o)
 	}
 	return o
+}
+
+// awaitFirstUse gives time to an app that connects only a while after it is Ready.
+func (t *trial) awaitFirstUse(ctx context.Context, dependencies []string) {
+	t.await(ctx, firstUseLimit-t.age(t.subject.Server()), func() bool {
+		uses := t.sample(ctx).Uses
+		return t.crashed() || !slices.ContainsFunc(dependencies, func(name string) bool {
+			return uses[name].Total() == 0 && !slices.Contains(t.subject.Env.Indirect, name)
+		})
+	})
 }
 
 func (t *trial) setFault(ctx context.Context, dependencies []string, fault node.Fault) {
@@ -165,6 +178,9 @@ func (t *trial) awaitRecovery(ctx context.Context, o *record.Outage) {
 		if p.Rare && t.passedAtStart(p) && !passes() && wait.For(ctx, s.Options.RecoverLimit-time.Since(o.Restored)) {
 			passes()
 		}
+	}
+	if o.Samples != nil { // the probe that has just passed may be the only use of the dependency
+		o.Samples = append(o.Samples, t.sample(ctx))
 	}
 }
 

@@ -175,7 +175,11 @@ func (t *trial) longestDelay() (longest time.Duration) {
 func (t *trial) awaitSteady(ctx context.Context, probes ...*drill.Probe) bool {
 	t.step("starting the app")
 	limit := t.readyLimit() + t.longestDelay() + 2*max(drill.LongPeriod, t.subject.Options.Watch)
-	if t.await(ctx, limit, func() bool { return t.lacks(probes) == "" || t.crashed() }) {
+	ready := t.await(ctx, limit, func() bool { return t.lacks(nil) == "" || t.crashed() })
+	if ready {
+		t.tryDue(ctx, probes)
+	}
+	if ready && t.await(ctx, limit, func() bool { return t.lacks(probes) == "" || t.crashed() }) {
 		plan, since := t.deployment.Traffic, time.Now()
 		works := func() bool { return plan.EachWorks(t.seen.Requests) || t.crashed() }
 		t.await(ctx, firstAnswerLimit,
@@ -190,6 +194,20 @@ func (t *trial) awaitSteady(ctx context.Context, probes ...*drill.Probe) bool {
 		t.unsteady = end.String()
 	}
 	return t.unsteady == ""
+}
+
+// tryDue tries each of the probes that is past its initial delay, and has had no attempt. Behind
+// a startup probe, the kubelet's first attempt can be a whole period away.
+func (t *trial) tryDue(ctx context.Context, probes []*drill.Probe) {
+	for _, p := range probes {
+		if !t.seen.Runs(p.ID) || len(t.seen.Attempts.Of(p.ID)) > 0 {
+			continue
+		}
+		delay := time.Duration(probeIn(t.deployment.Pod, p).InitialDelaySeconds) * time.Second
+		if t.age(t.subject.Container(p.ID.Container)) >= delay {
+			t.tryOnce(ctx, p, p.Check.Timeout)
+		}
+	}
 }
 
 // lacks says why the pod is not yet steady, or returns "".
