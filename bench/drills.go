@@ -67,10 +67,10 @@ func (l *lab) drillTimes() error {
 		limit                 time.Duration
 		args                  []string
 	}{
-		{"the README's example", string(slowStart), "fail pass pass skipped pass skipped", time.Minute, []string{"--local"}},
-		{"a sound app", fmt.Sprintf(drillManifests, "/app", ""), "pass pass pass skipped pass pass", 90 * time.Second, []string{"--workload", "web"}},
+		{"the README's example", string(slowStart), "fail pass pass skipped pass skipped skipped", time.Minute, []string{"--local"}},
+		{"a sound app", fmt.Sprintf(drillManifests, "/app", ""), "pass pass pass skipped pass pass skipped", 90 * time.Second, []string{"--workload", "web"}},
 		{"with a dependency", fmt.Sprintf(drillManifests, "/dependency, web", "{name: STORE_URL, value: 'http://store:7070'}"),
-			"pass pass pass pass pass pass", 150 * time.Second, []string{"--workload", "web"}},
+			"pass pass pass pass pass pass skipped", 70 * time.Second, []string{"--workload", "web"}},
 	} {
 		cmd := exec.CommandContext(l.ctx, l.path("sonde"), append([]string{"test", "-", "-o", "json"}, run.args...)...)
 		var stderr bytes.Buffer
