@@ -109,6 +109,13 @@ func (j outages) judge() {
 		r.Hint(s.Env.StartHint)
 		r.Settings = requestSettings(s)
 	}
+	var undisturbed traffic.Records
+	for _, o := range j.all.Each {
+		undisturbed = append(undisturbed, o.Pod.Requests.Where(func(q traffic.Record) bool {
+			return q.Worked() || q.End().Before(o.From)
+		})...)
+	}
+	checkOwnRequests(s, r, undisturbed)
 }
 
 // felt reports whether a probe, or a request that had worked, failed in the outage.

@@ -170,33 +170,6 @@ func (j rollout) claimHeld() bool {
 	return true
 }
 
-// judgeEvidence gives a pass that claims no more than the requests show. what is the event, such as "a deploy".
-func judgeEvidence(s *drill.Subject, r *drill.Result, p *record.Pod, what string) {
-	counted := func(q traffic.Record) bool {
-		i := slices.IndexFunc(s.Traffic.Ports, func(p traffic.Port) bool { return p.Number == q.Port })
-		return i <= 0 || !s.Traffic.Ports[i].Internal || s.Traffic.Ports[0].Internal
-	}
-	all := p.Requests.Where(func(q traffic.Record) bool { return q.Outcome != traffic.Resent })
-	var first traffic.Records
-	if len(s.Traffic.Ports) > 0 && !s.Traffic.HasJobs() {
-		first = all.To(s.Traffic.Ports[0].Number).Where(traffic.Record.Served)
-	}
-	switch {
-	case all.Any(func(q traffic.Record) bool { return q.IsWork() && q.Worked() && counted(q) }):
-		r.Conclude(drill.Pass, drill.NoLoss, "%s loses none of %s to container %q", what, text.Count(all.Count(), "request"),
-			r.Container)
-	case len(first) > 0 && first[0].Request.Kind >= traffic.HealthCall:
-		r.Conclude(drill.Pass, drill.ConnectionsServed,
-			"container %q serves connections throughout %s; only %s were tried",
-			r.Container, what, first[0].Request.Label)
-		if first[0].Request.Kind == traffic.HealthCall {
-			r.Hint("to see whether calls in flight are cut off, name one in sonde.yaml: {grpc: PACKAGE.SERVICE/METHOD}")
-		}
-	default:
-		noWorkingRequest(s, r, p)
-	}
-}
-
 func (j rollout) neverDeleted() {
 	s, life := j.subject, j.life
 	_, message, _ := startTrouble(s, life.Start)

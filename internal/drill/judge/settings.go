@@ -8,7 +8,6 @@ import (
 
 	"github.com/sonde/sonde/internal/app/traffic"
 	"github.com/sonde/sonde/internal/drill"
-	"github.com/sonde/sonde/internal/drill/record"
 )
 
 var tokenName = regexp.MustCompile(`^\w*(API_?KEY|TOKEN)$`)
@@ -35,35 +34,4 @@ func requestSettings(s *drill.Subject) []string {
 		}
 	}
 	return []string{"test:", "  request:", "  - " + item}
-}
-
-// underTraffic adds the pod's answers to the result. It takes back a pass if the user's
-// load could not run, or failed while the app was well, which it was until that pod's first fault.
-func underTraffic(r *drill.Result, pods ...*record.Pod) {
-	var requests traffic.Records
-	for _, p := range pods {
-		requests = append(requests, p.Requests...)
-		if f := p.LoadFailure; f != nil && f.CannotRun && r.Outcome == drill.Pass {
-			r.Conclude(drill.Unjudged, drill.CommandFailed, "%s", f)
-			r.Output = f.Output
-		}
-	}
-	r.Answers = requests.Tally()
-}
-
-// noWorkingRequest concludes a result for which no request did what it should.
-func noWorkingRequest(s *drill.Subject, r *drill.Result, p *record.Pod) {
-	r.Conclude(drill.Unjudged, drill.NoWorkingRequest,
-		"no request did what it should, so the app's own work was not tried: %s",
-		cmp.Or(p.Requests.Tally().String(), "none was answered"))
-	r.Hint("name a request that works, with what it needs, such as a token or a body")
-	if r.Settings = requestSettings(s); p.Missing != nil {
-		r.Hint(p.Missing.Cause + ": " + p.Missing.Hint)
-	}
-	r.Hint(s.Env.StartHint)
-	for _, q := range p.Requests {
-		if q.Output != "" {
-			r.Output = []string{q.Output}
-		}
-	}
 }
