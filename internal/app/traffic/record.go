@@ -205,6 +205,12 @@ func (rs Records) To(port int) Records {
 	return rs.Where(func(r Record) bool { return r.Port == port })
 }
 
+// Of returns the records of a request that the user named.
+func (rs Records) Of(request Request) Records {
+	label := request.String()
+	return rs.Where(func(r Record) bool { return r.Request.Label == label })
+}
+
 // Count returns the number of requests that the records stand for.
 func (rs Records) Count() (n int) {
 	for _, r := range rs {

@@ -42,20 +42,26 @@ func judgeEvidence(s *drill.Subject, r *drill.Result, p *record.Pod, what string
 // checkOwnRequests takes back a pass if a request that the user named always failed. A 4xx can be the right
 // answer, so it counts only if none of the others worked. An open stream shows nothing about those others.
 func checkOwnRequests(s *drill.Subject, r *drill.Result, requests traffic.Records) {
+	if r.Outcome != drill.Pass {
+		return
+	}
 	var broken, rejected traffic.Records
 	anyWorked := false
 	for _, request := range s.Traffic.Options.Requests {
-		sent := requests.Where(func(q traffic.Record) bool { return q.Request.Label == request.String() })
+		sent := requests.Of(request)
 		if sent.Any(traffic.Record.Worked) {
 			anyWorked = anyWorked || !request.Stream
-		} else if broken = append(broken, sent.With(traffic.BadAnswer)...); !request.Stream {
+			continue
+		}
+		broken = append(broken, sent.With(traffic.BadAnswer)...)
+		if !request.Stream {
 			rejected = append(rejected, sent.With(traffic.Rejected)...)
 		}
 	}
 	if !anyWorked && s.Options.Load == "" {
 		broken = append(broken, rejected...)
 	}
-	if r.Outcome != drill.Pass || len(broken) == 0 {
+	if len(broken) == 0 {
 		return
 	}
 	r.Conclude(drill.Unjudged, drill.NoWorkingRequest,
@@ -65,8 +71,7 @@ func checkOwnRequests(s *drill.Subject, r *drill.Result, requests traffic.Record
 	r.Settings = requestSettings(s)
 }
 
-// underTraffic adds the pod's answers to the result. It takes back a pass if the user's
-// load could not run, or failed while the app was well, which it was until that pod's first fault.
+// underTraffic adds the pod's answers to the result. It takes back a pass if the user's load could not run.
 func underTraffic(r *drill.Result, pods ...*record.Pod) {
 	var requests traffic.Records
 	for _, p := range pods {

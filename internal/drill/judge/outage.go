@@ -109,6 +109,7 @@ func (j outages) judge() {
 		r.Hint(s.Env.StartHint)
 		r.Settings = requestSettings(s)
 	}
+	// A request may fail because of the outage, so only the failures before it count against the request.
 	var undisturbed traffic.Records
 	for _, o := range j.all.Each {
 		undisturbed = append(undisturbed, o.Pod.Requests.Where(func(q traffic.Record) bool {

@@ -224,7 +224,7 @@ func (j rollout) qualify() {
 			usual.Status)
 	}
 	for _, request := range given {
-		sent := all.Where(func(q traffic.Record) bool { return q.Request.Label == request.String() })
+		sent := all.Of(request)
 		if len(sent) == 0 && all.Any(traffic.Record.GotAnswer) {
 			r.Hintf("no port speaks HTTP, so %s was not sent", request)
 		} else if len(sent.With(traffic.Rejected)) > 0 && !sent.Any(traffic.Record.Worked) {

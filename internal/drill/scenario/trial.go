@@ -163,11 +163,18 @@ func (t *trial) readyLimit() time.Duration {
 // longestDelay returns the longest initial delay of the probes that the pod was given.
 func (t *trial) longestDelay() (longest time.Duration) {
 	for _, p := range t.subject.Probes() {
-		if given := manifest.ProbeOf(podspec.Container(&t.deployment.Pod.Spec, p.ID.Container), p.ID.Kind); given != nil {
-			longest = max(longest, time.Duration(given.InitialDelaySeconds)*time.Second)
-		}
+		longest = max(longest, t.initialDelay(p))
 	}
 	return longest
+}
+
+// initialDelay returns the delay that this pod was given for the probe, which can differ from the
+// manifest's. It is 0 if the pod runs without that probe.
+func (t *trial) initialDelay(p *drill.Probe) time.Duration {
+	if given := probeIn(t.deployment.Pod, p); given != nil {
+		return time.Duration(given.InitialDelaySeconds) * time.Second
+	}
+	return 0
 }
 
 // awaitSteady reports whether the pod became Ready, and each of these probes has
@@ -203,8 +210,7 @@ func (t *trial) tryDue(ctx context.Context, probes []*drill.Probe) {
 		if !t.seen.Runs(p.ID) || len(t.seen.Attempts.Of(p.ID)) > 0 {
 			continue
 		}
-		delay := time.Duration(probeIn(t.deployment.Pod, p).InitialDelaySeconds) * time.Second
-		if t.age(t.subject.Container(p.ID.Container)) >= delay {
+		if t.age(t.subject.Container(p.ID.Container)) >= t.initialDelay(p) {
 			t.tryOnce(ctx, p, p.Check.Timeout)
 		}
 	}
