@@ -204,6 +204,7 @@ func testChartWithRedis(t *testing.T) {
 	context := filepath.Dir(tempFile(t, "Dockerfile", readFile(t, "../examples/dependency/Dockerfile")))
 	chart := filepath.Join(t.TempDir(), "visits")
 	if err := errors.Join(err, os.Link(binary, filepath.Join(context, "visits")),
+		os.WriteFile(filepath.Join(context, ".dockerignore"), []byte(readFile(t, "../.dockerignore")), 0o644),
 		os.CopyFS(chart, os.DirFS("../examples/visits"))); err != nil {
 		t.Fatal(err)
 	}
